@@ -1,0 +1,1 @@
+"""What the families share to generate kernels: primitives, inlining, epilogues and vector helpers."""

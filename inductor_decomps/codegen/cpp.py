@@ -1,0 +1,179 @@
+"""C++ kernels from templates. The template shapes the loop nest; Inductor writes the producers and consumers in it."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor import config, ir
+from torch._inductor.codegen.cpp_template_kernel import CppTemplateKernel
+from torch._inductor.codegen.cpp_utils import DTYPE_TO_CPP, cexpr_index
+from torch._inductor.ops_handler import WrapperHandler
+from torch._inductor.utils import Placeholder
+from torch._inductor.virtualized import V, ops
+
+from .headers import expand_includes
+from .kernel import KernelNode, hint, templates
+from .loops import COUNTERS, Index, local_array, loop_nest, substitute
+from .operand import Operand, Strided
+from .prefetch import prefetches
+
+_SIGNATURE = "<SIGNATURE>"
+
+
+class _Node(KernelNode, ir.CppTemplateBuffer):
+    pass
+
+
+def cpp_kernel(
+    template: str,
+    layout: ir.Layout,
+    *,
+    writes: Sequence[ir.TensorBox] = (),
+    fuses_epilogue: bool = True,
+    raises_index_error: bool = False,
+    **arguments: Any,
+) -> ir.TensorBox:
+    """The result of the kernel in the file `template`, which sees `arguments` and a `CppKernel` named `k`."""
+
+    def make_render(node: _Node, epilogue_nodes: Sequence[ir.ComputedBuffer] = (), **_: Any) -> tuple[Any, Any]:
+        kernel = CppKernel(node, list(epilogue_nodes), raises_index_error)
+        return kernel, functools.partial(kernel.source, template, arguments)
+
+    node = _Node(layout, [], make_render, None, None)
+    node.attach(arguments, writes, fuses_epilogue)
+    return ir.TensorBox.create(node)
+
+
+class _Forwarded(WrapperHandler):
+    """Hands a consumer the values that this loop has just computed, in place of loading them."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(V.get_ops_handler())
+        self.values = values
+
+    def load(self, name: str, index: sympy.Expr) -> Any:
+        return self.values[name].value if name in self.values else self._inner.load(name, index)
+
+
+class CppKernel(CppTemplateKernel):
+    """The methods that a C++ template calls, as `k`."""
+
+    def __init__(self, node: _Node, epilogues: list[ir.ComputedBuffer], raises_index_error: bool) -> None:
+        super().__init__(str(Placeholder.KERNEL_NAME), num_threads=1)
+        self.node, self.epilogues, self.raises_index_error = node, epilogues, raises_index_error
+
+    def __enter__(self) -> Any:
+        super().__enter__()
+        self.exit_stack.enter_context(config.patch(inplace_buffers=False))
+        return self
+
+    def source(self, template: str, arguments: dict[str, Any]) -> str:
+        results = [self.node, *self.epilogues]
+        fused = {result.get_operation_name() for result in results}
+        for result in results[:-1]:
+            if V.graph.scheduler.can_buffer_be_removed_through_fusion(result.get_name(), fused):
+                V.graph.removed_buffers.add(result.get_name())
+        code = templates().get_template(template).render(k=self, at=COUNTERS, **arguments)
+        signature = f'extern "C" void {self.kernel_name}({", ".join(self.args.cpp_argdefs()[0])})'
+        return "#include <torch/csrc/inductor/cpp_prefix.h>\n" + expand_includes(code).replace(_SIGNATURE, signature)
+
+    def call_kernel(self, name: str, node: Any) -> None:
+        if self.raises_index_error and not V.graph.cpp_wrapper:
+            V.graph.wrapper_code.add_import_once("from inductor_decomps.errors import checking_indices")
+            name = f"checking_indices({name})"
+        super().call_kernel(name, node)
+
+    def signature(self) -> str:
+        return _SIGNATURE
+
+    def threads(self) -> str:
+        return str(config.cpp.threads) if config.cpp.threads > 0 else "omp_get_max_threads()"
+
+    def type(self, dtype: torch.dtype) -> str:
+        return DTYPE_TO_CPP[dtype]
+
+    def expr(self, *exprs: Any) -> str:
+        """Sizes or offsets as C++, separated by commas."""
+        printed = (cexpr_index(self.rename_indexing(sympy.sympify(e))) for e in exprs)
+        return ", ".join(re.sub(r"^static_cast<int64_t>\((-?\d+)L+\)$", r"\1", text) for text in printed)
+
+    def address(self, source: Strided, batch: Any = 0) -> str:
+        return f"{self.args.input(source.name)} + {self.expr(source.start(sympy.sympify(batch)))}"
+
+    def pointer(self, tensor: Operand) -> str:
+        """The start of a whole, contiguous buffer, such as a table or a plan."""
+        (name,) = tensor.read_names()
+        return self.args.input(name)
+
+    def output(self, tensor: ir.TensorBox | None = None) -> str:
+        """The address of the kernel's result, or of one of its `writes`."""
+        return self.args.output((tensor or self.node).get_name())
+
+    def stores_directly(self, dtype: torch.dtype) -> bool:
+        """Whether values of `dtype` can be written straight to `output()`."""
+        return not self.epilogues and self.node.get_dtype() == dtype
+
+    def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol) -> str:
+        return prefetches(self, operand, index, near, far, edge)
+
+    def load(
+        self, buffer: str, dtype: torch.dtype, operand: Operand, index: Index, ranges: Index, combine: str = ""
+    ) -> str:
+        """Loops over `ranges` that evaluate `operand` at `index` into the dense local array `buffer`.
+
+        With `combine`, the name of a binary op, they fold the values into the array instead.
+        """
+        local = local_array(buffer, dtype, ranges)
+
+        def body(loops: Index) -> Any:
+            value = ops.to_dtype(operand.load(substitute(index, loops)), dtype, operand.dtype)
+            return getattr(ops, combine)(local.make_loader()(loops), value) if combine else value
+
+        return loop_nest(self, local, buffer, local.layout.make_indexer()(COUNTERS[: len(ranges)]), body)
+
+    def store(
+        self,
+        buffer: str,
+        dtype: torch.dtype,
+        index: Index,
+        ranges: Index,
+        finish: Callable[[Any, torch.dtype], Any] | None = None,
+    ) -> str:
+        """Loops over `ranges` that send the dense local array `buffer` through the fused consumers, to `index`."""
+        local = local_array(buffer, dtype, ranges)
+        results = [self.node, *self.epilogues]
+
+        def body(loops: Index) -> Any:
+            at = substitute(index, loops)
+            value = local.make_loader()(loops)
+            value = ops.to_dtype(finish(value, dtype) if finish else value, self.node.get_dtype(), dtype)
+            values = {self.node.get_name(): value}
+            for previous, epilogue in zip(results, self.epilogues):
+                if previous.get_name() not in V.graph.removed_buffers:
+                    ops.store(previous.get_name(), self.node.layout.make_indexer()(at), value)
+                with V.set_ops_handler(_Forwarded(values)):
+                    value = epilogue.data.make_loader()(_same_address(self.node.layout, epilogue.get_layout(), at))
+                values[epilogue.get_name()] = value
+            return value
+
+        # Inductor fuses only consumers that write at the offsets they read, so one offset serves every result.
+        offset = self.node.layout.make_indexer()([sympy.sympify(i) for i in index])
+        return loop_nest(self, local, results[-1].get_name(), offset, body)
+
+
+def _same_address(source: ir.Layout, target: ir.Layout, index: Index) -> list[sympy.Expr]:
+    """The index into `target` that has the offset which `index` has in `source`. Both are dense."""
+    if (source.size, source.stride) == (target.size, target.stride):
+        return list(index)
+
+    def outermost_first(layout: ir.Layout) -> list[int]:
+        dims = [d for d, size in enumerate(layout.size) if size != 1]
+        return sorted(dims, key=lambda d: -hint(layout.stride[d]))
+
+    ours, theirs = outermost_first(source), outermost_first(target)
+    reshape = ir.View.dynamic_reshape_indexer([target.size[d] for d in theirs], [source.size[d] for d in ours])
+    found = dict(zip(theirs, reshape([index[d] for d in ours])))
+    return [found.get(d, sympy.S.Zero) for d in range(len(target.size))]

@@ -1,0 +1,18 @@
+"""Which devices and dtypes have kernels, and in which language."""
+
+import torch
+from torch._inductor import config
+
+DEVICES = {"cpu", "cuda"}
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def uses_triton(device: torch.device) -> bool:
+    """True on CUDA, and on the CPU when it stands in for a GPU (see hooks/emulation.py)."""
+    return device.type == "cuda" or config.cpu_backend == "triton"
+
+
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The float type that coordinates, weights and sums are kept in."""
+    return torch.float64 if dtype == torch.float64 else torch.float32

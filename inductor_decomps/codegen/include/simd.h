@@ -1,0 +1,199 @@
+// Vectors of eight lanes. Everything that is specific to an instruction set is here, beside a portable version.
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+#include <immintrin.h>
+#define DECOMPS_X86 1
+#endif
+#pragma GCC diagnostic ignored "-Wpsabi"
+
+#define DECOMPS_INLINE inline __attribute__((always_inline))
+#define DECOMPS_LAMBDA __attribute__((always_inline))
+#define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+
+namespace decomps {
+
+constexpr int LANES = 8;
+template <class T> struct VectorOf { typedef T type __attribute__((vector_size(LANES * sizeof(T)))); };
+template <class T> using Vec = typename VectorOf<T>::type;
+template <class T> using Mask = decltype(Vec<T>{} < Vec<T>{});
+using Floats = Vec<float>;
+using Ints = Vec<int32_t>;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+template <class To> DECOMPS_INLINE To read(const void* from) { To value; std::memcpy(&value, from, sizeof value); return value; }
+template <class T> DECOMPS_INLINE Vec<T> all(T x) { return Vec<T>{x, x, x, x, x, x, x, x}; }
+template <class V, class M> DECOMPS_INLINE V keep(M mask, V x) { return (V)((M)x & mask); }
+template <class V, class M> DECOMPS_INLINE V choose(M mask, V a, V b) { return mask ? a : b; }
+
+template <int Bytes> DECOMPS_INLINE void prefetch(const void* at) {
+  UNROLLED(line, ceil_div(Bytes, 64)) __builtin_prefetch((const char*)at + 64 * line);
+}
+
+// Portable versions. `at_least` and `at_most` turn a NaN into the bound.
+
+template <class V> DECOMPS_INLINE V mad(V a, V b, V c) { return a * b + c; }
+template <class V> DECOMPS_INLINE V at_least(V x, V bound) { return x > bound ? x : bound; }
+template <class V> DECOMPS_INLINE V at_most(V x, V bound) { return x < bound ? x : bound; }
+template <class V> DECOMPS_INLINE V round_down(V x) { UNROLLED(l, LANES) x[l] = std::floor(x[l]); return x; }
+template <class V> DECOMPS_INLINE V round_to_even(V x) { UNROLLED(l, LANES) x[l] = std::nearbyint(x[l]); return x; }
+template <class M> DECOMPS_INLINE int lanes_set(M mask) {
+  int bits = 0;
+  UNROLLED(l, LANES) bits |= (mask[l] != 0) << l;
+  return bits;
+}
+template <class V> DECOMPS_INLINE void transpose(V* v) {
+  V t[LANES];
+  UNROLLED(i, LANES) UNROLLED(l, LANES) t[i][l] = v[l][i];
+  UNROLLED(i, LANES) v[i] = t[i];
+}
+// Lane l of the result is the sum of v[l].
+template <class V> DECOMPS_INLINE V sum_each(const V* v) {
+  V sums = {};
+  UNROLLED(l, LANES) UNROLLED(i, LANES) sums[l] += v[l][i];
+  return sums;
+}
+
+template <class T, class S> struct Convert {
+  static DECOMPS_INLINE Vec<T> load(const S* from) {
+    if constexpr (std::is_same_v<T, S>) return read<Vec<T>>(from);
+    Vec<T> v;
+    UNROLLED(l, LANES) v[l] = T(from[l]);
+    return v;
+  }
+  // out[i][l] = from[offsets[l] + i], reading nothing else.
+  template <int N, class Offset> static DECOMPS_INLINE void runs(const S* from, const Offset* offsets, Vec<T>* out) {
+    UNROLLED(i, N) UNROLLED(l, LANES) out[i][l] = T(from[offsets[l] + i]);
+  }
+};
+
+#ifdef DECOMPS_X86
+// Inductor compiles with contraction off, so fused multiply-adds are spelled out.
+DECOMPS_INLINE float mad(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+DECOMPS_INLINE Floats mad(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+DECOMPS_INLINE Vec<double> mad(Vec<double> a, Vec<double> b, Vec<double> c) {
+  UNROLLED(l, LANES) c[l] = __builtin_fma(a[l], b[l], c[l]);
+  return c;
+}
+DECOMPS_INLINE Floats at_least(Floats x, Floats bound) { return _mm256_max_ps(x, bound); }
+DECOMPS_INLINE Floats at_most(Floats x, Floats bound) { return _mm256_min_ps(x, bound); }
+DECOMPS_INLINE Floats round_down(Floats x) { return _mm256_floor_ps(x); }
+DECOMPS_INLINE Floats round_to_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+DECOMPS_INLINE int lanes_set(Ints mask) { return _mm256_movemask_ps((Floats)mask); }
+
+// Transposes the lower halves of four vectors, and their upper halves.
+DECOMPS_INLINE void transpose_halves(Floats* v) {
+  const Floats a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpackhi_ps(v[0], v[1]);
+  const Floats c = _mm256_unpacklo_ps(v[2], v[3]), d = _mm256_unpackhi_ps(v[2], v[3]);
+  v[0] = _mm256_shuffle_ps(a, c, 0x44), v[1] = _mm256_shuffle_ps(a, c, 0xee);
+  v[2] = _mm256_shuffle_ps(b, d, 0x44), v[3] = _mm256_shuffle_ps(b, d, 0xee);
+}
+DECOMPS_INLINE void transpose(Floats* v) {
+  transpose_halves(v), transpose_halves(v + 4);
+  UNROLLED(i, 4) {
+    const Floats low = _mm256_permute2f128_ps(v[i], v[i + 4], 0x20);
+    v[i + 4] = _mm256_permute2f128_ps(v[i], v[i + 4], 0x31), v[i] = low;
+  }
+}
+DECOMPS_INLINE Floats sum_pairs(Floats a, Floats b) { return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd); }
+DECOMPS_INLINE Floats sum_each(const Floats* v) {
+  const Floats a = sum_pairs(sum_pairs(v[0], v[1]), sum_pairs(v[2], v[3]));
+  const Floats b = sum_pairs(sum_pairs(v[4], v[5]), sum_pairs(v[6], v[7]));
+  return _mm256_permute2f128_ps(a, b, 0x20) + _mm256_permute2f128_ps(a, b, 0x31);
+}
+
+// N consecutive 32-bit words from each of eight addresses. Plain loads and shuffles beat hardware gathers.
+template <int N, class Address> DECOMPS_INLINE void load_words(Address at, Floats* out) {
+  UNROLLED(block, N / 4) {
+    UNROLLED(l, 4) out[4 * block + l] = _mm256_loadu2_m128((const float*)at(l + 4) + 4 * block, (const float*)at(l) + 4 * block);
+    transpose_halves(out + 4 * block);
+  }
+  if constexpr (N % 4 >= 2) {
+    auto pair = [&](int l) DECOMPS_LAMBDA { return _mm256_set1_pd(read<double>(at(l) + N / 4 * 16)); };
+    auto four = [&](int l) DECOMPS_LAMBDA {
+      return (Floats)_mm256_blend_pd(_mm256_blend_pd(pair(l), pair(l + 1), 2), _mm256_blend_pd(pair(l + 4), pair(l + 5), 8), 12);
+    };
+    const Floats a = four(0), b = four(2);
+    out[N / 4 * 4] = _mm256_shuffle_ps(a, b, 0x88), out[N / 4 * 4 + 1] = _mm256_shuffle_ps(a, b, 0xdd);
+  }
+  if constexpr (N % 2) {
+    auto one = [&](int l) DECOMPS_LAMBDA { return _mm256_set1_ps(read<float>(at(l) + 4 * (N - 1))); };
+    auto two = [&](int l) DECOMPS_LAMBDA { return _mm256_blend_ps(one(l), one(l + 1), 0xaa); };
+    out[N - 1] = _mm256_blend_ps(_mm256_blend_ps(two(0), two(2), 0xcc), _mm256_blend_ps(two(4), two(6), 0xcc), 0xf0);
+  }
+}
+
+template <class S> struct Convert<float, S> {
+  // From each lane's low bits.
+  static DECOMPS_INLINE Floats widen(Vec<uint32_t> bits) {
+    if constexpr (sizeof(S) == 4) return (Floats)bits;
+    else if constexpr (sizeof(S) == 1) return _mm256_cvtepi32_ps((__m256i)(bits & 0xff));
+    else if constexpr (std::is_same_v<S, c10::BFloat16>) return (Floats)(bits << 16);
+    else {
+      const __m256i low = (__m256i)(bits & 0xffff);
+      return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+    }
+  }
+  static DECOMPS_INLINE Floats load(const S* from) {
+    if constexpr (sizeof(S) == 4) return _mm256_loadu_ps(from);
+    else if constexpr (sizeof(S) == 1) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)));
+    else if constexpr (std::is_same_v<S, c10::Half>) return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from));
+    else return widen((Vec<uint32_t>)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)));
+  }
+  template <int N, class Offset> static DECOMPS_INLINE void runs(const S* from, const Offset* offsets, Floats* out) {
+    constexpr int BYTES = N * sizeof(S), WHOLE = BYTES / 4;
+    // A run's last bytes are read as one word that overlaps the one before, or as a shorter integer.
+    constexpr int TAIL = WHOLE ? BYTES - 4 : 0;
+    auto at = [&](int l) DECOMPS_LAMBDA { return (const char*)(from + offsets[l]); };
+    Floats words[WHOLE + 1];
+    load_words<WHOLE>(at, words);
+    if constexpr (BYTES < 4) {
+      auto part = [&](int l) DECOMPS_LAMBDA -> int32_t {
+        if constexpr (BYTES == 1) return read<uint8_t>(at(l));
+        else return read<uint16_t>(at(l)) | (BYTES == 3 ? read<uint8_t>(at(l) + 2) << 16 : 0);
+      };
+      words[0] = (Floats)Ints{part(0), part(1), part(2), part(3), part(4), part(5), part(6), part(7)};
+    } else if constexpr (BYTES % 4) {
+      load_words<1>([&](int l) DECOMPS_LAMBDA { return at(l) + TAIL; }, words + WHOLE);
+    }
+    UNROLLED(i, N) {
+      const int byte = i * sizeof(S), word = byte / 4;
+      out[i] = widen((Vec<uint32_t>)words[word] >> 8 * (word < WHOLE ? byte % 4 : byte - TAIL));
+    }
+  }
+};
+#endif
+
+template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from) { return Convert<T, S>::load(from); }
+template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v) { std::memcpy(to, &v, sizeof v); }
+
+DECOMPS_INLINE void store_widened(int64_t* to, Ints v) {
+#ifdef DECOMPS_X86
+  _mm256_storeu_si256((__m256i*)to, _mm256_cvtepi32_epi64(_mm256_castsi256_si128((__m256i)v)));
+  _mm256_storeu_si256((__m256i*)to + 1, _mm256_cvtepi32_epi64(_mm256_extracti128_si256((__m256i)v, 1)));
+#else
+  UNROLLED(l, LANES) to[l] = v[l];
+#endif
+}
+
+// The first `count` lanes only; the others load as zero.
+template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from, int64_t count) {
+  if (count >= LANES) return load<T>(from);
+#ifdef DECOMPS_X86
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<S, float>)
+    return _mm256_maskload_ps(from, (__m256i)(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count)));
+#endif
+  Vec<T> v = {};
+  for (int l = 0; l < count; l++) v[l] = T(from[l]);
+  return v;
+}
+template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v, int64_t count) {
+  if (count >= LANES) return store(to, v);
+  UNROLLED(l, LANES - 1) if (l < count) to[l] = v[l];
+}
+
+}  // namespace decomps

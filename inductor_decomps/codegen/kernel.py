@@ -1,0 +1,105 @@
+"""What C++ and Triton kernels have in common: their node in Inductor's IR, and their template files."""
+
+import functools
+import pathlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jinja2
+import sympy
+import torch
+from torch._inductor import dependencies, ir
+from torch._inductor.utils import sympy_index_symbol
+from torch._inductor.virtualized import V
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._ordered_set import OrderedSet
+
+from .operand import Operand, Strided, fill_order
+
+
+class Variables:
+    """`v.row` in a template is the sympy symbol of the kernel's variable `row`.
+
+    Inductor takes names that begin with i, s, u, x, y or z for its own kinds of symbol.
+    """
+
+    def __getattr__(self, name: str) -> sympy.Symbol:
+        if name[0] in "_isuxyz":
+            raise AttributeError(name)
+        return sympy_index_symbol(name)
+
+    def __getitem__(self, name: str) -> sympy.Symbol:
+        return getattr(self, name)
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(pathlib.Path(__file__).parents[1]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(v=Variables(), zip=zip, torch=torch)
+    environment.filters.update(product=sympy.prod)
+    return environment
+
+
+def hint(expr: Any) -> int:
+    """A size's example value. Only for choosing between schedules that are both right for every size."""
+    sizevars = V.graph.sizevars
+    estimate = getattr(sizevars, "optimization_hint", None) or sizevars.size_hint
+    return int(estimate(sympy.sympify(expr), fallback=8192))
+
+
+def static(expr: Any) -> int | None:
+    expr = V.graph.sizevars.simplify(sympy.sympify(expr))
+    return int(expr) if expr.is_number else None
+
+
+def dense_layout(
+    device: torch.device, dtype: torch.dtype, size: Sequence[Any], channels_last: bool = False
+) -> ir.FixedLayout:
+    size = [sympy.sympify(s) for s in size]
+    strides = ir.FlexibleLayout.fill_ordered(size, fill_order(len(size), channels_last))
+    return ir.FixedLayout(device, dtype, size, strides)
+
+
+def _flatten(values: Iterable[Any]) -> Iterable[Any]:
+    for value in values:
+        yield from _flatten(value) if isinstance(value, list | tuple) else [value]
+
+
+class KernelNode:
+    """Mixed into Inductor's template buffers. Its dependencies are whatever the template's arguments mention."""
+
+    layout: ir.Layout
+
+    def attach(self, arguments: dict[str, Any], writes: Sequence[ir.TensorBox], fuses_epilogue: bool) -> None:
+        """`writes` are stored tensors that the kernel fills, besides its own result."""
+        self.arguments = list(_flatten(arguments.values()))
+        self.written = [tensor.get_name() for tensor in writes]
+        self.effects = [ir.MutationOutput(ir.NoneLayout(device=self.layout.device), t, self) for t in writes]
+        if not fuses_epilogue:
+            V.graph.no_fuse_buffer_names.add(self.name)  # type: ignore[attr-defined]
+
+    def operands(self) -> list[Operand | Strided]:
+        return [value for value in self.arguments if isinstance(value, Operand | Strided)]
+
+    def read_names(self) -> list[str]:
+        return list(dict.fromkeys([*(n for operand in self.operands() for n in operand.read_names()), *self.written]))
+
+    def get_outputs(self) -> list[Any]:
+        return [self, *self.effects]
+
+    def extract_read_writes(self, normalize: bool = False) -> dependencies.ReadWrites:
+        # Whole-buffer dependencies, so that Inductor never reuses an input in place while other threads read it.
+        found = super().extract_read_writes(normalize)  # type: ignore[misc]
+        found.reads |= OrderedSet(map(dependencies.StarDep, self.read_names()))
+        return found
+
+    def get_free_symbol_uses(self, unbacked_only: bool = False) -> OrderedSet[sympy.Symbol]:
+        exprs = [*self.layout.size, *(value for value in self.arguments if isinstance(value, sympy.Expr))]
+        symbols = set().union(*(e.free_symbols for e in exprs), *(o.free_symbols() for o in self.operands()))
+        return OrderedSet(s for s in sorted(symbols, key=str) if not unbacked_only or free_unbacked_symbols(s))

@@ -1,0 +1,85 @@
+"""Small loop nests inside a C++ kernel. Inductor writes and vectorises the innermost loop; the others are plain."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor import config, ir
+from torch._inductor.codegen.cpp_utils import LocalBufferContext
+from torch._inductor.utils import sympy_index_symbol
+from torch._inductor.virtualized import V
+
+from .kernel import static
+from .operand import Trace
+
+# In the indices that a template passes, these stand for the loops of the nest, outermost first.
+COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
+# A loop shorter than this would be one masked vector, which is slower than scalar code.
+SHORTEST_VECTOR_LOOP = 8
+
+Index = Sequence[Any]
+
+
+def local_array(name: str, dtype: torch.dtype, size: Index) -> ir.Buffer:
+    assert "buf" in name, "Inductor recognises local arrays by name"
+    return ir.Buffer(name=name, layout=ir.FixedLayout(torch.device("cpu"), dtype, [sympy.sympify(s) for s in size]))
+
+
+def substitute(index: Index, counters: Index) -> list[sympy.Expr]:
+    return [sympy.sympify(i).xreplace(dict(zip(COUNTERS, counters))) for i in index]
+
+
+def _step(expr: sympy.Expr, counter: sympy.Symbol) -> sympy.Expr | None:
+    """How much `expr` grows with `counter`, or None if not linearly."""
+    expr = sympy.expand(expr)
+    step = expr.coeff(counter)
+    return None if sympy.expand(expr - step * counter).has(counter) or step.has(*COUNTERS) else step
+
+
+def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, body: Callable[[Index], Any]) -> str:
+    """C++ that sets `target[offset] = body(COUNTERS)` over the size of `local`, an array that either may use."""
+    ranges = dict(zip(COUNTERS, local.get_size()))
+    fixed = {counter: sympy.S.Zero for counter, size in ranges.items() if size == 1}
+    with LocalBufferContext(kernel.args) as scope:
+        scope.add_local_buffer(local)
+        steps = Trace(body, list(ranges)).steps
+        exprs = [offset, *(a for step in steps for a in step.args if isinstance(a, sympy.Expr))]
+        exprs = [V.graph.sizevars.simplify_with_ranges(expr.xreplace(fixed), ranges) for expr in exprs]
+        loops = [counter for counter in ranges if counter not in fixed] or [COUNTERS[-1]]
+        ranges.setdefault(COUNTERS[-1], sympy.S.One)
+
+        # Two loops that walk memory as one become one.
+        parts = [loops.pop()]
+        length = ranges[parts[0]]
+        while loops and all(_follows(expr, loops[-1], parts[0], length) for expr in exprs):
+            parts.append(loops.pop())
+            length *= ranges[parts[-1]]
+        # If the rest is read across its rows, Inductor gets both loops and transposes blocks.
+        across = loops and len(parts) == 1 and any(_step(e, loops[-1]) == 1 and _step(e, parts[0]) != 0 for e in exprs)
+        outer = [loops.pop()] if across and (static(length) or SHORTEST_VECTOR_LOOP) >= SHORTEST_VECTOR_LOOP else []
+
+        def values(inner: Index) -> dict[sympy.Symbol, Any]:
+            *rest, flat = inner
+            return fixed | dict.fromkeys(parts, sympy.S.Zero) | dict(zip(outer, rest)) | {parts[0]: flat}
+
+        def inner_body(inner: Index) -> Any:
+            return body([counter.xreplace(values(inner)) for counter in COUNTERS[: len(local.get_size())]])
+
+        size = [*(ranges[counter] for counter in outer), length]
+        strides = [_step(exprs[0], counter) for counter in (*outer, parts[0])]
+        dtype, start = V.graph.get_dtype(target), exprs[0].xreplace(values([sympy.S.Zero] * len(size)))
+        destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
+        pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
+        short = (static(length) or SHORTEST_VECTOR_LOOP) < SHORTEST_VECTOR_LOOP
+        with config.patch({"cpp.simdlen": 1} if short else {}):
+            code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
+    for counter in reversed(loops):
+        code = f"for (int64_t {counter} = 0; {counter} < {kernel.expr(ranges[counter])}; {counter}++)\n{code}"
+    return code
+
+
+def _follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:
+    outer_step, inner_step = _step(expr, outer), _step(expr, inner)
+    return None not in (outer_step, inner_step) and sympy.expand(outer_step - inner_step * length) == 0

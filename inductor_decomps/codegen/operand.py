@@ -1,0 +1,196 @@
+"""A kernel's inputs: computed in place through their loaders, or addressed directly where they are stored."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch._inductor import ir
+from torch._inductor.ops_handler import DefaultHandler
+from torch._inductor.utils import sympy_index_symbol
+from torch._inductor.virtualized import V, ops
+
+from .devices import FLOATS, HALVES
+
+# These need the state of a kernel that Inductor wrote itself.
+_NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_assert_async", "frexp"}
+
+
+def fill_order(rank: int, channels_last: bool) -> list[int]:
+    """A dense tensor's dimensions, innermost first."""
+    return [1, *range(rank - 1, 1, -1), 0] if channels_last else list(range(rank))[::-1]
+
+
+@dataclass(eq=False)
+class Step:
+    """One op of a traced loader."""
+
+    op: str
+    args: tuple[Any, ...]
+    masked: bool = False
+
+
+class Trace(DefaultHandler):
+    """What a loader does at one symbolic index."""
+
+    def __init__(self, load: Callable[[Sequence[sympy.Expr]], Any], index: Sequence[sympy.Expr]) -> None:
+        self.steps: list[Step] = []
+        self.indirect: dict[sympy.Symbol, Step] = {}
+        self._mask_depth = 0
+        with V.set_ops_handler(self), mock.patch.object(ir.FlexibleLayout, "allow_indexing", True):
+            result = load(list(index))
+        self.result: Step = getattr(result, "value", result)
+
+    def _default(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        step = Step(name, args, self._mask_depth > 0)
+        self.steps.append(step)
+        return (step, step) if name == "frexp" else step
+
+    def masked(self, mask: Any, body: Callable[[], Any], other: Any) -> Step:
+        self._mask_depth += 1
+        body()
+        self._mask_depth -= 1
+        return self._default("masked", (mask,), {})
+
+    def indirect_indexing(self, value: Step, size: Any, check: bool = True, wrap_neg: bool = True) -> sympy.Symbol:
+        symbol = sympy_index_symbol(f"gathered{len(self.indirect)}")
+        self.indirect[symbol] = value
+        return symbol
+
+    def loads(self) -> Iterator[Step]:
+        return (step for step in self.steps if step.op == "load")
+
+
+class Operand:
+    """A tensor that a kernel evaluates where it needs it. Whatever computes it is inlined."""
+
+    def __init__(self, tensor: ir.TensorBox) -> None:
+        self.size = list(tensor.get_size())
+        self.dtype = tensor.get_dtype()
+        self.device = tensor.get_device()
+        self.load = tensor.make_loader()
+        if any(step.op in _NOT_INLINABLE for step in self.trace().steps):
+            self.load = ir.ExternKernel.realize_input(tensor).make_loader()
+
+    def symbols(self) -> list[sympy.Symbol]:
+        return [sympy_index_symbol(f"dim{d}") for d in range(len(self.size))]
+
+    def trace(self, index: Sequence[sympy.Expr] | None = None) -> Trace:
+        return Trace(self.load, self.symbols() if index is None else index)
+
+    def read_names(self) -> list[str]:
+        return list(dict.fromkeys(step.args[0] for step in self.trace().loads()))
+
+    def free_symbols(self) -> set[sympy.Symbol]:
+        """The dynamic sizes that evaluating it needs."""
+        trace = self.trace()
+        exprs = [*self.size, *(arg for step in trace.steps for arg in step.args if isinstance(arg, sympy.Expr))]
+        return set().union(*(sympy.sympify(e).free_symbols for e in exprs)) - {*self.symbols(), *trace.indirect}
+
+    def varies_along(self, dim: int) -> bool:
+        symbol = self.symbols()[dim]
+        return any(isinstance(a, sympy.Expr) and symbol in a.free_symbols for s in self.trace().steps for a in s.args)
+
+    def is_dense_along(self, dim: int) -> bool:
+        """Whether it reads something at unit stride along `dim`, and nothing at a larger one."""
+        symbols = self.symbols()
+        origin = dict.fromkeys(symbols, sympy.S.Zero)
+        offsets = [sympy.sympify(load.args[1]) for load in self.trace().loads()]
+        steps = {o.xreplace(origin | {symbols[dim]: sympy.S.One}) - o.xreplace(origin) for o in offsets}
+        return steps - {0} == {1}
+
+
+@dataclass
+class Strided:
+    """A stored tensor, perhaps widened and scaled. Kernels take its address, and scale their result instead."""
+
+    name: str
+    stored_dtype: torch.dtype
+    size: list[sympy.Expr]
+    strides: list[sympy.Expr]  # the first is unused: see `start`
+    start: Callable[[sympy.Expr], sympy.Expr]  # the offset of a batch element, which need not be linear
+    scalings: list[tuple[str, float]]
+
+    def read_names(self) -> list[str]:
+        return [self.name]
+
+    def free_symbols(self) -> set[sympy.Symbol]:
+        exprs = [*self.size, *self.strides, self.start(sympy.S.One)]
+        return set().union(*(sympy.sympify(e).free_symbols for e in exprs))
+
+    def is_unit_stride(self, dim: int) -> bool:
+        return self.strides[dim] == 1
+
+    def scaled(self, value: Any, dtype: torch.dtype) -> Any:
+        for op, constant in self.scalings:
+            value = getattr(ops, op)(value, ops.constant(constant, dtype))
+        return value
+
+    @classmethod
+    def of(cls, tensor: ir.TensorBox) -> "Strided":
+        """Stores `tensor` unless it can be addressed as it is."""
+        return cls.find(tensor) or cls.copy_of(tensor, Operand(tensor).is_dense_along(1))
+
+    @classmethod
+    def copy_of(cls, tensor: ir.TensorBox, channels_last: bool) -> "Strided":
+        rank = len(tensor.get_size())
+        copy = ir.ExternKernel.copy_input(tensor)
+        copy.data.data.freeze_layout_with_fill_order(fill_order(rank, channels_last))
+        found = cls.find(copy)
+        assert found is not None
+        return found
+
+    @classmethod
+    def find(cls, tensor: ir.TensorBox) -> "Strided | None":
+        operand = Operand(tensor)
+        load, scalings = _peel(operand.trace().result)
+        if load is None or V.graph.is_unspec_arg(load.args[0]):
+            return None
+        buffer = V.graph.get_buffer(load.args[0])
+        if isinstance(buffer.get_output_spec(), ir.FlexibleLayout):
+            buffer.decide_layout() if isinstance(buffer, ir.ComputedBuffer) else buffer.freeze_layout()
+        trace, (batch, *others) = operand.trace(), operand.symbols()
+        if trace.indirect:
+            return None
+        ranges = dict(zip(operand.symbols(), operand.size))
+        offset = sympy.expand(V.graph.sizevars.simplify_with_ranges(next(trace.loads()).args[1], ranges))
+        strides = [offset.coeff(symbol) for symbol in others]
+        rest = sympy.expand(offset - sum(stride * symbol for stride, symbol in zip(strides, others)))
+        if any(part.has(*others) for part in [rest, *strides]) or any(stride.has(batch) for stride in strides):
+            return None
+        if any(stride.is_negative for stride in strides):
+            return None
+
+        def start(at: sympy.Expr) -> sympy.Expr:
+            return rest.xreplace({batch: at})
+
+        return cls(load.args[0], buffer.get_dtype(), operand.size, [sympy.S.Zero, *strides], start, scalings)
+
+
+def _peel(step: Step) -> tuple[Step | None, list[tuple[str, float]]]:
+    """The load beneath exact casts and constant factors, and those factors, innermost first."""
+    scalings: list[tuple[str, float]] = []
+    casts: list[torch.dtype] = []
+    while step.op != "load":
+        if step.op == "to_dtype":
+            casts.append(step.args[1])
+        elif step.op in ("mul", "truediv") and _is_moderate_constant(step.args[1]):
+            if any(dtype in HALVES for dtype in casts):
+                return None, []
+            scalings.insert(0, (step.op, step.args[1].args[0]))
+        else:
+            return None, []
+        step = step.args[0]
+    stored = V.graph.get_dtype(step.args[0])
+    exact = all(cast in FLOATS and (cast == stored or cast.itemsize > stored.itemsize) for cast in casts)
+    return (step, scalings) if exact and stored in (*FLOATS, torch.uint8) else (None, [])
+
+
+def _is_moderate_constant(step: Any) -> bool:
+    """A float factor that commutes with interpolation up to rounding."""
+    if not isinstance(step, Step) or step.op != "constant" or step.args[1] not in FLOATS:
+        return False
+    return math.isfinite(step.args[0]) and 2**-20 < abs(step.args[0]) < 2**20

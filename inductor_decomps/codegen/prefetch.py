@@ -1,0 +1,49 @@
+"""Prefetches for an operand that is read in an order the hardware cannot predict."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+from torch._inductor.virtualized import V
+
+from .kernel import hint
+from .operand import Operand, Step
+
+# Beyond this many bytes of a row, the hardware's own prefetcher has caught up.
+LONGEST_PREFETCH = 512
+
+
+def prefetches(kernel: Any, operand: Operand, index: Sequence[Any], near: str, far: str, edge: sympy.Symbol) -> str:
+    """Requests the rows that `operand` reads at `edge = near`, and the indices that it follows at `edge = far`.
+
+    The last dimensions of `index` are left out: they make up the row.
+    """
+    row = operand.symbols()[len(index) :]
+    trace = operand.trace([*map(sympy.sympify, index), *row])
+    first = dict.fromkeys(row, sympy.S.Zero)
+    last = {symbol: size - 1 for symbol, size in zip(row, operand.size[len(index) :])}
+
+    def element(load: Step, at: str, values: dict[sympy.Symbol, Any]) -> str:
+        offset = load.args[1].xreplace({**first, **values, edge: sympy.Symbol(at, integer=True)})
+        return f"{kernel.args.input(load.args[0])}[{kernel.expr(offset)}]"
+
+    def index_load(step: Step) -> Step | None:
+        while step.op == "to_dtype":
+            step = step.args[0]
+        plain = step.op == "load" and not step.masked and not step.args[1].has(*trace.indirect, *row)
+        return step if plain else None
+
+    sources = {symbol: load for symbol, step in trace.indirect.items() if (load := index_load(step))}
+    names = {symbol: sympy.Symbol(f"ahead_{symbol}", integer=True) for symbol in sources}
+    lines = [f"const int64_t {names[symbol]} = {element(load, near, {})};" for symbol, load in sources.items()]
+    for load in trace.loads():
+        name, offset = load.args
+        gathered = offset.free_symbols & trace.indirect.keys()
+        if load.masked or not gathered <= sources.keys() or not (gathered or offset.has(edge)):
+            continue
+        fixed = dict.fromkeys(offset.free_symbols & {*gathered, *sympy.Tuple(*index).free_symbols}, sympy.S.Zero)
+        span = offset.xreplace(fixed | last) - offset.xreplace(fixed | first) + 1
+        length = hint(span) * V.graph.get_dtype(name).itemsize
+        at = far if load in sources.values() else near
+        lines.append(f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}>(&{element(load, at, names)});")
+    return "\n".join(dict.fromkeys(lines))

@@ -1,0 +1,57 @@
+"""Makes the backward recompute cheap, large tensors, which the partitioner would save for an op it does not know."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.utils.checkpoint import CheckpointPolicy
+
+from .editing import example, is_pointwise, is_view, value
+
+# Far from the ids of the user's own checkpointed regions, which count up from zero.
+_REGION = 2**30
+
+
+def _stored_elements(node: Node) -> int:
+    tensor = value(node)
+    count = 1
+    for size, stride in zip(tensor.shape, tensor.stride()):
+        count *= example(size) if example(stride) else 1
+    return count
+
+
+def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
+    """Marks each root, and its producers, where doing so saves only graph inputs and smaller tensors instead."""
+    costs: dict[Node, int] = {}
+    chosen: set[Node] = set()
+
+    def tensor_inputs(node: Node) -> list[Node]:
+        return [n for n in node.all_input_nodes if isinstance(value(n), torch.Tensor)]
+
+    def is_cheap(node: Node) -> bool:
+        if node.op != "call_function" or "recompute" in node.meta:
+            return node.meta.get("ac_graph_id") == _REGION
+        return is_pointwise(node) or is_view(node) or node.target in also_cheap
+
+    # The fewest elements to save for each node, in topological order.
+    roots = list(roots)
+    reached, stack = set(roots), list(roots)
+    while stack:
+        node = stack.pop()
+        fresh = [n for n in tensor_inputs(node) if n not in reached] if is_cheap(node) else []
+        reached.update(fresh)
+        stack += fresh
+    for node in sorted(reached):
+        costs[node] = 0 if node.op != "call_function" else _stored_elements(node)
+        if is_cheap(node) and (instead := sum(costs[n] for n in tensor_inputs(node))) < max(costs[node], 1):
+            costs[node] = instead
+            chosen.add(node)
+
+    stack = roots
+    while stack:
+        node = stack.pop()
+        if node in chosen:
+            chosen.remove(node)
+            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=_REGION)
+            stack += tensor_inputs(node)

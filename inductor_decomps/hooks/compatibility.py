@@ -1,0 +1,49 @@
+"""Keeps programs running, as stock, on a torch that the plugin does not fit."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+OLDEST, NEWEST = (2, 11), (2, 16)
+
+_warned: set[str] = set()
+
+
+def torch_version() -> tuple[int, ...]:
+    return tuple(int(part) for part in torch.__version__.split(".")[:2])
+
+
+def unsupported() -> str | None:
+    """Why the plugin cannot run here, if it cannot."""
+    if not OLDEST <= torch_version() <= NEWEST:
+        return "it supports torch {}.{} to {}.{}, and this is {}".format(*OLDEST, *NEWEST, torch.__version__)
+    if sys.platform == "win32":
+        return "its C++ kernels need GCC or Clang, and this is Windows"
+    return None
+
+
+def _warn_once(cause: str) -> None:
+    if cause not in _warned:
+        _warned.add(cause)
+        warnings.warn(f"inductor_decomps is compiling as stock: {cause}", RuntimeWarning, stacklevel=2)
+
+
+def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
+    """The plugin's compiled graph, or stock's if the plugin returns none or fails where stock does not."""
+    if cause := unsupported():
+        _warn_once(cause)
+        return stock()
+    from torch._dynamo.exc import RestartAnalysis, SkipFrame
+
+    try:
+        compiled = with_plugin()
+    except (RestartAnalysis, SkipFrame):
+        raise
+    except Exception as error:
+        compiled = stock()  # if the program itself is at fault, this raises torch's own error
+        inner = getattr(error, "inner_exception", error)
+        _warn_once(f"it failed on torch {torch.__version__} with {type(inner).__name__}: {str(inner)[:2000]}")
+    return stock() if compiled is None else compiled

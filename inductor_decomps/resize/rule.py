@@ -1,0 +1,3 @@
+from ..rules import Rule
+
+RULE=Rule({})

@@ -1,0 +1,59 @@
+"""The rules that can be switched on, and what each one consists of."""
+
+import functools
+import hashlib
+import importlib
+import pathlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+NAMES = ("warp", "resize", "scatter")
+
+OpTable = Mapping[Any, Callable[..., Any]]
+GraphPass = Callable[[torch.fx.Graph], None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a family hands to the compiler. Its lowerings are registered on import, on its own primitives."""
+
+    decompositions: OpTable
+    # Replacements for torch's Python kernels above autograd, which would take an op apart before
+    # the table sees it. None deletes the kernel.
+    composites: Mapping[Any, Callable[..., Any] | None] = field(default_factory=dict)
+    joint_passes: Sequence[GraphPass] = ()
+    post_grad_passes: Sequence[GraphPass] = ()
+
+
+def select(names: Iterable[str]) -> tuple[str, ...]:
+    """The named rules in their fixed order; all of them if none is named."""
+    wanted = list(names)
+    for name in wanted:
+        if name not in NAMES:
+            raise ValueError(f"unknown rule {name!r}; the rules are {', '.join(map(repr, NAMES))}")
+    return tuple(name for name in NAMES if name in wanted or not wanted)
+
+
+def load(name: str) -> Rule:
+    return importlib.import_module(f"{__package__}.{name}.rule").RULE
+
+
+def decompositions(*rules: str) -> dict[Any, Callable[..., Any]]:
+    """Plain-ATen decompositions of the named rules' ops (all by default), for `make_fx` and `run_decompositions`."""
+    table: dict[Any, Callable[..., Any]] = {}
+    for name in select(rules):
+        table |= importlib.import_module(f"{__package__}.{name}.reference").TABLE
+    return table
+
+
+@functools.cache
+def source_hash() -> str:
+    """Changes whenever the package does, so that no cache serves another version's code."""
+    root, digest = pathlib.Path(__file__).parent, hashlib.sha256()
+    for path in sorted(root.rglob("*")):
+        if path.suffix in (".py", ".h", ".cpp", ".jinja"):
+            digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,116 @@
+"""Rewrites ATen's warp ops as the family's primitives."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+from .. import decisions
+from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
+from ..codegen.primitives import leave_to_aten, leave_to_stock
+from . import primitives, reference
+
+aten = torch.ops.aten
+
+# Kernels hold a pixel's index along an axis in a float, then in 32 bits.
+LONGEST_AXIS = 2**24
+
+
+def _declines(op: Any, image: Tensor) -> bool:
+    if image.device.type not in DEVICES:
+        decisions.declined("warp", op, f"it runs on {image.device.type}", "Only CPU and CUDA are supported.")
+    elif any(guard_or_false(size > LONGEST_AXIS) for size in image.shape[2:]):
+        decisions.declined("warp", op, f"an axis is longer than {LONGEST_AXIS}", "Sample it in pieces.")
+    else:
+        return False
+    return True
+
+
+def _is_empty(image: Tensor, grid: Tensor) -> bool:
+    return guard_or_false(image.numel() == 0) or guard_or_false(grid.numel() == 0)
+
+
+def _sample(op: Any, rank: int, image: Tensor, grid: Tensor, *given: Any) -> Any:
+    options = given or reference.CUDNN_OPTIONS
+    if _declines(op, image):
+        return leave_to_stock(op, image, grid, *given)
+    shape = (*image.shape[:2], *grid.shape[1:-1])
+    if fault := reference.fault(image, grid, rank, *options[:2]):
+        decisions.declined("warp", op, fault, "ATen's kernel raises the error.")
+        return leave_to_aten(op, (image, grid, *given), {}, like=image.new_empty(shape))
+    if _is_empty(image, grid):
+        return image.new_zeros(shape)
+    return primitives.sample(image, [grid], shape[2:], [int(option) for option in options])
+
+
+def _repeatable_image_gradient(grad: Tensor, *where: Any) -> Tensor:
+    """Atomic sums whose order cannot matter: the finite part in 64-bit fixed point, and the rest apart."""
+    wide = compute_dtype(grad.dtype)
+    finite = torch.where(grad.isfinite(), grad, 0)
+    peak = finite.abs().amax(list(range(2, grad.dim())), keepdim=True).double()
+    # Even if every point lands on one pixel, with weights whose magnitudes add up to 4, the sum fits.
+    unit = peak.clamp(min=1e-280) * math.prod(grad.shape[2:]) * 2.0**-60
+    fixed = primitives.sample_transposed((finite * unit.reciprocal()).to(wide), *where, torch.int64)
+    return (fixed * unit).to(wide) + primitives.sample_transposed(grad - finite, *where, wide)
+
+
+def _sample_backward(grad: Tensor, image: Tensor, grid: Tensor, options: Any, wanted: Sequence[bool]) -> Any:
+    if _is_empty(image, grid):
+        return image.new_zeros(image.shape) if wanted[0] else None, grid.new_zeros(grid.shape)
+    where = ([grid], grid.shape[1:-1], [int(option) for option in options])
+    to_image = None
+    if wanted[0]:
+        target = (*where, image.shape, statically_known_true(image.stride(1) == 1))
+        if uses_triton(image.device) and torch.are_deterministic_algorithms_enabled():
+            to_image = _repeatable_image_gradient(grad, *target).contiguous()
+        else:
+            to_image = primitives.sample_transposed(grad, *target, compute_dtype(image.dtype))
+        to_image = to_image.to(image.dtype)
+    if options[0] == reference.NEAREST:
+        return to_image, grid.new_zeros(grid.shape)
+    return to_image, primitives.sample_slopes(image, *where, grad).movedim(1, -1).to(grid.dtype).contiguous()
+
+
+def _native_backward(op: Any, grad: Tensor, image: Tensor, grid: Tensor, *rest: Any) -> Any:
+    if _declines(op, image) or reference.fault(image, grid, image.dim() - 2, *rest[:2]):
+        return leave_to_stock(op, grad, image, grid, *rest)
+    return _sample_backward(grad, image, grid, rest[:3], rest[3])
+
+
+def _cudnn_backward(image: Tensor, grid: Tensor, grad: Tensor) -> Any:
+    op = aten.cudnn_grid_sampler_backward.default
+    if _declines(op, image):
+        return leave_to_stock(op, image, grid, grad)
+    return _sample_backward(grad, image, grid, reference.CUDNN_OPTIONS, (True, True))
+
+
+def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Any:
+    op, rank = aten.affine_grid_generator.default, len(size) - 2
+    fits = rank in (2, 3) and theta.dim() == 3 and theta.dtype in FLOATS
+    if not fits or any(guard_or_false(a != b) for a, b in zip(theta.shape, (size[0], rank, rank + 1))):
+        decisions.declined("warp", op, "theta does not fit the size", "ATen's kernel raises the error.")
+        return leave_to_aten(op, (theta, size, align_corners), {}, like=theta.new_empty(size[0], *size[2:], rank))
+    return reference.affine_grid(theta, size, align_corners).contiguous()
+
+
+def _affine_grid_backward(grad: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    # A primitive has no derivative or batching rule, which torch.func and create_graph need at this level.
+    if torch._C._functorch.peek_interpreter_stack() is not None or (torch.is_grad_enabled() and grad.requires_grad):
+        return reference.affine_grid_backward(grad, size, align_corners)
+    return primitives.theta_gradient(grad, align_corners)
+
+
+TABLE = {
+    aten.affine_grid_generator.default: _affine_grid,
+    aten.grid_sampler_2d.default: functools.partial(_sample, aten.grid_sampler_2d.default, 2),
+    aten.grid_sampler_3d.default: functools.partial(_sample, aten.grid_sampler_3d.default, 3),
+    aten.cudnn_grid_sampler.default: functools.partial(_sample, aten.cudnn_grid_sampler.default, 2),
+    aten.grid_sampler_2d_backward.default: functools.partial(_native_backward, aten.grid_sampler_2d_backward.default),
+    aten.grid_sampler_3d_backward.default: functools.partial(_native_backward, aten.grid_sampler_3d_backward.default),
+    aten.cudnn_grid_sampler_backward.default: _cudnn_backward,
+}
+COMPOSITES = {aten.affine_grid_generator_backward.default: _affine_grid_backward}

@@ -1,0 +1,164 @@
+// From normalised coordinates to the pixels and weights that they sample. Axes are ordered x, y, z.
+#include "codegen/include/simd.h"
+#include <algorithm>
+
+namespace decomps::warp {
+
+enum class Padding { zeros, border, reflection };
+enum Placement { INSIDE, EDGE, OUTSIDE };
+enum class Use { values, image_gradient, grid_gradient };
+
+// Eight points' boxes of K pixels a side. A box always lies inside the image, so it can be loaded whole:
+// at an edge it is moved in, the weights move with their pixels, and the slots that no tap fell on are masked.
+template <class T, int R, int K, Use U> struct Window {
+  using Value = T;
+  static constexpr int RANK = R, TAPS = K, ROWS = R == 2 ? K : K * K;
+  int64_t offset[LANES];
+  Vec<T> weight[R][K];
+  Placement placement;
+  Mask<T> live[R][K];  // set at an edge only
+  Vec<T> slope[U == Use::grid_gradient ? R : 1][U == Use::grid_gradient ? K : 1];
+  Ints outermost;  // the box's first index along the last axis
+
+  static constexpr int slot(int row, int axis) { return axis == 1 ? row % K : row / K; }
+  DECOMPS_INLINE Vec<T> row_weight(int row) const {
+    return R == 2 ? weight[1][row % K] : weight[1][row % K] * weight[R - 1][row / K];
+  }
+  DECOMPS_INLINE Mask<T> row_live(int row) const {
+    return R == 2 ? live[1][row % K] : live[1][row % K] & live[R - 1][row / K];
+  }
+};
+
+// An image's sizes and strides.
+template <int R, int K> struct Geometry {
+  int64_t size[R], stride[R];
+
+  // An axis shorter than the box repeats its last pixel in the slots that are always masked.
+  DECOMPS_INLINE int64_t step(int axis, int slot) const { return std::min<int64_t>(slot, size[axis] - 1) * stride[axis]; }
+  DECOMPS_INLINE int64_t row_step(int row) const { return step(1, row % K) + (R == 3 ? step(R - 1, row / K) : 0); }
+  DECOMPS_INLINE bool fits_32_bits() const {
+    int64_t extent = 0;
+    UNROLLED(a, R) extent += size[a] * stride[a];
+    return extent <= INT32_MAX;
+  }
+};
+
+template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U> struct Locator {
+  using V = Vec<T>;
+  using M = Mask<T>;
+  using Located = Window<T, R, K, U>;
+
+  // Where padding sends `x`. Multiplies `gain` by the derivative.
+  template <bool KeepNaN> static DECOMPS_INLINE V pad(V x, T size, V& gain) {
+    if constexpr (P == Padding::reflection) {
+      const T low = AlignCorners ? 0 : -0.5, period = 2 * (AlignCorners ? std::max<T>(size - 1, 1) : size);
+      const M before = x < low;
+      const V distance = choose(before, low - x, x - low);
+      const V phase = mad(round_down(distance / period), all(-period), distance);
+      const M returning = phase > period - phase;
+      gain = choose(before ^ returning, -gain, gain);
+      x = choose(returning, period - phase, phase) + low;
+    }
+    if constexpr (P != Padding::zeros) {
+      gain = keep((x > 0) & (x < size - 1), gain);
+      const V clipped = at_most(at_least(x, V{}), all(size - 1));
+      x = KeepNaN ? choose(x == x, clipped, x) : clipped;
+    }
+    return x;
+  }
+
+  // The first tap's place along one axis, with every tap's weight and slope.
+  static DECOMPS_INLINE V taps(V coordinate, T size, V* weight, V* slope) {
+    const V scale = all<T>((AlignCorners ? size - 1 : size) / 2), shifted = coordinate + 1;
+    V x = AlignCorners ? shifted * scale : Fused ? mad(shifted, scale, all<T>(-0.5)) : shifted * scale - T(0.5);
+    V gain = scale;
+    // Eager's forward clips a NaN to the first pixel, and its backward does not.
+    if constexpr (K < 4) x = pad<U != Use::values>(x, size, gain);
+    if constexpr (K == 1) return weight[0] = all<T>(1), round_to_even(x);
+    const V whole = round_down(x), t = x - whole, u = 1 - t;
+    if constexpr (K == 2) {
+      weight[0] = u, weight[1] = t;
+      if constexpr (U == Use::grid_gradient) slope[0] = -gain, slope[1] = gain;
+    } else if constexpr (K == 4) {
+      auto near = [](V d) DECOMPS_LAMBDA { return mad(mad(all<T>(1.25), d, all<T>(-2.25)), d * d, all<T>(1)); };
+      const V far = T(-0.75) * t * u;
+      weight[0] = far * u, weight[1] = near(t), weight[2] = near(u), weight[3] = far * t;
+      if constexpr (U == Use::grid_gradient) {
+        slope[0] = T(0.75) * u * (t + t - u) * gain, slope[1] = (T(3.75) * t - T(4.5)) * t * gain;
+        slope[3] = T(0.75) * t * (t - u - u) * gain, slope[2] = (T(4.5) - T(3.75) * u) * u * gain;
+      }
+    }
+    return whole - (K / 2 - 1);
+  }
+
+  // Moves the box inside the image along one axis, and returns where it then starts.
+  static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* slope, M* live) {
+    V place[K], unused = {}, start = first;
+    UNROLLED(k, K) {
+      place[k] = K == 4 ? pad<false>(first + T(k), size, unused) : first + T(k);
+      start = k ? at_most(place[k], start) : place[0];
+    }
+    start = at_most(at_least(start, V{}), all(std::max<T>(size - K, 0)));
+    auto regroup = [&](V* values) DECOMPS_LAMBDA {
+      V moved[K] = {values[0] - values[0]};  // a coordinate that is not finite still gives NaN
+      UNROLLED(s, K) UNROLLED(k, K) moved[s] += keep(place[k] == start + T(s), values[k]);
+      UNROLLED(s, K) values[s] = moved[s];
+    };
+    regroup(weight);
+    if constexpr (U == Use::grid_gradient) regroup(slope);
+    UNROLLED(s, K) {
+      M hit = {};
+      UNROLLED(k, K) hit |= place[k] == start + T(s);
+      live[s] = hit & (start + T(s) < size);
+    }
+    return start;
+  }
+
+  // `coordinates` holds R arrays, `pitch` apart, of `count` points each and room to fill a last vector.
+  static void locate(T* coordinates, int64_t pitch, int64_t count, const Geometry<R, K> image, Located* windows) {
+    UNROLLED(a, R) for (int64_t i = count; i % LANES; i++) coordinates[a * pitch + i] = coordinates[a * pitch + count - 1];
+    for (int64_t i = 0; i < count; i += LANES) {
+      Located& w = windows[i / LANES];
+      V first[R];
+      M inside[R], all_inside = ~M{};
+      UNROLLED(a, R) {
+        const T size = image.size[a];
+        first[a] = taps(load<T>(coordinates + a * pitch + i), size, w.weight[a], w.slope[U == Use::grid_gradient ? a : 0]);
+        all_inside &= inside[a] = (first[a] >= 0) & (first[a] <= size - K);
+      }
+      w.placement = INSIDE;
+      if (lanes_set(all_inside) != 0xff) {
+        if constexpr (P == Padding::zeros) {
+          M beyond = {}, finite = ~M{};
+          UNROLLED(a, R) {
+            beyond |= (first[a] <= -K) | (first[a] >= T(image.size[a]));
+            finite &= w.weight[a][0] == w.weight[a][0];
+          }
+          if (lanes_set(beyond & finite) == 0xff) {
+            w.placement = OUTSIDE;
+            continue;
+          }
+        }
+        w.placement = EDGE;
+        UNROLLED(a, R) {
+          if (lanes_set(inside[a]) == 0xff) UNROLLED(s, K) w.live[a][s] = ~M{};
+          else first[a] = move_inside(first[a], image.size[a], w.weight[a], w.slope[U == Use::grid_gradient ? a : 0], w.live[a]);
+        }
+      }
+      Ints index[R], offset = {};
+      UNROLLED(a, R) index[a] = __builtin_convertvector(first[a], Ints);
+      if constexpr (U == Use::image_gradient) w.outermost = index[R - 1];
+      if (image.fits_32_bits()) {
+        UNROLLED(a, R) offset += index[a] * int32_t(image.stride[a]);
+        store_widened(w.offset, offset);
+      } else {
+        for (int l = 0; l < LANES; l++) {
+          w.offset[l] = 0;
+          UNROLLED(a, R) w.offset[l] += index[a][l] * image.stride[a];
+        }
+      }
+    }
+  }
+};
+
+}  // namespace decomps::warp
