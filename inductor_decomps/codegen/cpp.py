@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor import config, ir
+from torch._inductor import config, ir, lowering  # noqa: F401 (torch has an import cycle unless this is first)
 from torch._inductor.codegen.cpp_template_kernel import CppTemplateKernel
 from torch._inductor.codegen.cpp_utils import DTYPE_TO_CPP, cexpr_index
 from torch._inductor.ops_handler import WrapperHandler

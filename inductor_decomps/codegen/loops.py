@@ -46,7 +46,7 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
         scope.add_local_buffer(local)
         steps = Trace(body, list(ranges)).steps
         exprs = [offset, *(a for step in steps for a in step.args if isinstance(a, sympy.Expr))]
-        exprs = [V.graph.sizevars.simplify_with_ranges(expr.xreplace(fixed), ranges) for expr in exprs]
+        exprs = [expr.xreplace(fixed) for expr in exprs]
         loops = [counter for counter in ranges if counter not in fixed] or [COUNTERS[-1]]
         ranges.setdefault(COUNTERS[-1], sympy.S.One)
 

@@ -1,8 +1,12 @@
 """Reading and rewriting ATen graphs whose nodes carry fake tensors."""
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
@@ -10,6 +14,7 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._sympy.functions import FloorDiv, Max, Min
 
 aten = torch.ops.aten
 CAST = torch.ops.prims.convert_element_type.default
@@ -17,6 +22,14 @@ RESHAPES = (aten.view.default, aten.reshape.default, aten._unsafe_view.default)
 
 # These describe one node's value. The rest of a node's metadata says where it came from.
 _OWN_METADATA = {"val", "tensor_meta", "unbacked_bindings", "eager_input_vals", "example_value"}
+_SIZE_OPERATORS = {
+    sympy.Add: operator.add,
+    sympy.Mul: operator.mul,
+    sympy.Pow: operator.pow,
+    FloorDiv: operator.floordiv,
+    Min: torch.sym_min,
+    Max: torch.sym_max,
+}
 
 
 def value(node: Any) -> Any:
@@ -26,6 +39,11 @@ def value(node: Any) -> Any:
 
 def calls(graph: Graph, *targets: Any) -> list[Node]:
     return sorted(node for target in targets for node in graph.find_nodes(op="call_function", target=target))
+
+
+def users(node: Node) -> set[Node]:
+    """Those that read its values, not just its shape."""
+    return {user for user in node.users if user.target is not aten.sym_size.int}
 
 
 def argument(node: Node, position: int, name: str, default: Any = None) -> Any:
@@ -88,16 +106,18 @@ class Builder:
         self.anchor, self.graph = anchor, anchor.graph
         self.fake_mode = detect_fake_mode([value(n) for n in (anchor, *anchor.all_input_nodes)])
 
-    def _adopt(self, node: Node, fake: Any) -> Node:
-        node.meta = {key: item for key, item in self.anchor.meta.items() if key not in _OWN_METADATA} | {"val": fake}
+    def _adopt(self, node: Node, fake: Any, like: Node | None = None) -> Node:
+        origin = (like or self.anchor).meta
+        node.meta = {key: item for key, item in origin.items() if key not in _OWN_METADATA} | {"val": fake}
         return node
 
-    def call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+    def call(self, target: Any, *args: Any, like: Node | None = None, **kwargs: Any) -> Node:
+        """With `like`, the new node counts as coming from where that one does."""
         fake_args, fake_kwargs = torch.fx.map_arg((args, kwargs), value)
         with self.fake_mode, enable_python_dispatcher():
             fake = target(*fake_args, **fake_kwargs)
         with self.graph.inserting_before(self.anchor):
-            return self._adopt(self.graph.call_function(target, args, kwargs), fake)
+            return self._adopt(self.graph.call_function(target, args, kwargs), fake, like)
 
     def trace(self, function: Callable[..., Any], *args: Any) -> Any:
         """The nodes that `function` computes from `args`, which may be nodes, constants or lists of them."""
@@ -120,22 +140,31 @@ class Builder:
         return torch.fx.map_arg(traced.output_node().args[0], copies.__getitem__)
 
     def size(self, size: Any) -> Any:
-        """A size as an argument: an int, or a node that computes it from the graph's inputs."""
-        if not isinstance(size, torch.SymInt):
-            return size
-        expr = size.node.expr
+        """A size as an argument: an int, or nodes that compute it from the sizes that the graph already has."""
+        expr = size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
         if expr.is_number:
             return int(expr)
-        for node in self.graph.nodes:
-            if node is self.anchor:
-                break
+        for node in itertools.takewhile(lambda n: n is not self.anchor, self.graph.nodes):
             if isinstance(known := value(node), torch.SymInt) and known.node.expr == expr:
                 return node
-            if isinstance(known, torch.Tensor):
-                for dim, length in enumerate(known.shape):
-                    if isinstance(length, torch.SymInt) and length.node.expr == expr:
-                        return self.call(aten.sym_size.int, node, dim)
-        raise LookupError(f"no node of the graph has the size {size}")
+        for node in itertools.takewhile(lambda n: n is not self.anchor, self.graph.nodes):
+            for dim, length in enumerate(value(node).shape if isinstance(value(node), torch.Tensor) else ()):
+                if isinstance(length, torch.SymInt) and length.node.expr == expr:
+                    return self.call(aten.sym_size.int, node, dim)
+        if type(expr) not in _SIZE_OPERATORS:
+            raise LookupError(f"no node of the graph has the size {size}")
+        return functools.reduce(functools.partial(self.call, _SIZE_OPERATORS[type(expr)]), map(self.size, expr.args))
+
+    def has_size(self, size: Any) -> bool:
+        try:
+            self.size(size)
+        except LookupError:
+            return False
+        return True
+
+    def add(self, a: Any, b: Any) -> Any:
+        """The sum of two size arguments."""
+        return self.call(operator.add, a, b) if isinstance(a, Node) or isinstance(b, Node) else a + b
 
     def expand(self, node: Node, shape: Sequence[Any]) -> Node:
         return node if same(value(node).shape, shape) else self.call(aten.expand.default, node, [*map(self.size, shape)])

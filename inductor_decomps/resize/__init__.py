@@ -1,1 +1,1 @@
-
+"""Resizes: every mode of `F.interpolate`, with its gradient."""

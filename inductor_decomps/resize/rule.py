@@ -1,3 +1,9 @@
 from ..rules import Rule
+from . import decomposition, lowering, passes  # noqa: F401 (lowering registers itself)
 
-RULE=Rule({})
+RULE = Rule(
+    decompositions=decomposition.TABLE,
+    composites=decomposition.COMPOSITES,
+    joint_passes=(passes.fold_crops, passes.fold_argmax),
+    post_grad_passes=(passes.trace_dynamic_tables,),
+)

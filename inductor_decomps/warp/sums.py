@@ -5,14 +5,13 @@ go down with it, rearranged to match. What reaches a `sample` becomes a `sample_
 """
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 
 import torch
 from torch.fx import Graph, Node
 
 from ..codegen.devices import FLOATS, compute_dtype
-from ..graph.editing import CAST, RESHAPES, Builder, argument, calls, same, value
+from ..graph.editing import CAST, RESHAPES, Builder, argument, calls, same, users, value
 from . import primitives
 
 aten = torch.ops.aten
@@ -43,7 +42,7 @@ def fuse_weighted_sums(graph: Graph) -> None:
     # Samples that must be stored anyway are cheaper to read than to take again.
     while True:
         fused = set().union(*(visited for _, visited in plans.values()))
-        needed = [t for t, (_, visited) in plans.items() if any(_users(n) - fused for n in visited - {t})]
+        needed = [t for t, (_, visited) in plans.items() if any(users(n) - fused for n in visited - {t})]
         if not needed:
             break
         for total in needed:
@@ -53,10 +52,6 @@ def fuse_weighted_sums(graph: Graph) -> None:
         result = builder.reshape(plan(builder, None), value(total).shape)
         builder.replace(builder.call(CAST, result, value(total).dtype))
     graph.eliminate_dead_code()
-
-
-def _users(node: Node) -> set[Node]:
-    return {user for user in node.users if user.target is not aten.sym_size.int}
 
 
 def _downstream(samples: Sequence[Node]) -> set[Node]:
@@ -100,7 +95,7 @@ def _plan(node: Node, dims: set[int], weighted: bool, carriers: set[Node], visit
     if node.target is primitives.sample:
         few_points = isinstance(shape[-1], int) and shape[-1] <= MOST_POINTS
         target = {(1,): primitives.sample_dot, (len(shape) - 1,): few_points and primitives.sample_sum}.get(tuple(dims))
-        return (lambda b, weight: b.call(target, *node.args, weight)) if target and weighted else None
+        return (lambda b, weight: b.call(target, *node.args, weight, like=node)) if target and weighted else None
 
     if node.target in _SAME_ELEMENTS:
         return below(source, dims) if value(node).dtype in FLOATS else None
@@ -137,9 +132,7 @@ def _plan_cat(node: Node, dims: set[int], below: Callable[[Node, set[int]], Plan
     def build(builder: Builder, weight: Node | None) -> Node:
         sums, start = [], 0
         for part, plan in zip(parts, plans):
-            length = builder.size(value(part).shape[axis])
-            symbolic = isinstance(start, Node) or isinstance(length, Node)
-            end = builder.call(operator.add, start, length) if symbolic else start + length
+            end = builder.add(start, builder.size(value(part).shape[axis]))
             sums.append(plan(builder, weight and builder.call(aten.slice.Tensor, weight, axis, start, end)))  # type: ignore[misc]
             start = end
         if axis not in dims:

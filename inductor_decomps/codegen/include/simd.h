@@ -24,6 +24,7 @@ using Ints = Vec<int32_t>;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+constexpr int64_t power_of_two_from(int64_t a) { return a <= 1 ? 1 : int64_t(2) << (63 - __builtin_clzll(a - 1)); }
 
 template <class To> DECOMPS_INLINE To read(const void* from) { To value; std::memcpy(&value, from, sizeof value); return value; }
 template <class T> DECOMPS_INLINE Vec<T> all(T x) { return Vec<T>{x, x, x, x, x, x, x, x}; }
@@ -127,10 +128,11 @@ template <int N, class Address> DECOMPS_INLINE void load_words(Address at, Float
   }
 }
 
-template <class S> struct Convert<float, S> {
+template <class T, class S> struct ConvertTo32Bits {
   // From each lane's low bits.
-  static DECOMPS_INLINE Floats widen(Vec<uint32_t> bits) {
-    if constexpr (sizeof(S) == 4) return (Floats)bits;
+  static DECOMPS_INLINE Vec<T> widen(Vec<uint32_t> bits) {
+    if constexpr (sizeof(S) == 4) return (Vec<T>)bits;
+    else if constexpr (std::is_integral_v<T>) return (Vec<T>)(bits & 0xff);
     else if constexpr (sizeof(S) == 1) return _mm256_cvtepi32_ps((__m256i)(bits & 0xff));
     else if constexpr (std::is_same_v<S, c10::BFloat16>) return (Floats)(bits << 16);
     else {
@@ -138,13 +140,13 @@ template <class S> struct Convert<float, S> {
       return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
     }
   }
-  static DECOMPS_INLINE Floats load(const S* from) {
-    if constexpr (sizeof(S) == 4) return _mm256_loadu_ps(from);
-    else if constexpr (sizeof(S) == 1) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)));
+  static DECOMPS_INLINE Vec<T> load(const S* from) {
+    if constexpr (sizeof(S) == 4) return read<Vec<T>>(from);
+    else if constexpr (sizeof(S) == 1) return __builtin_convertvector((Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)), Vec<T>);
     else if constexpr (std::is_same_v<S, c10::Half>) return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from));
     else return widen((Vec<uint32_t>)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)));
   }
-  template <int N, class Offset> static DECOMPS_INLINE void runs(const S* from, const Offset* offsets, Floats* out) {
+  template <int N, class Offset> static DECOMPS_INLINE void runs(const S* from, const Offset* offsets, Vec<T>* out) {
     constexpr int BYTES = N * sizeof(S), WHOLE = BYTES / 4;
     // A run's last bytes are read as one word that overlaps the one before, or as a shorter integer.
     constexpr int TAIL = WHOLE ? BYTES - 4 : 0;
@@ -166,6 +168,8 @@ template <class S> struct Convert<float, S> {
     }
   }
 };
+template <class S> struct Convert<float, S> : ConvertTo32Bits<float, S> {};
+template <> struct Convert<int32_t, uint8_t> : ConvertTo32Bits<int32_t, uint8_t> {};
 #endif
 
 template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from) { return Convert<T, S>::load(from); }
@@ -194,6 +198,49 @@ template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from, int64_t co
 template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v, int64_t count) {
   if (count >= LANES) return store(to, v);
   UNROLLED(l, LANES - 1) if (l < count) to[l] = v[l];
+}
+
+// Bytes. A vector's two halves are treated apart.
+
+DECOMPS_INLINE Ints load_halves(const void* low, const void* high) {
+#ifdef DECOMPS_X86
+  return (Ints)_mm256_loadu2_m128i((const __m128i*)high, (const __m128i*)low);
+#else
+  Ints v;
+  std::memcpy(&v, low, 16), std::memcpy((char*)&v + 16, high, 16);
+  return v;
+#endif
+}
+// Each byte of `pattern` numbers a byte of its half of `v`, or has its top bit set for zero.
+DECOMPS_INLINE Ints pick_bytes(Ints v, Ints pattern) {
+#ifdef DECOMPS_X86
+  return (Ints)_mm256_shuffle_epi8((__m256i)v, (__m256i)pattern);
+#else
+  uint8_t out[32];
+  for (int i = 0; i < 32; i++) {
+    const int from = ((const uint8_t*)&pattern)[i];
+    out[i] = from & 0x80 ? 0 : ((const uint8_t*)&v)[i / 16 * 16 + from];
+  }
+  return read<Ints>(out);
+#endif
+}
+// Each lane's two 16-bit halves, multiplied and added.
+DECOMPS_INLINE Ints dot_pairs(Ints a, Ints b) {
+#ifdef DECOMPS_X86
+  return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#else
+  return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+// The lanes, clamped to bytes.
+DECOMPS_INLINE uint64_t saturated(Ints v) {
+#ifdef DECOMPS_X86
+  const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+  return _mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+#else
+  const auto bytes = __builtin_convertvector(at_most(at_least(v, Ints{}), all(255)), Vec<uint8_t>);
+  return read<uint64_t>(&bytes);
+#endif
 }
 
 }  // namespace decomps

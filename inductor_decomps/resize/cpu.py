@@ -1,0 +1,70 @@
+"""Schedules of the C++ resize kernel."""
+
+import sympy
+import torch
+from torch._inductor import ir
+
+from ..codegen.cpp import cpp_kernel
+from ..codegen.kernel import hint, static
+from ..codegen.operand import Operand, Strided
+from . import pointwise
+from .job import Job
+from .packing import LANES
+
+# A tile's source or result line, whichever is longer, has about this many elements: a few of them fit the L1 cache.
+TILE_ELEMENTS = 4096
+# A producer is not inlined where more of its lines than this would be held at once.
+MOST_HELD_LINES = 64
+# Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
+SHUFFLE_COST = 4
+
+
+def _addressable(job: Job) -> Strided | None:
+    """The image, if its lines can be read in place."""
+    source = Strided.find(job.image)
+    inner = job.image.get_size()[1] if job.channels_last else 1
+    dense = source and source.strides[-1] == inner and (not job.channels_last or source.is_unit_stride(1))
+    if source and dense and not (source.scalings and (job.argmax or job.fixed_point)):
+        return source if not job.fixed_point or source.stored_dtype == torch.uint8 else None
+    held = sympy.prod(job.taps(axis) for axis in range(len(job.size) - 1))
+    return Strided.copy_of(job.image, job.channels_last) if hint(held) > MOST_HELD_LINES else None
+
+
+def _mixes_lines_first(job: Job, inner: int) -> bool:
+    """Whichever order leaves less to filter along lines. For uint8, eager's rounding fixes the order."""
+    if len(job.size) == 1 or job.fixed_point:
+        return False
+    line_taps, column_taps = hint(job.taps(-2)), hint(job.taps(-1))
+    along = column_taps * (SHUFFLE_COST if inner < LANES else 1)
+    return line_taps * job.step(-1) + along < min(job.step(-2), line_taps) * along + line_taps
+
+
+def resample(job: Job) -> tuple[ir.TensorBox, str]:
+    inner = job.image.get_size()[1] if job.channels_last else sympy.S.One
+    if job.resize.picks and hint(inner) >= LANES:
+        return pointwise.resample(job)[0], "C++ copy of whole pixels"
+    source, lines_first = _addressable(job), _mixes_lines_first(job, hint(inner))
+    columns = max(int(TILE_ELEMENTS / hint(inner) / max(job.step(-1), 1)) // LANES, 1) * LANES
+    line_dtype = torch.uint8 if job.fixed_point else job.dtype
+    taps = static(job.taps(-1))
+    result = cpp_kernel(
+        "resize/kernels/resample.cpp.jinja",
+        job.layout(),
+        image=source or Operand(job.image),
+        direct=source is not None,
+        tables=job.tables,
+        size=job.size,
+        inner=inner,
+        static_inner=static(inner) or 0,
+        static_taps=taps or 0,
+        channels_last=job.channels_last,
+        argmax=job.argmax,
+        dtype=job.dtype,
+        line_dtype=line_dtype,
+        source_dtype=source.stored_dtype if source else line_dtype,
+        lines_first=lines_first,
+        tile_columns=columns,
+        one_tile=(static(job.size[-1]) or columns + 1) <= columns,
+    )
+    order = "lines mixed, then filtered" if lines_first else "lines filtered, then mixed"
+    return result, f"C++ {'fixed point, ' * job.fixed_point}{order}{', with argmax' * job.argmax}"

@@ -1,0 +1,45 @@
+"""Rewrites ATen's upsample ops, and their backward ops, as `resample`."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from .. import decisions
+from ..codegen.devices import DEVICES
+from ..codegen.primitives import leave_to_aten
+from . import primitives, signatures
+
+# Tables hold indices in 32 bits.
+LONGEST_AXIS = 2**31 - 2**10
+
+
+def _decompose(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
+    call = signatures.read(name, op, args, kwargs)
+    reason, advice = call.fault, "ATen's kernel runs, or raises the error."
+    if call.tensor.device.type not in DEVICES:
+        reason, advice = f"it runs on {call.tensor.device.type}", "Only CPU and CUDA are supported."
+    elif any(guard_or_false(length > LONGEST_AXIS) for length in (*call.tensor.shape[2:], *call.size)):
+        reason, advice = f"an axis is longer than {LONGEST_AXIS}", "Resize it in pieces."
+    if reason:
+        decisions.declined("resize", op, reason, advice)
+        return leave_to_aten(op, args, kwargs, like=call.empty_result())
+    if guard_or_false(call.tensor.shape[0] == 0):
+        return call.empty_result()
+    return primitives.resample(call.tensor, call.resize.encode(), call.size, [0] * len(call.size), call.size, False, [])
+
+
+def _whole(op: Any, *args: Any) -> Tensor:
+    with torch._C._DisableAutocast():  # Dynamo traced the dtype that stock's Python kernel gives
+        return op(*args)
+
+
+TABLE: dict[Any, Any] = {}
+COMPOSITES: dict[Any, Any] = {}
+for _name, _forward, _backward in signatures.packets():
+    for _op in [_forward.default, *([_backward.default] if _backward else [])]:
+        TABLE[_op] = functools.partial(_decompose, _name, _op)
+    COMPOSITES[_forward.default] = None
+    COMPOSITES[_forward.vec] = signatures.forwarder(_forward, functools.partial(_whole, _forward.default))

@@ -1,0 +1,169 @@
+// The two passes of a separable resize: mixing whole lines, and filtering along one.
+#include "codegen/include/simd.h"
+#include <algorithm>
+
+namespace decomps::resize {
+
+// One axis's table. Output i sums weight(i, k) * source[start[i] + k] for k < count(i).
+template <class T> struct Table {
+  const int32_t* start;
+  const T* weights;
+  int64_t pitch, taps;
+  int bits;  // of a fixed-point weight's fraction
+
+  DECOMPS_INLINE int count(int64_t i) const { return start[pitch + i]; }
+  DECOMPS_INLINE T weight(int64_t i, int64_t k) const { return weights[k * pitch + i]; }
+  DECOMPS_INLINE Table from(int64_t i) const { return {start + i, weights + i, pitch, taps, bits}; }
+
+  template <class Out> DECOMPS_INLINE void put(Out* to, Vec<T> sums, int64_t lanes = LANES) const {
+    if constexpr (std::is_integral_v<T>) {
+      const uint64_t bytes = saturated((sums + (1 << (bits - 1))) >> bits);
+      std::memcpy(to, &bytes, lanes);
+    } else {
+      store(to, sums, lanes);
+    }
+  }
+};
+
+// Calls `each(i, lanes)` on vectors that cover `length` elements. The last may overlap the one before.
+template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each) {
+  if (length < LANES) return each(0, length);
+  _Pragma("GCC unroll 2") for (int64_t i = 0; i < length - LANES; i += LANES) each(i, LANES);
+  each(length - LANES, LANES);
+}
+
+// to = the sum of output i's source lines, `line(k)`, each times its weight.
+template <class T, class Line, class Out>
+DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64_t length, Out* to) {
+  const int count = table.count(i);
+  auto few = [&](auto constant) DECOMPS_LAMBDA {
+    constexpr int N = constant;
+    decltype(line(0)) lines[N];
+    Vec<T> weights[N];
+    UNROLLED(k, N) lines[k] = line(k), weights[k] = all(table.weight(i, k));
+    each_vector(length, [&](int64_t at, int64_t lanes) DECOMPS_LAMBDA {
+      Vec<T> sum = load<T>(lines[0] + at, lanes) * weights[0];
+      UNROLLED(k, N - 1) sum = mad(load<T>(lines[k + 1] + at, lanes), weights[k + 1], sum);
+      table.put(to + at, sum, lanes);
+    });
+  };
+  if (table.taps == 1 && count == 1) return few(std::integral_constant<int, 1>{});
+  if (table.taps <= 4 && count == 2) return few(std::integral_constant<int, 2>{});
+  if (table.taps <= 6 && count == 4) return few(std::integral_constant<int, 4>{});
+  auto many = [&](auto constant, int64_t at, int64_t lanes) DECOMPS_LAMBDA {
+    Vec<T> sums[constant] = {};
+    for (int k = 0; k < count; k++) {
+      const auto* from = line(k) + at;
+      UNROLLED(b, constant) sums[b] = mad(load<T>(from + b * LANES, lanes), all(table.weight(i, k)), sums[b]);
+    }
+    UNROLLED(b, constant) table.put(to + at + b * LANES, sums[b], lanes);
+  };
+  int64_t done = 0;
+  for (; done + 8 * LANES <= length; done += 8 * LANES) many(std::integral_constant<int, 8>{}, done, LANES);
+  if (length < LANES) return many(std::integral_constant<int, 1>{}, 0, length);
+  for (; done < length; done += LANES) many(std::integral_constant<int, 1>{}, std::min(done, length - LANES), LANES);
+}
+
+// A filter may read this many elements past its last tap, and write this many past its last output.
+constexpr int64_t SPARE = 2 * LANES;
+
+// Filters a line of `channels` interleaved channels, tap by tap. `line` is addressed as if it began at pixel 0.
+template <int Taps, class T, class S, class Out>
+DECOMPS_INLINE void filter_pixels(const Table<T>& table, int64_t outputs, int64_t channels, const S* line, Out* to) {
+  for (int64_t i = 0; i < outputs; i++, to += channels) {
+    const S* first = line + table.start[i] * channels;
+    auto sum = [&](auto constant, int64_t c, int count) DECOMPS_LAMBDA {
+      Vec<T> sums[constant] = {};
+      for (int k = 0; k < count; k++) UNROLLED(b, constant) {
+        sums[b] = mad(load<T>(first + k * channels + c + b * LANES), all(table.weight(i, k)), sums[b]);
+      }
+      UNROLLED(b, constant) table.put(to + c + b * LANES, sums[b]);
+    };
+    auto pixel = [&](int count) DECOMPS_LAMBDA {
+      int64_t c = 0;
+      for (; c + 4 * LANES <= channels; c += 4 * LANES) sum(std::integral_constant<int, 4>{}, c, count);
+      for (; c < channels; c += LANES) sum(std::integral_constant<int, 1>{}, c, count);
+    };
+    if (Taps && Taps <= 4 && table.count(i) == Taps) pixel(Taps);
+    else pixel(table.count(i));
+  }
+}
+
+// Filters a line of one channel, eight outputs at a time.
+template <int Taps, class T, class S, class Out>
+DECOMPS_INLINE void filter_plane(const Table<T>& table, int64_t outputs, const S* line, Out* to) {
+  constexpr int GROUP = Taps == 1 || Taps == 2 ? Taps : 4;
+  Mask<T> spoiled = {};
+  for (int64_t i = 0; i < outputs; i += LANES) {
+    Vec<T> sum = {};
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < (Taps ? Taps : table.taps); k += GROUP) {
+      Vec<T> taps[GROUP];
+      Convert<T, S>::template runs<GROUP>(line + k, table.start + i, taps);
+      Vec<T> part = taps[0] * load<T>(table.weights + k * table.pitch + i);
+      UNROLLED(t, GROUP - 1) part = mad(taps[t + 1], load<T>(table.weights + (k + t + 1) * table.pitch + i), part);
+      sum = k ? sum + part : part;
+    }
+    spoiled |= sum != sum;
+    table.put(to + i, sum);
+  }
+  // Taps past an output's count were multiplied by zero, which is right unless one of them was not finite.
+  if constexpr (std::is_floating_point_v<T>) {
+    if (!lanes_set(spoiled)) return;
+    for (int64_t i = 0; i < outputs; i++) {
+      if (to[i] == to[i]) continue;
+      to[i] = 0;
+      for (int k = 0; k < table.count(i); k++) to[i] += T(line[table.start[i] + k]) * table.weight(i, k);
+    }
+  }
+}
+
+// For bytes with up to four channels: two pixels to a vector, and two taps to a multiply.
+template <int Channels> struct BytePairs {
+  static constexpr int64_t size(int64_t outputs, int64_t taps) { return ceil_div(outputs, 2) * ceil_div(taps, 2); }
+
+  static void pack(const Table<int32_t>& table, int64_t outputs, Ints* pairs) {
+    for (int64_t i = 0; i < outputs; i += 2) for (int64_t k = 0; k < table.taps; k += 2) {
+      auto pair = [&](int64_t at) { return int32_t(uint16_t(table.weight(at, k)) | uint32_t(k + 1 < table.taps ? table.weight(at, k + 1) : 0) << 16); };
+      const int32_t a = pair(i), b = pair(i + 1);
+      *pairs++ = Ints{a, a, a, a, b, b, b, b};
+    }
+  }
+
+  // Word c of each half becomes channel c of the pixels `first` and `first + 1`.
+  static DECOMPS_INLINE Ints pattern(int first) {
+    Ints words;
+    UNROLLED(l, LANES) {
+      const int byte = first * Channels + l % 4;
+      words[l] = l % 4 < Channels ? 0x80008000 | byte | (byte + Channels) << 16 : 0x80808080;
+    }
+    return words;
+  }
+
+  template <int Taps>
+  static DECOMPS_INLINE void filter(const Table<int32_t>& table, const Ints* pairs, int64_t outputs, const uint8_t* line, uint8_t* to) {
+    const int64_t taps = Taps ? Taps : table.taps;
+    for (int64_t i = 0; i < outputs; i += 2, to += 2 * Channels) {
+      const uint8_t *a = line + table.start[i] * Channels, *b = line + table.start[i + 1] * Channels;
+      Ints sum = all(1 << (table.bits - 1));
+      _Pragma("GCC unroll 8") for (int64_t k = 0; k < taps; k += 4) {
+        const Ints bytes = load_halves(a + k * Channels, b + k * Channels);
+        sum += dot_pairs(pick_bytes(bytes, pattern(0)), *pairs++);
+        if (taps > 2) sum += dot_pairs(pick_bytes(bytes, pattern(2)), *pairs++);
+      }
+      const uint64_t bytes = saturated(sum >> table.bits);
+      std::memcpy(to, &bytes, 4), std::memcpy(to + Channels, (const char*)&bytes + 4, 4);
+    }
+  }
+};
+
+// Keeps each element's largest value so far, and its channel. As in eager, the first NaN wins.
+template <class T> DECOMPS_INLINE void keep_largest(const T* values, int64_t length, int64_t channel, T* best, T* where) {
+  for (int64_t i = 0; i < length; i += LANES) {
+    const Vec<T> value = load<T>(values + i), old = channel ? load<T>(best + i) : value;
+    const Mask<T> better = ~(value <= old) & (old == old);
+    store(best + i, choose(better, value, old));
+    store(where + i, channel ? choose(better, all(T(channel)), load<T>(where + i)) : Vec<T>{});
+  }
+}
+
+}  // namespace decomps::resize
