@@ -15,7 +15,7 @@ from torch._inductor.utils import Placeholder
 from torch._inductor.virtualized import V, ops
 
 from .headers import expand_includes
-from .kernel import KernelNode, hint, templates
+from .kernel import KernelNode, hint, in_memory_order, templates
 from .loops import COUNTERS, Index, local_array, loop_nest, substitute
 from .operand import Operand, Strided
 from .prefetch import prefetches
@@ -42,9 +42,8 @@ def cpp_kernel(
         kernel = CppKernel(node, list(epilogue_nodes), raises_index_error)
         return kernel, functools.partial(kernel.source, template, arguments)
 
-    node = _Node(layout, [], make_render, None, None)
-    node.attach(arguments, writes, fuses_epilogue)
-    return ir.TensorBox.create(node)
+    layout, order = in_memory_order(layout)
+    return _Node(layout, [], make_render, None, None).attach(order, arguments, writes, fuses_epilogue)
 
 
 class _Forwarded(WrapperHandler):
@@ -144,7 +143,7 @@ class CppKernel(CppTemplateKernel):
     ) -> str:
         """Loops over `ranges` that send the dense local array `buffer` through the fused consumers, to `index`."""
         local = local_array(buffer, dtype, ranges)
-        results = [self.node, *self.epilogues]
+        results, index = [self.node, *self.epilogues], [index[dim] for dim in self.node.order]
 
         def body(loops: Index) -> Any:
             at = substitute(index, loops)

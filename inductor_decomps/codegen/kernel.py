@@ -42,7 +42,7 @@ def templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(v=Variables(), zip=zip, torch=torch)
-    environment.filters.update(product=sympy.prod)
+    environment.filters.update(product=sympy.prod, variable=Variables().__getitem__)
     return environment
 
 
@@ -80,18 +80,30 @@ def _flatten(values: Iterable[Any]) -> Iterable[Any]:
         yield from _flatten(value) if isinstance(value, list | tuple) else [value]
 
 
+def in_memory_order(layout: ir.Layout) -> tuple[ir.Layout, list[int]]:
+    """A `dense_layout` as a contiguous one, and its dimensions' order. Inductor fuses consumers only into those."""
+    order = fill_order(len(layout.size), not layout.is_contiguous())[::-1]
+    return dense_layout(layout.device, layout.dtype, [layout.size[d] for d in order]), order
+
+
 class KernelNode:
     """Mixed into Inductor's template buffers. Its dependencies are whatever the template's arguments mention."""
 
     layout: ir.Layout
 
-    def attach(self, arguments: dict[str, Any], writes: Sequence[ir.TensorBox], fuses_epilogue: bool) -> None:
-        """`writes` are stored tensors that the kernel fills, besides its own result."""
+    def attach(
+        self, order: list[int], arguments: dict[str, Any], writes: Sequence[ir.TensorBox], fuses_epilogue: bool
+    ) -> ir.TensorBox:
+        """Returns the kernel's result. `writes` are stored tensors that it fills besides."""
+        self.order = order
         self.arguments = list(_flatten(arguments.values()))
         self.written = [tensor.get_name() for tensor in writes]
         self.effects = [ir.MutationOutput(ir.NoneLayout(device=self.layout.device), t, self) for t in writes]
         if not fuses_epilogue:
             V.graph.no_fuse_buffer_names.add(self.name)  # type: ignore[attr-defined]
+        result = ir.TensorBox.create(self)
+        inverse = sorted(range(len(order)), key=order.__getitem__)
+        return result if order == sorted(order) else ir.TensorBox(ir.PermuteView.create(result.data, inverse))
 
     def operands(self) -> list[Operand | Strided]:
         return [value for value in self.arguments if isinstance(value, Operand | Strided)]

@@ -1,5 +1,7 @@
 """Small loop nests inside a C++ kernel. Inductor writes and vectorises the innermost loop; the others are plain."""
 
+import functools
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +20,10 @@ from .operand import Trace
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
 # A loop shorter than this would be one masked vector, which is slower than scalar code.
 SHORTEST_VECTOR_LOOP = 8
+
+# torch's vectors move bools a lane at a time, which would take longer than the kernel: a relu saves such a mask.
+_VECTOR_STORE = re.compile(r"(tmp\d+)\.store\((out_ptr\d+)")
+_MASK_LOAD = re.compile(r"(at::vec::VecMask<float,1>)::from\((?=in_ptr)")
 
 Index = Sequence[Any]
 
@@ -75,9 +81,16 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
         short = (static(length) or SHORTEST_VECTOR_LOOP) < SHORTEST_VECTOR_LOOP
         with config.patch({"cpp.simdlen": 1} if short else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
+    code = _MASK_LOAD.sub(r"decomps::load_mask<\1>(", _VECTOR_STORE.sub(functools.partial(_store, kernel), code))
     for counter in reversed(loops):
         code = f"for (int64_t {counter} = 0; {counter} < {kernel.expr(ranges[counter])}; {counter}++)\n{code}"
     return code
+
+
+def _store(kernel: Any, match: re.Match[str]) -> str:
+    value, pointer = match.groups()
+    names = [name for name, inner in kernel.args.output_buffers.items() if inner == pointer]
+    return f"decomps::store_mask({value}, {pointer}" if V.graph.get_dtype(names[0]) == torch.bool else match[0]
 
 
 def _follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:

@@ -1,5 +1,6 @@
 """A kernel's inputs: computed in place through their loaders, or addressed directly where they are stored."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -75,6 +76,13 @@ class Operand:
         if any(step.op in _NOT_INLINABLE for step in self.trace().steps):
             self.load = ir.ExternKernel.realize_input(tensor).make_loader()
 
+    def flattened(self) -> "Operand":
+        flat = copy.copy(self)
+        flat.size = [sympy.sympify(sympy.prod(self.size))]
+        reindex = ir.View.dynamic_reshape_indexer(self.size, flat.size) if self.size else lambda index: []
+        flat.load = lambda index: self.load(reindex(index))
+        return flat
+
     def symbols(self) -> list[sympy.Symbol]:
         return [sympy_index_symbol(f"dim{d}") for d in range(len(self.size))]
 
@@ -137,9 +145,9 @@ class Strided:
     @classmethod
     def copy_of(cls, tensor: ir.TensorBox, channels_last: bool) -> "Strided":
         rank = len(tensor.get_size())
-        copy = ir.ExternKernel.copy_input(tensor)
-        copy.data.data.freeze_layout_with_fill_order(fill_order(rank, channels_last))
-        found = cls.find(copy)
+        stored = ir.ExternKernel.copy_input(tensor)
+        stored.data.data.freeze_layout_with_fill_order(fill_order(rank, channels_last))
+        found = cls.find(stored)
         assert found is not None
         return found
 

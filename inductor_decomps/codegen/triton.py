@@ -15,7 +15,7 @@ from torch._inductor.utils import Placeholder, sympy_index_symbol, sympy_product
 from torch._inductor.virtualized import V, ops
 
 from .devices import HALVES
-from .kernel import KernelNode, templates
+from .kernel import KernelNode, in_memory_order, templates
 from .operand import Operand, Strided
 
 
@@ -46,9 +46,9 @@ def triton_kernel(
         kernel = TritonKernel(node, output, sympy.sympify(programs), warps, accumulator)
         return kernel, functools.partial(kernel.source, template, arguments)
 
+    layout, order = in_memory_order(layout)
     node = _Node(layout, [], make_render)
-    node.attach(arguments | {"programs": programs}, writes, fuses_epilogue)
-    return ir.TensorBox.create(node)
+    return node.attach(order, arguments | {"programs": programs}, writes, fuses_epilogue)
 
 
 def _index_type(node: _Node) -> str:
@@ -65,7 +65,7 @@ class TritonKernel(TritonTemplateKernel):
         self, node: _Node, output: ir.Buffer, programs: sympy.Expr, warps: int, accumulator: torch.dtype
     ) -> None:
         self._index_type = _index_type(node)
-        self.accumulator = accumulator
+        self.accumulator, self.order = accumulator, node.order
         super().__init__(
             kernel_name=str(Placeholder.KERNEL_NAME),
             input_nodes=(),
@@ -130,7 +130,8 @@ class TritonKernel(TritonTemplateKernel):
     ) -> str:
         """Sends `name` through the fused consumers. The indices are distinct variables; `mask` has the full shape."""
         self.epilogue_fn = (lambda value: finish(value, self.accumulator).value) if finish else identity
-        return self.store_output(tuple(index), name, mask, indent_width=indent, val_shape=tuple(map(str, shape)))
+        ordered = tuple(index[dim] for dim in self.order)
+        return self.store_output(ordered, name, mask, indent_width=indent, val_shape=tuple(map(str, shape)))
 
 
 class _Inliner(WrapperHandler):

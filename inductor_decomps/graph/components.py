@@ -75,7 +75,9 @@ class Components:
         rank, size, source = value(node).dim(), value(node).shape[dim], node.args[0] if node.args else None
         if node.target is aten.cat.default and argument(node, 1, "dim", 0) % rank == dim:
             parts = [part for part in source if value(part).dim() == rank]
-            if all(value(part).dtype == value(node).dtype and isinstance(value(part).shape[dim], int) for part in parts):
+            if all(
+                value(part).dtype == value(node).dtype and isinstance(value(part).shape[dim], int) for part in parts
+            ):
                 slices = [(part, dim, k) for part in parts for k in range(value(part).shape[dim])]
                 return _Route([], lambda k: self.take(*slices[k]), joins=True)
         elif node.target is aten.select_scatter.default and node.args[2] % rank == dim:
@@ -88,7 +90,8 @@ class Components:
                 where = {"dtype": value(node).dtype, "device": value(node).device}
                 filled = lambda: self.builder.call(aten.full.default, [1] * rank, fill, **where)
                 return _Route(
-                    [(source, dim)], lambda k: self.take(source, dim, k - before) if 0 <= k - before < count else filled()
+                    [(source, dim)],
+                    lambda k: self.take(source, dim, k - before) if 0 <= k - before < count else filled(),
                 )
         return None
 

@@ -167,7 +167,9 @@ class Builder:
         return self.call(operator.add, a, b) if isinstance(a, Node) or isinstance(b, Node) else a + b
 
     def expand(self, node: Node, shape: Sequence[Any]) -> Node:
-        return node if same(value(node).shape, shape) else self.call(aten.expand.default, node, [*map(self.size, shape)])
+        return (
+            node if same(value(node).shape, shape) else self.call(aten.expand.default, node, [*map(self.size, shape)])
+        )
 
     def reshape(self, node: Node, shape: Sequence[Any]) -> Node:
         if same(value(node).shape, shape):

@@ -37,7 +37,12 @@ def fold_crops(graph: Graph) -> None:
     for crop in calls(graph, aten.slice.Tensor):
         whole, dim = crop.args[0], argument(crop, 1, "dim", 0) % value(crop).dim()
         start, length = argument(crop, 2, "start") or 0, value(crop).shape[dim]
-        if dim < 2 or argument(crop, 4, "step", 1) != 1 or same(length, 0) or not (chain := _chain_from_resize(whole, dim)):
+        if (
+            dim < 2
+            or argument(crop, 4, "step", 1) != 1
+            or same(length, 0)
+            or not (chain := _chain_from_resize(whole, dim))
+        ):
             continue
         first, size = value(start), value(whole).shape[dim]
         if isinstance(first, int) and first < 0 and isinstance(size, int):
@@ -52,7 +57,9 @@ def fold_crops(graph: Graph) -> None:
         args[CROP_SIZE][dim - 2] = builder.size(length)
         result = builder.call(resample, *args, like=chain[0])
         for before, step in zip(chain, chain[1:]):
-            swapped = torch.fx.map_arg((step.args, step.kwargs), lambda n, old=before, new=result: new if n is old else n)
+            swapped = torch.fx.map_arg(
+                (step.args, step.kwargs), lambda n, old=before, new=result: new if n is old else n
+            )
             result = builder.call(step.target, *swapped[0], **swapped[1])
         crop.replace_all_uses_with(result)
         graph.eliminate_dead_code()
@@ -70,14 +77,18 @@ def fold_argmax(graph: Graph) -> None:
             continue
         (reduction,) = users(node)
         result: Node | None = reduction if reduction.target is aten.argmax.default else None
-        if reduction.target is aten.max.dim and [(u.target, u.args[1]) for u in reduction.users] == [(operator.getitem, 1)]:
+        if reduction.target is aten.max.dim and [(u.target, u.args[1]) for u in reduction.users] == [
+            (operator.getitem, 1)
+        ]:
             (result,) = reduction.users
         dim = argument(reduction, 1, "dim")
         if result is None or dim is None or dim % value(node).dim() != 1:
             continue
         builder = Builder(result)
         labels = builder.call(resample, *node.args[:ARGMAX], True, [], like=node)
-        builder.replace(labels if argument(reduction, 2, "keepdim", False) else builder.call(aten.squeeze.dim, labels, 1))
+        builder.replace(
+            labels if argument(reduction, 2, "keepdim", False) else builder.call(aten.squeeze.dim, labels, 1)
+        )
         graph.eliminate_dead_code()
 
 

@@ -32,7 +32,11 @@ class Axis(NamedTuple):
     def step(self, dtype: torch.dtype | None = None) -> Tensor:
         """Source pixels for each output, in float64 but with the precision of `dtype`."""
         if self.align_corners:
-            exact = self.number(self.source - 1) / self.number(self.target - 1).clamp(min=1) * (self.number(self.target) > 1)
+            exact = (
+                self.number(self.source - 1)
+                / self.number(self.target - 1).clamp(min=1)
+                * (self.number(self.target) > 1)
+            )
         else:
             exact = self.number(1 / self.scale) if self.scale else self.number(self.source) / self.number(self.target)
         return exact.to(dtype or self.dtype).double()
@@ -122,4 +126,5 @@ def overlapping(axis: Axis, support: int, weight: Weight) -> Table:
         return (torch.minimum(pixel + 1, right[:, None]) - torch.maximum(pixel, left[:, None])).clamp(min=0)
 
     table = _normalised(axis, left, right.ceil(), axis.ceil_step_times(1) + 1, weight_of)
-    return table._replace(weight=table.weight.to(axis.dtype))
+    # Like OpenCV, eager drops slivers without renormalising, and keeps weights in float32.
+    return table._replace(weight=torch.where(table.weight * step > 1e-3, table.weight, 0).float().to(axis.dtype))

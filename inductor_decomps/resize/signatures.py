@@ -49,7 +49,10 @@ class Call(NamedTuple):
     def empty_result(self) -> Tensor:
         where = {"dtype": self.tensor.dtype, "device": self.tensor.device}
         fits = self.tensor.dim() == len(self.size) + 2
-        shape = (*self.tensor.shape[:2], *(torch.sym_max(size, 0) if isinstance(size, int) else size for size in self.size))
+        shape = (
+            *self.tensor.shape[:2],
+            *(torch.sym_max(size, 0) if isinstance(size, int) else size for size in self.size),
+        )
         return torch.empty(shape, memory_format=self.memory_format if fits else None, **where)
 
 

@@ -58,7 +58,14 @@ def _kernel(name: str, warp: Warp, layout: ir.Layout, tile: dict[str, Any], **ar
     programs = warp.batch * tile["tiles"] * tile["groups"]
     template = f"warp/kernels/{name}.py.jinja"
     return triton_kernel(
-        template, layout, programs=programs, warps=WARPS, accumulator=warp.dtype, **warp.arguments(), **tile, **arguments
+        template,
+        layout,
+        programs=programs,
+        warps=WARPS,
+        accumulator=warp.dtype,
+        **warp.arguments(),
+        **tile,
+        **arguments,
     )
 
 

@@ -1,4 +1,5 @@
 // Vectors of eight lanes. Everything that is specific to an instruction set is here, beside a portable version.
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -199,6 +200,9 @@ template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v, int64_t count) {
   if (count >= LANES) return store(to, v);
   UNROLLED(l, LANES - 1) if (l < count) to[l] = v[l];
 }
+template <class T> DECOMPS_INLINE void fill(T* to, int64_t count, T value) {
+  for (int64_t i = 0; i < count; i += LANES) store(to + i, all(value), count - i);
+}
 
 // Bytes. A vector's two halves are treated apart.
 
@@ -241,6 +245,29 @@ DECOMPS_INLINE uint64_t saturated(Ints v) {
   const auto bytes = __builtin_convertvector(at_most(at_least(v, Ints{}), all(255)), Vec<uint8_t>);
   return read<uint64_t>(&bytes);
 #endif
+}
+
+// Bools, for the loops that Inductor writes with torch's own vectors.
+template <class M> DECOMPS_INLINE void store_mask(M mask, bool* to, int64_t count = M::size()) {
+  if constexpr (sizeof(M) == 4 * M::size() && M::size() % LANES == 0) {
+    UNROLLED(i, M::size() / LANES) {
+      const uint64_t bytes = saturated(read<Ints>((const Ints*)&mask + i) & 1);
+      std::memcpy(to + i * LANES, &bytes, std::max<int64_t>(std::min<int64_t>(count - i * LANES, LANES), 0));
+    }
+  } else {
+    mask.store(to, count);
+  }
+}
+template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t count = M::size()) {
+  if constexpr (std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0) {
+    Ints lanes[M::size() / LANES];
+    UNROLLED(i, M::size() / LANES) lanes[i] = load<int32_t>((const uint8_t*)from + i * LANES, count - i * LANES) != 0;
+    M mask;
+    std::memcpy((void*)&mask, lanes, sizeof mask);
+    return mask;
+  } else {
+    return M::from(from, count);
+  }
 }
 
 }  // namespace decomps

@@ -1,0 +1,84 @@
+"""A `Scatter` under each strategy, as tensor code that a pass traces into the graph."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..codegen.devices import uses_triton
+from . import primitives, reference
+from .signatures import Scatter
+
+aten = torch.ops.aten
+
+
+class Plan(NamedTuple):
+    offsets: Any
+    order: Any
+    how: str
+
+
+def make_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
+    order = None
+    if not uses_triton(index.device):
+        offsets, order = primitives.segment_plan(index, rows, is_sorted)
+        return offsets, None if is_sorted else order
+    if not is_sorted:  # a radix sort's time follows the width of its keys
+        short = isinstance(rows, int) and rows < 2**15
+        index, order = torch.sort(index.to(torch.int16) if short else index, stable=True)
+    starts = torch.arange(rows + 1, device=index.device, dtype=primitives.index_dtype(rows))
+    narrow = primitives.index_dtype(index.shape[0]) == torch.int32
+    return torch.searchsorted(index, starts.to(index.dtype), out_int32=narrow), order
+
+
+def by_plan(job: Scatter, plan: Plan, fill: Any = None) -> Tensor:
+    def count() -> Tensor:
+        return plan.offsets[1:] - plan.offsets[:-1]
+
+    def reduced(reduce: str) -> Tensor:
+        if fill is not None:
+            counts = reference.along(count(), job.dim, job.base.dim())
+            return counts.to(reference.accumulator(job.base.dtype)) * job.values.new_full((), fill)
+        values = job.values.reshape(math.prod(job.values.shape[: job.dim]), *job.values.shape[job.dim :])
+        return primitives.segment_reduce(values, plan.offsets, plan.order, reduce, plan.how).view(job.base.shape)
+
+    return reference.combined(job, reduced, count)
+
+
+def _three_dimensional(tensor: Tensor, dim: int) -> Tensor:
+    return tensor.reshape(math.prod(tensor.shape[:dim]), tensor.shape[dim], math.prod(tensor.shape[dim + 1 :]))
+
+
+def by_plan_of_elements(job: Scatter) -> Tensor:
+    """For an index that varies along every dimension: each element of the result is a row."""
+    places = _three_dimensional(torch.arange(job.base.numel(), device=job.base.device).view(job.base.shape), job.dim)
+    index = (places[:, :1] + _three_dimensional(job.index, job.dim).long() * places.shape[2]).flatten()
+    flat = job._replace(base=job.base.flatten(), dim=0, index=index, values=job.values.flatten())
+    return by_plan(flat, Plan(*make_plan(index, job.base.numel(), False), "own plan")).view(job.base.shape)
+
+
+def by_streaming(job: Scatter) -> Tensor:
+    rows, by_rows = job.base.shape[job.dim], job.index.dim() == 1
+    index = job.index[None, :, None] if by_rows else _three_dimensional(job.index, job.dim)
+
+    def reduced(reduce: str) -> Tensor:
+        values = _three_dimensional(job.values, job.dim)
+        return primitives.stream_reduce(values, index.expand(values.shape), rows, reduce, job.wraps).view(
+            job.base.shape
+        )
+
+    def count() -> Tensor:
+        ones = index.new_ones(index.shape, dtype=primitives.index_dtype(index.shape[1]))
+        return primitives.stream_reduce(ones, index, rows, "sum", job.wraps).view(
+            (rows,) if by_rows else job.base.shape
+        )
+
+    return reference.combined(job, reduced, count)
+
+
+def in_place(job: Scatter) -> Tensor:
+    if job.reduce == "sum" and job.include_self and job.index.dim() == 1:
+        return aten.index_put(job.base, [*[None] * job.dim, job.index], job.values, True)
+    index = reference.along(job.index.long(), job.dim, job.values.dim()).expand(job.values.shape)
+    return aten.scatter_reduce(job.base, job.dim, index, job.values, job.reduce, include_self=job.include_self)

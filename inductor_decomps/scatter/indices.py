@@ -1,0 +1,129 @@
+"""What the graph says about an index: along which dimensions it varies, what it equals, and whether it is sorted."""
+
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..graph.editing import CAST, RESHAPES, Builder, argument, is_view, same, value
+from . import primitives
+from .signatures import INDEX_TYPES
+
+aten = torch.ops.aten
+IOTA = torch.ops.prims.iota.default
+
+
+def _is_copy(node: Node) -> bool:
+    """Whether `node` has the values of its first argument."""
+    if node.target is CAST:
+        return value(node).dtype == torch.int64 and value(node.args[0]).dtype in INDEX_TYPES
+    return node.target in (aten.clone.default, aten.alias.default)
+
+
+def _is_constant_along(node: Node, dim: int) -> bool:
+    tensor = value(node)
+    if same(tensor.shape[dim], 1) or same(tensor.stride(dim), 0):
+        return True
+    if node.target is aten.repeat.default:
+        own = dim - tensor.dim() + value(node.args[0]).dim()
+        return own < 0 or _is_constant_along(node.args[0], own)
+    return _is_copy(node) and _is_constant_along(node.args[0], dim)
+
+
+def as_vector(builder: Builder, index: Node, dim: int) -> Node | None:
+    """`index` as a 1-D tensor, if it varies only along `dim`."""
+    others = [d for d in range(value(index).dim()) if d != dim]
+    if not others:
+        return index
+    if not all(_is_constant_along(index, d) for d in others):
+        return None
+    while _is_copy(index):
+        index = index.args[0]
+    source = index.args[0] if index.target is aten.repeat.default else None
+    if source and value(source).dim() == value(index).dim() and same(value(source).shape[dim], value(index).shape[dim]):
+        return as_vector(builder, source, dim)
+    for d in reversed(others):
+        index = builder.call(aten.select.int, index, d, 0)
+    return index
+
+
+def _expression(size: Any) -> Hashable:
+    return size.node.expr if isinstance(size, torch.SymInt) else size
+
+
+def _root(index: Node) -> Node:
+    """The tensor whose memory `index` is a view of."""
+    storage = value(index).untyped_storage()
+    while True:
+        piece = index.target is operator.getitem and getattr(index.args[0].target, "is_view", False)
+        parent = index.args[0].args[0] if piece else index.args[0] if is_view(index) else None
+        if parent is None or value(parent).untyped_storage()._cdata != storage._cdata:
+            return index
+        index = parent
+
+
+def identity(index: Node, *sizes: Any) -> Hashable:
+    """Equal for indices that are the same view of one tensor, however often and in whatever steps it was taken."""
+    while _is_copy(index):
+        index = index.args[0]
+    tensor = value(index)
+    return _root(index), *map(_expression, (*tensor.shape, *tensor.stride(), tensor.storage_offset(), *sizes))
+
+
+def source_of(index: Node) -> Node:
+    """Looks through copies, and through views that only add, broadcast and drop dimensions."""
+    while True:
+        tensor, root = value(index), _root(index)
+        whole = value(root)
+        if root is not index and same(
+            (*tensor.shape, *tensor.stride(), tensor.storage_offset()),
+            (*whole.shape, *whole.stride(), whole.storage_offset()),
+        ):
+            index = root
+        elif _is_copy(index):
+            index = index.args[0]
+        else:
+            return index
+
+
+def is_in_range(index: Node, size: Any) -> bool:
+    index = source_of(index)
+    if index.target is not IOTA:
+        return False
+    start, step, length = (value(n) for n in (index.kwargs["start"], index.kwargs["step"], index.args[0]))
+    return all(
+        statically_known_true(end >= 0) and statically_known_true(end < size)
+        for end in (start, start + step * (length - 1))
+    )
+
+
+def is_sorted(index: Node, wraps: bool) -> bool:
+    """Whether a 1-D index never decreases, once checked. If negative ones wrap, it must also have none."""
+    index = source_of(index)
+    if index.target is IOTA:
+        return all(statically_known_true(value(index.kwargs[name]) >= 0) for name in ("start", "step"))
+    if index.target is aten.repeat_interleave.Tensor:
+        return True
+    if index.target is primitives.checked_index:
+        return is_sorted(index.args[0], index.args[2])
+    if index.target is primitives.take:
+        return value(index.args[0]).dim() == 1 and is_sorted(index.args[0], wraps) and is_sorted(index.args[2], False)
+    if index.target is operator.getitem and index.args[1] == 0 and not wraps and value(index).dim() == 1:
+        sort = index.args[0]
+        if sort.target is aten.sort.default:
+            return not argument(sort, 2, "descending", False)
+        return sort.target is aten.sort.stable and not sort.kwargs.get("descending", False)
+    if index.target in RESHAPES and value(index).dim() == 1:  # repeat_interleave by a number
+        copy = index.args[0]
+        expanded = copy.args[0] if copy.target is aten.clone.default else copy
+        if expanded.target is aten.expand.default and value(expanded).dim() == 2:
+            column = expanded.args[0]
+            return (
+                column.target is aten.unsqueeze.default
+                and column.args[1] in (1, -1)
+                and is_sorted(column.args[0], wraps)
+            )
+    return False

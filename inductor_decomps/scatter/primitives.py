@@ -1,0 +1,61 @@
+"""The scatter family's own ops. Reductions take values of shape (outer, edges, *features)."""
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from ..codegen.primitives import primitive
+from .reference import accumulator
+
+
+def index_dtype(limit: int) -> torch.dtype:
+    """32 bits where sizes prove that to be safe."""
+    return torch.int32 if guard_or_false(limit < 2**31 - 2**12) else torch.int64
+
+
+@primitive("(Tensor base, int dim, Tensor index, Tensor values, str reduce, bool include_self, bool wraps) -> Tensor")
+def scatter(base: Tensor, *_: object) -> Tensor:
+    """A `Scatter`, kept whole until a pass has seen where its index comes from."""
+    return base.new_empty(base.shape)
+
+
+@primitive("(Tensor index, SymInt size, bool wraps) -> Tensor")
+def checked_index(index: Tensor, size: int, wraps: bool) -> Tensor:
+    """`index` in [0, size), or an error. The other primitives trust their indices."""
+    return index.new_empty(index.shape, dtype=index_dtype(size))
+
+
+@primitive("(Tensor source, int dim, Tensor index) -> Tensor")
+def take(source: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`index_select`, for an index of any shape."""
+    return source.new_empty([*source.shape[:dim], *index.shape, *source.shape[dim + 1 :]])
+
+
+@primitive("(Tensor index, SymInt rows, bool is_sorted) -> (Tensor, Tensor)")
+def segment_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor]:
+    """Row r's edges are order[offsets[r]:offsets[r + 1]], ascending. A sorted index needs, and gets, no order."""
+    edges = index.shape[0]
+    dtype = index_dtype(edges)
+    return index.new_empty(rows + 1, dtype=dtype), index.new_empty(0 if is_sorted else edges, dtype=dtype)
+
+
+@primitive("(Tensor values, Tensor offsets, Tensor? order, str reduce, str how) -> Tensor")
+def segment_reduce(values: Tensor, offsets: Tensor, order: Tensor | None, reduce: str, how: str) -> Tensor:
+    """`how` says where the plan came from, for the record."""
+    return values.new_empty(values.shape[0], offsets.shape[0] - 1, *values.shape[2:], dtype=accumulator(values.dtype))
+
+
+@primitive("(Tensor values, Tensor index, SymInt rows, str reduce, bool wraps) -> Tensor")
+def stream_reduce(values: Tensor, index: Tensor, rows: int, reduce: str, wraps: bool) -> Tensor:
+    """On the CPU, in the edges' own order. Both are 3-D, and `index` is checked here."""
+    return values.new_empty(values.shape[0], rows, values.shape[2], dtype=accumulator(values.dtype))
+
+
+@primitive("(Tensor values) -> Tensor")
+def rounded(values: Tensor) -> Tensor:
+    """Half-precision values as they would be if stored; fused kernels otherwise keep them in float32."""
+    return torch.empty_like(values)
+
+
+# The arguments that each primitive's kernels compute in place.
+INLINED = {segment_reduce: (0,), stream_reduce: (0,)}

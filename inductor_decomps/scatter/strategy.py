@@ -1,0 +1,45 @@
+"""Chooses how to carry out each scatter, from its shapes."""
+
+import enum
+import math
+
+import torch
+
+from ..codegen.devices import HALVES, uses_triton
+from ..graph.editing import example
+from .signatures import Scatter
+
+
+class Strategy(enum.Enum):
+    SORTED = enum.auto()  # a plan, then each row's edges in turn
+    STREAMED = enum.auto()  # the edges in their own order; CPU only
+    ATOMICS = enum.auto()  # stock's atomics, into a wide accumulator; Triton only
+    IN_PLACE = enum.auto()  # stock's own scatter, which touches only the rows that it changes
+
+
+# Narrower rows do not fill a vector or a cache line, so visiting them out of order costs more than it saves.
+CPU_SORTED_FEATURES, GPU_SORTED_FEATURES = 8, 16
+# A GPU sort takes some 16 launches, which fewer values than this do not repay.
+GPU_SORTED_ELEMENTS = 2**24
+# With this many rows for each edge, rewriting every row costs more than updating a few.
+# Half precision waits longer, because the update in place rounds each sum.
+ROWS_PER_EDGE, HALF_ROWS_PER_EDGE = 4, 64
+# Rewriting this many elements costs no more than calling a kernel.
+FREE_ELEMENTS = 2**14
+
+
+def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool) -> Strategy:
+    """`job` holds fake tensors. `has_plan` says that the graph plans this index anyway."""
+    triton, by_rows = uses_triton(job.base.device), job.index.dim() == 1
+    if torch.are_deterministic_algorithms_enabled():
+        return Strategy.SORTED if by_rows or triton else Strategy.STREAMED
+    sparse = HALF_ROWS_PER_EDGE if job.base.dtype in HALVES else ROWS_PER_EDGE
+    rows, edges = example(job.base.shape[job.dim]), example(job.values.shape[job.dim])
+    if rows > sparse * edges and example(job.base.numel()) > FREE_ELEMENTS and not base_is_fresh and not has_plan:
+        return Strategy.IN_PLACE
+    features = example(math.prod(job.values.shape[job.dim + 1 :]))
+    if not triton:
+        return Strategy.SORTED if by_rows and features >= CPU_SORTED_FEATURES else Strategy.STREAMED
+    repays_sort = features >= GPU_SORTED_FEATURES and example(job.values.numel()) >= GPU_SORTED_ELEMENTS
+    free_plan = has_plan or (is_sorted and edges > rows)
+    return Strategy.SORTED if by_rows and (repays_sort or free_plan) else Strategy.ATOMICS
