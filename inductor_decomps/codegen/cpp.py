@@ -118,7 +118,7 @@ class CppKernel(CppTemplateKernel):
     def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol) -> str:
         return prefetches(self, operand, index, near, far, edge)
 
-    def load(
+    def inline(
         self, buffer: str, dtype: torch.dtype, operand: Operand, index: Index, ranges: Index, combine: str = ""
     ) -> str:
         """Loops over `ranges` that evaluate `operand` at `index` into the dense local array `buffer`.
@@ -128,12 +128,12 @@ class CppKernel(CppTemplateKernel):
         local = local_array(buffer, dtype, ranges)
 
         def body(loops: Index) -> Any:
-            value = ops.to_dtype(operand.load(substitute(index, loops)), dtype, operand.dtype)
+            value = ops.to_dtype(operand.load(substitute(index, loops)), dtype, src_dtype=operand.dtype)
             return getattr(ops, combine)(local.make_loader()(loops), value) if combine else value
 
         return loop_nest(self, local, buffer, local.layout.make_indexer()(COUNTERS[: len(ranges)]), body)
 
-    def store(
+    def result(
         self,
         buffer: str,
         dtype: torch.dtype,
@@ -148,7 +148,7 @@ class CppKernel(CppTemplateKernel):
         def body(loops: Index) -> Any:
             at = substitute(index, loops)
             value = local.make_loader()(loops)
-            value = ops.to_dtype(finish(value, dtype) if finish else value, self.node.get_dtype(), dtype)
+            value = ops.to_dtype(finish(value, dtype) if finish else value, self.node.get_dtype(), src_dtype=dtype)
             values = {self.node.get_name(): value}
             for previous, epilogue in zip(results, self.epilogues):
                 if previous.get_name() not in V.graph.removed_buffers:

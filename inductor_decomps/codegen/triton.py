@@ -119,7 +119,7 @@ class TritonKernel(TritonTemplateKernel):
             self.cse.invalidate(set())
             return textwrap.dedent(self.body.getvalue()) + f"{name} = {value}.to({triton_type(dtype)})"
 
-    def store(
+    def result(
         self,
         name: str,
         index: Sequence[str],
@@ -129,7 +129,7 @@ class TritonKernel(TritonTemplateKernel):
         finish: Callable[[Any, torch.dtype], Any] | None = None,
     ) -> str:
         """Sends `name` through the fused consumers. The indices are distinct variables; `mask` has the full shape."""
-        self.epilogue_fn = (lambda value: finish(value, self.accumulator).value) if finish else identity
+        self.epilogue_fn = (lambda value: finish(value, self.accumulator)) if finish else identity
         ordered = tuple(index[dim] for dim in self.order)
         return self.store_output(ordered, name, mask, indent_width=indent, val_shape=tuple(map(str, shape)))
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from ..decisions import log
+
 OLDEST, NEWEST = (2, 11), (2, 16)
 
 _warned: set[str] = set()
@@ -43,6 +45,7 @@ def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
     except (RestartAnalysis, SkipFrame):
         raise
     except Exception as error:
+        log.debug("the plugin failed to compile a graph", exc_info=True)
         compiled = stock()  # if the program itself is at fault, this raises torch's own error
         inner = getattr(error, "inner_exception", error)
         _warn_once(f"it failed on torch {torch.__version__} with {type(inner).__name__}: {str(inner)[:2000]}")

@@ -66,7 +66,7 @@ class _Libdevice:
         def call(*args: Any) -> Any:
             data = getattr(numpy, self._NAMES.get(name, name))(*(arg.handle.data for arg in args))
             scalar = tl.int1 if data.dtype == bool else args[0].dtype
-            return tl.tensor(TensorHandle(data, scalar), tl.block_type(scalar, data.shape) if args[0].shape else scalar)
+            return tl.tensor(TensorHandle(data, scalar), tl.block_type(scalar, list(data.shape)) if len(args[0].shape) else scalar)
 
         return call
 
@@ -77,7 +77,7 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
     from triton.runtime import interpreter, jit
 
     def nested(helper: Any, *helper_args: Any, **kwargs: Any) -> Any:
-        with mock.patch.dict(helper.fn.__globals__, libdevice=_Libdevice()):
+        with _with_libdevice(helper):
             return _interpreted(helper)(*helper_args, **kwargs)
 
     def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
@@ -101,12 +101,23 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
         mock.patch.object(jit.JITFunction, "__call__", nested),
         mock.patch.multiple(builder, create_fma=fused_multiply_add, cast_impl=cast, create_assert=check),
         mock.patch.object(interpreter.interpreter_builder, "options", types.SimpleNamespace(**options)),
-        mock.patch.dict(function.fn.__globals__, libdevice=_Libdevice()),
+        _with_libdevice(function),
         _language_restored(),
         numpy.errstate(all="ignore"),
     ):
         if 0 not in grid:
             _interpreted(function)[grid](*args, **constants)
+
+
+@contextlib.contextmanager
+def _with_libdevice(function: Any) -> Iterator[None]:
+    names = function.fn.__globals__
+    before = {name: names[name] for name in names.keys() & {"libdevice"}}
+    names.update(dict.fromkeys(before, _Libdevice()))
+    try:
+        yield
+    finally:
+        names.update(before)
 
 
 def _interpreted(function: Any) -> Any:

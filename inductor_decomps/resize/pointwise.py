@@ -84,7 +84,7 @@ def _rounded(job: Job, axis: int, load: Loader, index: Sequence[sympy.Expr]) -> 
 
 
 def _cast(load: Loader, dtype: torch.dtype, source: torch.dtype) -> Loader:
-    return load if dtype == source else lambda index: ops.to_dtype(load(index), dtype, source)
+    return load if dtype == source else lambda index: ops.to_dtype(load(index), dtype, src_dtype=source)
 
 
 def resample(job: Job) -> tuple[ir.TensorBox, int]:

@@ -1,0 +1,50 @@
+import importlib.util
+import logging
+import os
+
+import hypothesis
+import pytest
+import torch
+
+import inductor_decomps
+
+THOROUGH = bool(os.environ.get("THOROUGH"))
+hypothesis.settings.register_profile(
+    "project",
+    max_examples=150 if THOROUGH else 6,
+    derandomize=not THOROUGH,
+    deadline=None,
+    database=None,
+    phases=[hypothesis.Phase.generate],  # each step of shrinking would be a compile
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("project")
+# Test processes already use every core, and a pool of compile workers takes seconds to start.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+logging.getLogger("inductor_decomps").setLevel(logging.DEBUG)  # a failing test then shows why a rule fell back
+
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(params=["cpp", pytest.param("triton", marks=needs_triton), pytest.param("cuda", marks=needs_gpu)])
+def target(request):
+    """Where a value test runs: as C++, in Triton's interpreter, or on a GPU."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    yield
+    inductor_decomps.disable()
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -1,0 +1,224 @@
+import pytest
+import torch
+
+from inductor_decomps.scatter import strategy
+from tests.support import HALVES, assert_matches, check, eager, run
+
+ROWS, EDGES = 11, 70
+pytestmark = pytest.mark.filterwarnings("ignore:index_reduce")
+
+
+@pytest.fixture(autouse=True)
+def _sort_small_problems(monkeypatch):
+    monkeypatch.setattr(strategy, "GPU_SORTED_ELEMENTS", 0)
+
+
+def problem(*features, dtype=torch.float32, train=False, edges=EDGES, rows=ROWS):
+    def values(count):
+        shape = (count, *features)
+        return (torch.rand(shape) + 0.5).to(dtype).requires_grad_(train) if dtype.is_floating_point else torch.randint(-3, 4, shape).to(dtype)
+
+    return values(rows), torch.randint(1, rows - 1, (edges,)), values(edges)  # the outer rows stay empty
+
+
+def spread(index, like):
+    return index.view(-1, *[1] * (like.dim() - 1)).expand_as(like)
+
+
+def narrow(target):
+    return "streamed" if target == "cpp" else "atomics"
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin", "prod"])
+@pytest.mark.parametrize("features", [(), (19,)])
+def test_every_reduction_with_gradients(target, reduce, features):
+    def fn(base, index, values):
+        return [base.scatter_reduce(0, spread(index, values), values, reduce, include_self=own) for own in (True, False)]
+
+    check(fn, *problem(*features, train=True), fires="sorted" if features else narrow(target), target=target)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reduce", "features"),
+    [
+        (torch.float64, "sum", (4, 5)),
+        (torch.float16, "mean", (16,)),
+        (torch.bfloat16, "amax", (33,)),
+        (torch.int64, "mean", (16,)),
+        (torch.int32, "amin", (3,)),
+        (torch.uint8, "sum", (17,)),
+        (torch.int8, "prod", (5,)),
+    ],
+)
+def test_dtypes(target, dtype, reduce, features):
+    fn = lambda base, index, values: base.scatter_reduce(0, spread(index, values), values, reduce)
+    assert check(fn, *problem(*features, dtype=dtype), fires="", target=target).results[0].dtype == dtype
+
+
+OPS = {
+    "index_add": lambda b, i, v: b.index_add(0, i.int(), v, alpha=-1.5),
+    "index_add_": lambda b, i, v: b.clone().index_add_(0, i, v),
+    "middle dimension": lambda b, i, v: b.transpose(0, 1).index_add(1, i, v.transpose(0, 1)),
+    "last dimension": lambda b, i, v: b.permute(1, 2, 0).index_add(-1, i, v.permute(1, 2, 0)),
+    "index_reduce": lambda b, i, v: b.index_reduce(0, i, v, "amax", include_self=False),
+    "index_put": lambda b, i, v: b.index_put((i - ROWS * (i % 2),), v, accumulate=True),
+    "index_put, broadcast": lambda b, i, v: b.index_put((i.view(7, 10),), v[0, 0], accumulate=True),
+    "index_put, two indices": lambda b, i, v: b.index_put((i, -(i % 3)), v[:, 0], accumulate=True),
+    "indices apart": lambda b, i, v: b[i, :, i % 5],
+    "repeated index": lambda b, i, v: b.scatter_add(0, i.view(-1, 1, 1).repeat(1, 3, 16), v),
+    "index by element": lambda b, i, v: b.scatter_reduce(0, (v.detach() * 1000).long() % ROWS, v, "mean"),
+    "a corner": lambda b, i, v: b.scatter_add(0, spread(i, v)[:50, :2, :9], v),
+    "index_select": lambda b, i, v: b.index_select(0, i),
+    "gather": lambda b, i, v: b.gather(0, spread(i, v)),
+    "gather by element": lambda b, i, v: b.gather(2, (v[:ROWS].detach() * 1000).long() % 16),
+    "indexing": lambda b, i, v: b[-i],
+}
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_every_op_with_gradients(target, name):
+    check(OPS[name], *problem(3, 16, train=True), fires="", target=target)
+
+
+def test_an_input_updated_in_place(target):
+    check(lambda b, i, v: (b[:, 1:].index_add_(0, i, v[:, 1:]), b), *problem(17), fires="sorted", target=target)
+
+
+def test_few_updates_of_a_large_tensor_stay_in_place(target):
+    result = check(lambda b, i, v: b.index_add_(0, i, v), *problem(32, rows=2000, edges=9), fires=None, target=target)
+    assert result.reasons == ["it updates few rows of a large tensor"]
+
+
+def test_no_edges():
+    check(OPS["index_add"], *problem(16, edges=0, train=True), fires=None)
+
+
+def test_scalars():
+    fn = lambda b, i, v: (b.index_add(0, i, v), b.scatter_add(0, i, v), b.index_select(0, i))
+    check(fn, torch.tensor(2.0), torch.tensor(0), torch.tensor(3.0), fires="streamed")
+
+
+@pytest.mark.parametrize("features", [(), (16,)])
+def test_a_nan_wins_an_extreme(target, features):
+    base, index, values = problem(*features)
+    values[3], values[9], values[20] = torch.nan, torch.inf, -torch.inf
+    fn = lambda b, i, v: [b.scatter_reduce(0, spread(i, v), v, reduce) for reduce in ("amax", "amin")]
+    check(fn, base, index, values, fires="", target=target)
+
+
+@pytest.mark.parametrize("features", [(), (16,)])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_half_precision_is_summed_in_float32(target, dtype, features):
+    values, index = torch.ones(3000, *features, dtype=dtype), torch.zeros(3000, dtype=torch.long)
+    (out,) = run(lambda v, i: v.new_zeros(2, *features).index_add(0, i, v), values, index, target=target).results
+    assert torch.equal(out[0].cpu(), values.sum(0))
+
+
+@pytest.mark.parametrize("features", [(), (16,)])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_half_precision_maximum_has_a_gradient(target, dtype, features):
+    def fn(index, values):
+        start = values.new_zeros(ROWS, *features)
+        return start.scatter_reduce(0, spread(index, values), values.sin() * 1.7, "amax", include_self=False).sum()
+
+    _, index, values = problem(*features, dtype=dtype, train=True)
+    _, gradient = run(fn, index, values, target=target).results
+    shares = torch.zeros(ROWS, *features).index_add(0, index, gradient.cpu().float() / (values.detach().float().cos() * 1.7))
+    assert_matches([shares[index.unique()].to(dtype)], [torch.ones_like(shares[index.unique()])])
+
+
+@pytest.mark.parametrize("reduce", ["sum", "amax"])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_hubs(target, reduce, ordered):
+    base, index, values = problem(17, edges=6000, dtype=torch.float64)
+    index[torch.rand(6000) < 0.7] = 4
+    fn = lambda b, i, v: b.scatter_reduce(0, spread(i, v), v, reduce)
+    check(fn, base, index.sort().values if ordered else index, values, fires="sorted", target=target)
+
+
+@pytest.mark.parametrize("features", [(), (16,)])
+def test_results_are_the_same_on_any_number_of_threads(features):
+    base, index, values = problem(*features, edges=200_000, rows=300)
+    index[::2] = 7
+    results = []
+    for threads in (1, 2, 5):
+        torch.set_num_threads(threads)
+        results += run(lambda b, i, v: b.index_add(0, i, v), base, index, values).results
+    assert all(torch.equal(result, results[0]) for result in results)
+    assert_matches([results[0]], [base.double().index_add(0, index, values.double()).float()])
+
+
+@pytest.mark.parametrize("name", ["last dimension", "index by element"])
+def test_deterministic_mode_never_uses_atomics(target, name, deterministic):
+    by_element_on_cpu = target == "cpp" and name == "index by element"
+    check(OPS[name], *problem(3, 2), fires="streamed" if by_element_on_cpu else "sorted", target=target)
+
+
+@pytest.mark.parametrize("features", [(3,), (20,)])
+def test_dynamic_shapes_compile_once(target, features):
+    other = problem(features[0] + 21, edges=333, rows=40, train=True)
+    fn = lambda b, i, v: b.scatter_reduce(0, spread(i, v), v * b[i], "mean")
+    result = check(fn, *problem(*features, train=True), also=[other], fires="", target=target, dynamic=True)
+    assert len(result.graphs) == 2
+
+
+@pytest.mark.parametrize("features", [(), (16,)])
+def test_an_edge_count_that_depends_on_data(target, features):
+    def fn(base, index, limit):
+        kept = index[index < limit]
+        return base.index_add(0, kept, base[ROWS - 1 - kept])
+
+    base, index, _ = problem(*features, train=True)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        check(fn, base, index, torch.tensor(6), also=[(base, index, torch.tensor(0))], fires="", target=target)
+
+
+@pytest.mark.parametrize("bad", [-1, 300, 2**32 + 1, -(2**63)])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda b, i, v: b.index_add(0, i, v),
+        lambda b, i, v: b[:, 0].scatter_add(0, i, v[:, 0]),
+        lambda b, i, v: b.index_select(0, i),
+        lambda b, i, v: b.index_add(0, i.clamp(0, 5), b.gather(0, spread(i, v)).exp()),
+    ],
+)
+def test_an_index_out_of_range_raises_and_the_process_lives(fn, bad):
+    base, index, values = problem(16, edges=100_000, rows=300)
+    compiled, spoiled = torch.compile(fn, backend="inductor_decomps"), index.clone()
+    spoiled[77_777] = bad
+    with pytest.raises((IndexError, RuntimeError)) as in_eager:
+        fn(base, spoiled, values)
+    with pytest.raises(in_eager.type, match=f"index {bad} is out of bounds"):
+        compiled(base, spoiled, values)
+    assert_matches([compiled(base, index, values)], eager(fn, (base, index, values)))
+
+
+@pytest.mark.parametrize("name", ["index_add_", "index_select", "indexing"])
+def test_an_index_out_of_range_is_a_device_assert(name):
+    pytest.importorskip("triton")
+    base, index, values = problem(3, 16)
+    index[5] = -ROWS
+    with pytest.raises(Exception, match="index out of bounds"):
+        run(OPS[name], base, index, values, target="triton")
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda b, i, v: b.index_add(0, i, v[:, :1]), "shape|size"),
+        (lambda b, i, v: b.index_add(0, i[:5], v), "Number of indices|size|broadcast"),
+        (lambda b, i, v: b.index_add(0, i, v.double()), "scalar type|dtype"),
+        (lambda b, i, v: b.index_add(0, i.float(), v), "int|ind"),
+        (lambda b, i, v: b.scatter_add(0, spread(i, v), v.half()), "dtype"),
+        (lambda b, i, v: b.scatter_add(0, spread(i, v), v[:9]), "Expected index"),
+        (lambda b, i, v: b[:0].index_add(0, i, v), "(?i)index"),
+        (lambda b, i, v: b.index_put((i,), v[:, :3], accumulate=True), "shape|broadcast"),
+        (lambda b, i, v: b.index_put((i - 2 * ROWS,), v, accumulate=True), "out of bounds"),
+        (lambda b, i, v: b.index_put((i * 0, i + 16), v[:, 0], accumulate=True), "out of bounds"),
+    ],
+)
+def test_bad_input_raises_as_in_eager(fn, message):
+    for version in (fn, torch.compile(fn, backend="inductor_decomps")):
+        with pytest.raises((IndexError, RuntimeError), match=message):
+            version(*problem(16))

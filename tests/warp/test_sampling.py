@@ -1,0 +1,184 @@
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from inductor_decomps.hooks.compatibility import torch_version
+from tests.support import FLOATS, LAYOUTS, assert_matches, channels_last, check, copy_of, eager, run
+
+MODES = ("nearest", "bilinear", "bicubic")
+PADDINGS = ("zeros", "border", "reflection")
+
+
+def sampler(mode="bilinear", padding="zeros", align=False):
+    return lambda x, grid: F.grid_sample(x, grid, mode, padding, align)
+
+
+def problem(size=(7, 9), points=(5, 11), channels=3, dtype=torch.float32, batch=2, train=False):
+    x = torch.randn(batch, channels, *size).to(dtype)
+    grid = (torch.rand(batch, *points, len(size)) * 3.2 - 1.6).to(dtype)
+    grid[0] *= 0.3  # so that whole vectors fall inside
+    return x.requires_grad_(train), grid.requires_grad_(train)
+
+
+def has_tricubic():
+    try:
+        sampler("bicubic")(*problem((4, 4, 4), (1, 1, 1)))
+    except RuntimeError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(("mode", "padding"), list(itertools.product(MODES, PADDINGS)))
+def test_every_option_with_gradients(target, mode, padding):
+    def both(x, grid):
+        return sampler(mode, padding, False)(x, grid), sampler(mode, padding, True)(x.flip(2), grid)
+
+    check(both, *problem(train=True), fires="sampling", target=target)
+
+
+@pytest.mark.parametrize(
+    ("mode", "padding", "align"),
+    [("nearest", "reflection", False), ("bilinear", "zeros", False), ("bilinear", "border", True), ("bicubic", "reflection", True)],
+)
+def test_volumes(target, mode, padding, align):
+    if mode == "bicubic" and not has_tricubic():
+        pytest.skip(f"torch {torch_version()} has no bicubic for volumes")
+    x, grid = problem((5, 3, 6), (3, 4, 9), channels=2, train=True)
+    check(sampler(mode, padding, align), x, grid, fires="image gradient", target=target)
+
+
+@pytest.mark.parametrize(
+    ("layout", "channels", "dtype", "mode"),
+    [
+        ("channels_last", 3, torch.float32, "bicubic"),
+        ("channels_last", 3, torch.bfloat16, "bilinear"),
+        ("channels_last", 21, torch.float32, "bilinear"),
+        ("channels_last", 40, torch.float16, "nearest"),
+        ("channels_last", 9, torch.float64, "bicubic"),
+        ("contiguous", 9, torch.float16, "bicubic"),
+        ("contiguous", 1, torch.float64, "bilinear"),
+        ("gapped", 5, torch.float32, "bilinear"),
+    ],
+)
+def test_layouts_and_dtypes(target, layout, channels, dtype, mode):
+    x, grid = problem(channels=channels, dtype=dtype)
+    x, grid = LAYOUTS[layout](x).requires_grad_(), LAYOUTS[layout](grid).requires_grad_()
+    deep = layout == "channels_last" and channels >= 8
+    result = check(sampler(mode), x, grid, fires="channels across" if deep else "sampling", target=target)
+    assert {r.dtype for r in result.results} == {dtype}
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (3, 1)])
+def test_an_image_smaller_than_the_filter(target, size):
+    check(sampler("bicubic", "reflection", True), *problem(size, train=True), fires="sampling", target=target)
+
+
+def test_lines_longer_than_a_tile():
+    check(sampler(), *problem((30, 40), (3, 1100), train=True), fires="sampling")
+
+
+@pytest.mark.parametrize(("layout", "channels"), [("contiguous", 3), ("channels_last", 10)])
+def test_dynamic_shapes_compile_once(target, layout, channels):
+    def arguments(*sizes, extra=0):
+        x, grid = problem(*sizes, channels=channels + extra, batch=2 + extra)
+        return LAYOUTS[layout](x).requires_grad_(), grid.requires_grad_()
+
+    first, others = arguments((7, 9), (5, 11)), [arguments((6, 3), (4, 13), extra=1), arguments((5, 8), (2, 600), extra=2)]
+    result = check(sampler("bicubic"), *first, also=others, fires="sampling", target=target, dynamic=True)
+    assert [graph.phase for graph in result.graphs] == ["forward", "backward"]
+
+
+@pytest.mark.parametrize("size", [(6, 10), (14, 6, 10)])
+def test_nearest_picks_eagers_pixel_at_ties(size):
+    x = torch.arange(torch.Size(size).numel()).float().view(1, 1, *size)
+    ties = torch.stack([torch.arange(-2, 16) * 2 / n - 1 for n in size[::-1]], -1)
+    grid = torch.stack([ties, ties.nextafter(ties + 1), ties.nextafter(ties - 1)]).view(1, 3, *[1] * (len(size) - 2), 18, -1)
+    assert torch.equal(run(sampler("nearest"), x, grid).results[0], sampler("nearest")(x, grid))
+
+
+@pytest.mark.parametrize(("mode", "padding"), list(itertools.product(MODES, PADDINGS)))
+def test_coordinates_that_are_not_finite_or_on_a_border(target, mode, padding):
+    special = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e20, -3e9, -1, 1, 0.3])
+    if padding == "reflection":
+        special[3:5] = torch.tensor([7.25, -9.5])  # the reflection of a huge number is all rounding error
+    grid = torch.cartesian_prod(special, special).view(1, 8, 8, 2).requires_grad_()
+    x = torch.randn(1, 2, 5, 6, requires_grad=True)
+    fn = sampler(mode, padding, True)
+    got, want = run(fn, x, grid, target=target).results, eager(fn, (x, grid))
+    assert_matches(got[:1], want[:1])
+    # A gradient is eager's wherever that is a number.
+    for g, w in zip(got[1:], want[1:]):
+        assert_matches([torch.where(w.isnan(), 0, g.cpu())], [w.nan_to_num(0)])
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_a_nan_pixel_spreads_as_in_eager(target, mode, channels):
+    x, grid = problem(channels=channels, points=(12, 16))
+    x[:, :, 1, 1], x[:, :, -2, 4] = torch.nan, torch.nan
+    check(sampler(mode), channels_last(x), grid, fires="sampling", target=target)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:])
+def test_half_precision_gradients_are_summed_in_float32(target, dtype):
+    x, grid = problem((3, 3), (70, 70), channels=1, dtype=dtype, batch=1)
+    check(lambda x, grid: sampler()(x, grid).sum(), x.requires_grad_(), grid, fires="image gradient", target=target)
+
+
+def test_only_the_gradients_asked_for_are_computed(target):
+    x, grid = problem()
+    only_grid = check(sampler(), x, copy_of(grid).requires_grad_(), fires="grid gradient", target=target)
+    only_image = check(sampler(), x.requires_grad_(), grid, fires="image gradient", target=target)
+    assert len(only_grid.strategies) == len(only_image.strategies) == 2
+
+
+@pytest.mark.parametrize(("layout", "channels"), [("contiguous", 1), ("contiguous", 2), ("channels_last", 8)])
+def test_the_image_gradient_is_the_same_on_any_number_of_threads(layout, channels):
+    x, grid = problem((40, 50), (150, 150), channels=channels, batch=1)
+    x = LAYOUTS[layout](x).requires_grad_()
+    compiled, seed, gradients = torch.compile(sampler(), backend="inductor_decomps"), torch.randn(1, channels, 150, 150), []
+    for threads in (1, 2, 5):
+        out = compiled(x, grid) if threads == 1 else out  # noqa: F821
+        torch.set_num_threads(threads)
+        gradients += torch.autograd.grad(out, x, seed, retain_graph=True)
+    assert all(torch.equal(gradient, gradients[0]) for gradient in gradients)
+    assert_matches(gradients[:1], torch.autograd.grad(sampler()(x, grid), x, seed))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30, torch.inf])
+def test_deterministic_mode_sums_in_fixed_point(target, scale, deterministic):
+    def fn(x, grid, factor):
+        return sampler()(x, grid) * factor
+
+    x, grid = problem()
+    factor = torch.full((5, 11), scale if scale < torch.inf else 1.0)
+    factor[2, 3] = scale
+    fires = "each thread owning" if target == "cpp" else "fixed-point"
+    check(fn, x.requires_grad_(), grid, factor, fires=fires, target=target)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 2), (2, 0, 2), (2, 3, 0)])
+def test_nothing_to_sample(shape):
+    batch, channels, columns = shape
+    x, grid = torch.rand(batch, channels, 4, 4), torch.rand(batch, 3, columns, 2)
+    check(sampler(), x.requires_grad_(), grid.requires_grad_(), fires=None)
+
+
+@pytest.mark.parametrize(
+    ("x", "grid", "message"),
+    [
+        (torch.ones(2, 1, 4, 4), torch.ones(3, 2, 2, 2), "batch size"),
+        (torch.ones(1, 1, 4, 4), torch.ones(1, 2, 2, 2).double(), "Double|dtype|scalar type"),
+        (torch.ones(1, 1, 4, 4), torch.ones(1, 2, 2, 3), "last dimension|size 2"),
+        (torch.ones(1, 1, 4, 4), torch.ones(1, 2, 2), "dimensions"),
+        (torch.ones(1, 1, 0, 4), torch.ones(1, 2, 2, 2), "non-empty"),
+        (torch.ones(1, 1, 4, 4).int(), torch.ones(1, 2, 2, 2).int(), "Int"),
+        (torch.ones(1, 1, 4, 4), torch.ones(1, 2, 2, 2, device="meta"), "device"),
+    ],
+)
+def test_bad_input_raises_as_in_eager(x, grid, message):
+    for fn in (sampler(), torch.compile(sampler(), backend="inductor_decomps")):
+        with pytest.raises(RuntimeError, match=message):
+            fn(x, grid)
