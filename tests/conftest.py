@@ -2,6 +2,9 @@ import importlib.util
 import logging
 import os
 
+# Test processes share the cores, so idle threads must not spin. OpenMP reads this when torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import hypothesis
 import pytest
 import torch

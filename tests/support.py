@@ -105,7 +105,9 @@ def assert_matches(got, want, strides=False):
         scale = float(w.nan_to_num(0, 0, 0).abs().max()) if w.numel() and w.is_floating_point() else 0
         assert_close(g.to(w.dtype), w, atol=TOLERANCE.get(g.dtype, 0) * scale, rtol=0, equal_nan=True)
         if strides and w.numel():
-            assert [s for s, n in zip(g.stride(), g.shape) if n > 1] == [s for s, n in zip(w.stride(), w.shape) if n > 1]
+            assert [s for s, n in zip(g.stride(), g.shape) if n > 1] == [
+                s for s, n in zip(w.stride(), w.shape) if n > 1
+            ]
 
 
 def check(fn, *args, fires, also=(), reference=None, **options):
@@ -139,6 +141,8 @@ def skeleton(source):
         lines = [re.sub(r"tmp\d+", "tmp", line) for line in lines if not re.match(r"\s*(tmp\d+ =|xindex|x\d+ =)", line)]
         lines = [re.sub(r"tl\.store\(.*", "<store>", line) for line in lines]
     else:
-        lines = re.sub(r"(?ms)^( *)\{\n\1    \S.*?^\1\}$", r"\1<loop>", source[source.index('extern "C"') :]).splitlines()[1:]
+        lines = re.sub(
+            r"(?ms)^( *)\{\n\1    \S.*?^\1\}$", r"\1<loop>", source[source.index('extern "C"') :]
+        ).splitlines()[1:]
     text = "\n".join(line.rstrip() for line in lines if line.strip())
     return re.sub(r"static_cast<int64_t>|(?<=\d)L+\b", "", text) + "\n"

@@ -144,10 +144,13 @@ class Builder:
         expr = size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
         if expr.is_number:
             return int(expr)
-        for node in itertools.takewhile(lambda n: n is not self.anchor, self.graph.nodes):
+        # The forward cannot ask a tangent for its size.
+        earlier = itertools.takewhile(lambda node: node is not self.anchor, self.graph.nodes)
+        nodes = [node for node in earlier if not (node.op == "placeholder" and "tangents" in node.name)]
+        for node in nodes:
             if isinstance(known := value(node), torch.SymInt) and known.node.expr == expr:
                 return node
-        for node in itertools.takewhile(lambda n: n is not self.anchor, self.graph.nodes):
+        for node in nodes:
             for dim, length in enumerate(value(node).shape if isinstance(value(node), torch.Tensor) else ()):
                 if isinstance(length, torch.SymInt) and length.node.expr == expr:
                     return self.call(aten.sym_size.int, node, dim)

@@ -4,7 +4,8 @@ Inductor stores a pointwise result that has many reads, ops or users, which for 
 is the very tensor that a kernel exists to avoid. It decides node by node, so such producers become one node.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -69,14 +70,19 @@ def _merge(root: Node, inlined: Collection[Node], user: Node) -> Node:
     program = [(step, step.target, step.args, step.kwargs) for step in sorted(steps)]
     arguments = sorted(inputs)
 
-    def inlined_producer(*lowered: Any) -> Any:
-        results = dict(zip(arguments, lowered))
+    def run(functions: Callable[[Any], Any], *given: Any) -> Any:
+        results = dict(zip(arguments, given))
         for step, target, args, kwargs in program:
             args, kwargs = torch.fx.map_arg((args, kwargs), results.__getitem__)
-            results[step] = lowering.lowerings[target](*args, **kwargs)
+            results[step] = functions(target)(*args, **kwargs)
         return results[root]
 
-    inlined_producer._inductor_lowering_function = True  # type: ignore[attr-defined]
+    def inlined_producer(*lowered: Any) -> Any:
+        return run(lowering.lowerings.__getitem__, *lowered)
+
+    # The way that Inductor's own patterns put a lowering straight into the graph.
+    on_fakes = functools.partial(run, lambda target: target)
+    vars(inlined_producer).update(_inductor_lowering_function=True, _inductor_lowering_output_metadata_fn=on_fakes)
     with root.graph.inserting_before(user):
         merged = root.graph.call_function(inlined_producer, tuple(arguments))
     merged.meta = dict(root.meta)

@@ -66,7 +66,9 @@ class _Libdevice:
         def call(*args: Any) -> Any:
             data = getattr(numpy, self._NAMES.get(name, name))(*(arg.handle.data for arg in args))
             scalar = tl.int1 if data.dtype == bool else args[0].dtype
-            return tl.tensor(TensorHandle(data, scalar), tl.block_type(scalar, list(data.shape)) if len(args[0].shape) else scalar)
+            return tl.tensor(
+                TensorHandle(data, scalar), tl.block_type(scalar, list(data.shape)) if len(args[0].shape) else scalar
+            )
 
         return call
 
@@ -76,9 +78,14 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
     import triton.language as tl
     from triton.runtime import interpreter, jit
 
+    patched: set[Any] = set()
+
     def nested(helper: Any, *helper_args: Any, **kwargs: Any) -> Any:
         with _with_libdevice(helper):
-            return _interpreted(helper)(*helper_args, **kwargs)
+            # A plain call patches the language anew, which a reduction would do for each element.
+            call = _interpreted(helper).rewrite() if helper.fn in patched else _interpreted(helper)
+            patched.add(helper.fn)
+            return call(*helper_args, **kwargs)
 
     def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
         exact = a.data.astype(numpy.longdouble) * b.data + c.data

@@ -87,6 +87,16 @@ def _cast(load: Loader, dtype: torch.dtype, source: torch.dtype) -> Loader:
     return load if dtype == source else lambda index: ops.to_dtype(load(index), dtype, src_dtype=source)
 
 
+def _order(job: Job) -> list[int]:
+    """Rounding fixes the order for uint8. Otherwise it keeps what is stored small, and the larger pass coalesced."""
+    axes = range(len(job.size))
+    if job.fixed_point:
+        return list(axes)[::-1]
+    kept = lambda axis: hint(job.size[axis]) / hint(job.uncropped[axis])
+    shrinking = sorted((axis for axis in axes if job.step(axis) > 1), key=kept)
+    return shrinking + [axis for axis in reversed(axes) if axis not in shrinking]
+
+
 def resample(job: Job) -> tuple[ir.TensorBox, int]:
     """The result before any argmax, and the number of loops that it takes."""
     device, dtype, size = job.image.get_device(), job.image.get_dtype(), list(job.image.get_size())
@@ -100,10 +110,8 @@ def resample(job: Job) -> tuple[ir.TensorBox, int]:
         result.data.data.layout = dense_layout(device, narrow, size, job.channels_last)
         return _cast(result.make_loader(), working, narrow)
 
-    # The axis that shrinks most goes first, so that what is stored is small. Rounding fixes the order for uint8.
-    axes = list(range(len(job.size)))
-    shrinks = lambda axis: (job.step(axis) <= 1, -job.step(axis) if job.step(axis) <= 1 else axis)
-    for axis in axes[::-1] if job.fixed_point else sorted(axes, key=shrinks):
+    axes = _order(job)
+    for axis in axes:
         taps = static(job.taps(axis))
         if _is_computed(job, axis) and not job.resize.picks:
             taps = 1 if job.source[axis] == job.uncropped[axis] else 2
@@ -116,6 +124,6 @@ def resample(job: Job) -> tuple[ir.TensorBox, int]:
             term = lambda index, slot, axis=axis, load=load: _term(job, axis, load, index, slot[0])
             total = ir.Reduction.create(device, working, working, term, size[:], [job.taps(axis)], "sum")
             total.realize()
-            load, fused, loops = total.make_loader(), 1, loops + (axis != axes[0])
+            load, fused, loops = total.make_loader(), 1, loops + (axis != axes[-1])
         load = functools.partial(_rounded, job, axis, load) if job.fixed_point else load
     return ir.Pointwise.create(device=device, dtype=dtype, inner_fn=_cast(load, dtype, working), ranges=size), loops

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..graph.editing import CAST, RESHAPES, Builder, argument, is_view, same, value
+from ..graph.editing import CAST, Builder, argument, is_view, same, value
 from . import primitives
 from .signatures import INDEX_TYPES
 
@@ -103,27 +103,34 @@ def is_in_range(index: Node, size: Any) -> bool:
 def is_sorted(index: Node, wraps: bool) -> bool:
     """Whether a 1-D index never decreases, once checked. If negative ones wrap, it must also have none."""
     index = source_of(index)
+    source = index.args[0] if index.args else None
     if index.target is IOTA:
         return all(statically_known_true(value(index.kwargs[name]) >= 0) for name in ("start", "step"))
-    if index.target is aten.repeat_interleave.Tensor:
+    if index.target is aten.repeat_interleave.Tensor or _is_decomposed_repeat(index):
         return True
     if index.target is primitives.checked_index:
-        return is_sorted(index.args[0], index.args[2])
-    if index.target is primitives.take:
-        return value(index.args[0]).dim() == 1 and is_sorted(index.args[0], wraps) and is_sorted(index.args[2], False)
+        return is_sorted(source, index.args[2])
+    if index.target in (primitives.take, aten.index.Tensor) and value(source).dim() == 1:
+        picks = index.args[2] if index.target is primitives.take else index.args[1][0]
+        return value(picks).dtype in INDEX_TYPES and is_sorted(source, wraps) and is_sorted(picks, True)
     if index.target is operator.getitem and index.args[1] == 0 and not wraps and value(index).dim() == 1:
-        sort = index.args[0]
-        if sort.target is aten.sort.default:
-            return not argument(sort, 2, "descending", False)
-        return sort.target is aten.sort.stable and not sort.kwargs.get("descending", False)
-    if index.target in RESHAPES and value(index).dim() == 1:  # repeat_interleave by a number
-        copy = index.args[0]
-        expanded = copy.args[0] if copy.target is aten.clone.default else copy
-        if expanded.target is aten.expand.default and value(expanded).dim() == 2:
-            column = expanded.args[0]
-            return (
-                column.target is aten.unsqueeze.default
-                and column.args[1] in (1, -1)
-                and is_sorted(column.args[0], wraps)
-            )
+        if source.target is aten.sort.default:
+            return not argument(source, 2, "descending", False)
+        return source.target is aten.sort.stable and not source.kwargs.get("descending", False)
+    # What is left is `repeat_interleave` by a number: a column, broadcast and flattened.
+    root = _root(index)
+    if root.target is aten.clone.default and value(root).dim() == 2 and value(root).is_contiguous():
+        expanded = root.args[0]
+        column = expanded.args[0] if expanded.target is aten.expand.default else expanded
+        whole = value(index).dim() == 1 and same(value(index).stride(0), 1)
+        if whole and column.target is aten.unsqueeze.default and column.args[1] in (1, -1):
+            return is_sorted(column.args[0], wraps)
     return False
+
+
+def _is_decomposed_repeat(index: Node) -> bool:
+    """Stock rewrites `repeat_interleave` as a clamped search for each position, and a search is monotone."""
+    search = index.args[0] if index.target is aten.clamp_max.default else None
+    if search is None or search.target is not aten.searchsorted.Tensor or value(search).dim() != 1:
+        return False
+    return statically_known_true(value(index.args[1]) >= 0) and is_sorted(search.args[1], False)

@@ -55,12 +55,12 @@ class _Planner:
         self.planned: set[Hashable] = set()
         self.checks: dict[Hashable, Node] = {}
         self.plans: dict[Hashable, Plan] = {}
-        for marker in calls(graph, segments.held_index):
-            index, offsets, order = marker.args
-            key = indices.identity(index, value(offsets).shape[0] - 1)
+        self.markers = calls(graph, segments.held_index)
+        for marker in self.markers:
+            _, offsets, order = marker.args
+            key = indices.identity(marker, value(offsets).shape[0] - 1)
             self.plans[key] = Plan(offsets, order, "held plan")
-            self.checks[key, False] = index
-            marker.replace_all_uses_with(index)
+            self.checks[key, False] = marker
 
     def rewrite(self, nodes: list[Node]) -> None:
         for node in self.scatters:
@@ -76,6 +76,8 @@ class _Planner:
                 builder.replace(self._scatter(builder, node))
             elif taken := self._gather(builder, node):
                 builder.replace(taken)
+        for marker in self.markers:
+            marker.replace_all_uses_with(marker.args[0])
 
     def _key(self, node: Node) -> Hashable:
         job = Scatter(*node.args)

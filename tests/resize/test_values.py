@@ -49,7 +49,11 @@ CASES = [
 
 
 def name(value):
-    return "-".join(map(str, value.values() if isinstance(value, dict) else value)) if isinstance(value, dict | tuple) else None
+    return (
+        "-".join(map(str, value.values() if isinstance(value, dict) else value))
+        if isinstance(value, dict | tuple)
+        else None
+    )
 
 
 @pytest.mark.parametrize(("size", "options"), CASES, ids=name)
@@ -102,7 +106,9 @@ def test_layouts_and_dtypes(target, shape, layout, dtype, options):
     ids=name,
 )
 def test_uint8_is_exactly_cpu_eagers(target, channels, layout, options):
-    result = check(resizer(**options), image(2, channels, 31, 43, dtype=torch.uint8, layout=layout), fires=": ", target=target)
+    result = check(
+        resizer(**options), image(2, channels, 31, 43, dtype=torch.uint8, layout=layout), fires=": ", target=target
+    )
     assert target != "cpp" or result.intermediate_bytes == 0
 
 
@@ -114,13 +120,15 @@ def test_uint8_is_exactly_cpu_eagers(target, channels, layout, options):
         ((3, 9), torch.float32, {"mode": "bilinear", "size": (20, 6), "align_corners": True}),
         ((3, 9), torch.float32, {"mode": "bicubic", "size": (6, 5), "antialias": True}),
         ((3, 9), torch.uint8, {"mode": "bilinear", "size": (6, 5), "antialias": True}),
-        ((3, 4, 5), torch.float32, {"mode": "trilinear", "scale_factor": 2}),
+        ((3, 4, 5), torch.float32, {"mode": "trilinear", "size": (7, 6, 9)}),
     ],
     ids=name,
 )
 def test_dynamic_shapes_compile_once(target, shape, dtype, options):
     train = dtype.is_floating_point
-    first, second = (image(2 + more, *(n + more for n in shape), 14 + 3 * more, dtype=dtype, train=train) for more in (0, 4))
+    first, second = (
+        image(2 + more, *(n + more for n in shape), 14 + 3 * more, dtype=dtype, train=train) for more in (0, 4)
+    )
     result = check(resizer(**options), first, also=[(second,)], fires=": ", target=target, dynamic=True)
     assert len(result.graphs) == 1 + train
 
@@ -148,7 +156,9 @@ def test_a_scale_that_only_rounds_to_a_special_size_goes_to_aten(mode, scale):
 
 def test_area_is_left_to_stock():
     fn, x = resizer(mode="area", size=(4, 5)), image(1, 2, 9, 13)
-    assert [k.source for k in check(fn, x, fires=None).kernels] == [k.source for k in run(fn, x, backend="inductor").kernels]
+    assert [k.source for k in check(fn, x, fires=None).kernels] == [
+        k.source for k in run(fn, x, backend="inductor").kernels
+    ]
 
 
 def test_an_empty_batch():
@@ -178,7 +188,7 @@ def test_however_it_is_reached(fn):
 def test_preprocessing_is_one_pass_over_the_crop(target):
     def fn(x, mean, std):
         y = F.interpolate(x.float(), size=(20, 36), mode="bilinear", antialias=True)
-        return ((y / 255)[..., 2:18, -26:26] - mean) / std
+        return ((y / 255)[..., 1:19, -26:26] - mean) / std
 
     x = image(2, 3, 45, 80, dtype=torch.uint8, layout="channels_last")
     result = check(fn, x, torch.rand(3, 1, 1), torch.rand(3, 1, 1) + 1, fires="antialiased", target=target)
@@ -188,7 +198,13 @@ def test_preprocessing_is_one_pass_over_the_crop(target):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_crop_has_a_gradient(target, dynamic):
-    check(lambda x: double(x)[:, :, 3:, 1:-2] + 1, image(2, 3, 5, 7, train=True), fires="linear", target=target, dynamic=dynamic)
+    check(
+        lambda x: double(x)[:, :, 3:, 1:-2] + 1,
+        image(2, 3, 5, 7, train=True),
+        fires="linear",
+        target=target,
+        dynamic=dynamic,
+    )
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
@@ -206,7 +222,9 @@ def test_resize_add_relu_is_one_kernel(target, layout):
 def test_argmax_stores_no_large_tensor(target, labels, layout):
     x = image(2, 11, 9, 7)
     x[0, 3:6, 4, 4] = torch.nan
-    result = check(lambda x: labels(F.interpolate(x, size=(37, 30), mode="bilinear")), layout(x), fires="linear", target=target)
+    result = check(
+        lambda x: labels(F.interpolate(x, size=(13, 18), mode="bilinear")), layout(x), fires="linear", target=target
+    )
     assert result.intermediate_bytes == 0
 
 

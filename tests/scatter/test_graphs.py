@@ -35,13 +35,17 @@ def attention(x, edges, a):
 
 
 def test_layers_share_one_plan_for_each_direction_and_store_no_messages(target):
-    result = check(convolution, *graph(FEATURES), torch.rand(EDGES, requires_grad=True), fires="shared plan", target=target)
+    result = check(
+        convolution, *graph(FEATURES), torch.rand(EDGES, requires_grad=True), fires="shared plan", target=target
+    )
     assert plans_made(result) == 2
     assert result.intermediate_bytes < MESSAGE_BYTES / 2
 
 
 def test_attention_stores_no_messages(target):
-    result = check(attention, *graph(2, FEATURES), torch.randn(NODES, 2, requires_grad=True), fires="sorted", target=target)
+    result = check(
+        attention, *graph(2, FEATURES), torch.randn(NODES, 2, requires_grad=True), fires="sorted", target=target
+    )
     assert plans_made(result) == 2
     assert result.intermediate_bytes < MESSAGE_BYTES
 
@@ -90,13 +94,16 @@ def test_an_index_known_to_be_sorted_is_not_sorted_again(target, make, known):
 
 
 def by_loop(values, index, reduce):
-    function = {"sum": torch.sum, "mean": torch.mean, "amax": torch.amax, "amin": torch.amin, "prod": torch.prod}[reduce]
+    function = {"sum": torch.sum, "mean": torch.mean, "amax": torch.amax, "amin": torch.amin, "prod": torch.prod}[
+        reduce
+    ]
     groups = [values[index == row] for row in range(NODES)]
     return torch.stack([function(group, 0) if len(group) else values.new_zeros(values.shape[1:]) for group in groups])
 
 
 @pytest.mark.parametrize(
-    ("reduce", "source"), [("sum", "index"), ("mean", "offsets"), ("amax", "index"), ("amin", "sorted"), ("prod", "offsets")]
+    ("reduce", "source"),
+    [("sum", "index"), ("mean", "offsets"), ("amax", "index"), ("amin", "sorted"), ("prod", "offsets")],
 )
 def test_a_held_plan(target, reduce, source):
     index = torch.randint(1, NODES - 1, (30,))
@@ -107,7 +114,10 @@ def test_a_held_plan(target, reduce, source):
     else:
         plan = SegmentPlan(held, NODES, is_sorted=source == "sorted")
     held.zero_()  # the plan has its own copy
-    values, reference = torch.randn(30, 16, requires_grad=True), lambda v: by_loop(v.relu() + (reduce == "prod"), index, reduce)
+    values, reference = (
+        torch.randn(30, 16, requires_grad=True),
+        lambda v: by_loop(v.relu() + (reduce == "prod"), index, reduce),
+    )
     fn = lambda v: segment_reduce(v.relu() + (reduce == "prod"), plan, reduce)
     result = check(fn, values, reference=reference, fires="held plan", target=target)
     assert plans_made(result) == 0

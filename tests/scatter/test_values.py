@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from inductor_decomps.scatter import strategy
-from tests.support import HALVES, assert_matches, check, eager, run
+from tests.support import HALVES, assert_matches, check, eager, outputs_and_gradients, run
 
 ROWS, EDGES = 11, 70
 pytestmark = pytest.mark.filterwarnings("ignore:index_reduce")
@@ -16,7 +16,11 @@ def _sort_small_problems(monkeypatch):
 def problem(*features, dtype=torch.float32, train=False, edges=EDGES, rows=ROWS):
     def values(count):
         shape = (count, *features)
-        return (torch.rand(shape) + 0.5).to(dtype).requires_grad_(train) if dtype.is_floating_point else torch.randint(-3, 4, shape).to(dtype)
+        return (
+            (torch.rand(shape) + 0.5).to(dtype).requires_grad_(train)
+            if dtype.is_floating_point
+            else torch.randint(-3, 4, shape).to(dtype)
+        )
 
     return values(rows), torch.randint(1, rows - 1, (edges,)), values(edges)  # the outer rows stay empty
 
@@ -33,7 +37,9 @@ def narrow(target):
 @pytest.mark.parametrize("features", [(), (19,)])
 def test_every_reduction_with_gradients(target, reduce, features):
     def fn(base, index, values):
-        return [base.scatter_reduce(0, spread(index, values), values, reduce, include_self=own) for own in (True, False)]
+        return [
+            base.scatter_reduce(0, spread(index, values), values, reduce, include_self=own) for own in (True, False)
+        ]
 
     check(fn, *problem(*features, train=True), fires="sorted" if features else narrow(target), target=target)
 
@@ -123,7 +129,10 @@ def test_a_half_precision_maximum_has_a_gradient(target, dtype, features):
 
     _, index, values = problem(*features, dtype=dtype, train=True)
     _, gradient = run(fn, index, values, target=target).results
-    shares = torch.zeros(ROWS, *features).index_add(0, index, gradient.cpu().float() / (values.detach().float().cos() * 1.7))
+    gradient = gradient / outputs_and_gradients(torch.sum, [values])[1][0].to(gradient)  # the seed
+    shares = torch.zeros(ROWS, *features).index_add(
+        0, index, gradient.cpu().float() / (values.detach().float().cos() * 1.7)
+    )
     assert_matches([shares[index.unique()].to(dtype)], [torch.ones_like(shares[index.unique()])])
 
 

@@ -30,8 +30,13 @@ def flow(x, theta):
 
 
 def perspective(x, theta):
-    u, v = torch.linspace(-1, 1, x.shape[3], device=x.device), torch.linspace(-1, 1, x.shape[2], device=x.device)[:, None]
-    a, b = (theta[:, k, 0, None, None] * u + theta[:, k, 1, None, None] * v + theta[:, k, 2, None, None] for k in (0, 1))
+    u, v = (
+        torch.linspace(-1, 1, x.shape[3], device=x.device),
+        torch.linspace(-1, 1, x.shape[2], device=x.device)[:, None],
+    )
+    a, b = (
+        theta[:, k, 0, None, None] * u + theta[:, k, 1, None, None] * v + theta[:, k, 2, None, None] for k in (0, 1)
+    )
     depth = 1 + 0.1 * a * b
     return warp(x, torch.stack([a / depth, b / depth], -1) * 0.9)
 
@@ -65,7 +70,15 @@ def test_one_kernel_and_no_stored_grid(target, fn, dynamic):
     def with_consumer(x, theta, bias):
         return (fn(x, theta) + bias).relu()
 
-    result = check(with_consumer, smooth(2, 3, H, W), thetas(), torch.randn(3, 1, 1), fires="sampling", target=target, dynamic=dynamic)
+    result = check(
+        with_consumer,
+        smooth(2, 3, H, W),
+        thetas(),
+        torch.randn(3, 1, 1),
+        fires="sampling",
+        target=target,
+        dynamic=dynamic,
+    )
     assert (len(result.kernels), result.aten_calls, result.intermediate_bytes) == (1, [], 0)
 
 
@@ -183,7 +196,14 @@ def by_einsum(samples, weight):
 
 @pytest.mark.parametrize(
     ("spelling", "dim", "dynamic"),
-    [(stacked, 32, False), (stacked, 12, True), (concatenated, 8, False), (level_by_level, 8, False), (two_axes, 8, False), (by_einsum, 8, False)],
+    [
+        (stacked, 32, False),
+        (stacked, 12, True),
+        (concatenated, 8, False),
+        (level_by_level, 8, False),
+        (two_axes, 8, False),
+        (by_einsum, 8, False),
+    ],
 )
 def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     def fn(value, where, weight):

@@ -40,7 +40,12 @@ def test_every_option_with_gradients(target, mode, padding):
 
 @pytest.mark.parametrize(
     ("mode", "padding", "align"),
-    [("nearest", "reflection", False), ("bilinear", "zeros", False), ("bilinear", "border", True), ("bicubic", "reflection", True)],
+    [
+        ("nearest", "reflection", False),
+        ("bilinear", "zeros", False),
+        ("bilinear", "border", True),
+        ("bicubic", "reflection", True),
+    ],
 )
 def test_volumes(target, mode, padding, align):
     if mode == "bicubic" and not has_tricubic():
@@ -85,7 +90,10 @@ def test_dynamic_shapes_compile_once(target, layout, channels):
         x, grid = problem(*sizes, channels=channels + extra, batch=2 + extra)
         return LAYOUTS[layout](x).requires_grad_(), grid.requires_grad_()
 
-    first, others = arguments((7, 9), (5, 11)), [arguments((6, 3), (4, 13), extra=1), arguments((5, 8), (2, 600), extra=2)]
+    first, others = (
+        arguments((7, 9), (5, 11)),
+        [arguments((6, 3), (4, 13), extra=1), arguments((5, 8), (2, 600), extra=2)],
+    )
     result = check(sampler("bicubic"), *first, also=others, fires="sampling", target=target, dynamic=True)
     assert [graph.phase for graph in result.graphs] == ["forward", "backward"]
 
@@ -94,7 +102,9 @@ def test_dynamic_shapes_compile_once(target, layout, channels):
 def test_nearest_picks_eagers_pixel_at_ties(size):
     x = torch.arange(torch.Size(size).numel()).float().view(1, 1, *size)
     ties = torch.stack([torch.arange(-2, 16) * 2 / n - 1 for n in size[::-1]], -1)
-    grid = torch.stack([ties, ties.nextafter(ties + 1), ties.nextafter(ties - 1)]).view(1, 3, *[1] * (len(size) - 2), 18, -1)
+    grid = torch.stack([ties, ties.nextafter(ties + 1), ties.nextafter(ties - 1)]).view(
+        1, 3, *[1] * (len(size) - 2), 18, -1
+    )
     assert torch.equal(run(sampler("nearest"), x, grid).results[0], sampler("nearest")(x, grid))
 
 
@@ -138,7 +148,11 @@ def test_only_the_gradients_asked_for_are_computed(target):
 def test_the_image_gradient_is_the_same_on_any_number_of_threads(layout, channels):
     x, grid = problem((40, 50), (150, 150), channels=channels, batch=1)
     x = LAYOUTS[layout](x).requires_grad_()
-    compiled, seed, gradients = torch.compile(sampler(), backend="inductor_decomps"), torch.randn(1, channels, 150, 150), []
+    compiled, seed, gradients = (
+        torch.compile(sampler(), backend="inductor_decomps"),
+        torch.randn(1, channels, 150, 150),
+        [],
+    )
     for threads in (1, 2, 5):
         out = compiled(x, grid) if threads == 1 else out  # noqa: F821
         torch.set_num_threads(threads)

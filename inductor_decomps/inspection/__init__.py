@@ -1,0 +1,1 @@
+"""Shows what the plugin did with a function: `inspect`, its report, and the command line."""

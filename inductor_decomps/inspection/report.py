@@ -1,0 +1,153 @@
+"""`inspect`, and the report that it returns."""
+
+import dataclasses
+import difflib
+import functools
+import importlib.util
+import io
+import json
+import os
+import pathlib
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..decisions import Decision
+from ..hooks.recording import Graph, Kernel
+
+if TYPE_CHECKING:
+    from .running import Call
+
+
+def inspect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
+    """Compiles and runs a function or module with the plugin, backward too, and reports what became of it.
+
+    The model, the inputs, the random state and other compiled functions are left as they were.
+    """
+    from .running import Call
+
+    if not callable(function):
+        raise TypeError(f"inspect() takes a function or a module, not {type(function).__name__}")
+    while inner := getattr(function, "_orig_mod", None) or getattr(function, "_torchdynamo_orig_callable", None):
+        function = inner
+    call = Call(function, args, kwargs)
+    return Report(getattr(function, "__qualname__", type(function).__name__), *call.record(True, False), call)
+
+
+@dataclasses.dataclass(repr=False)
+class Report:
+    name: str
+    graphs: list[Graph]
+    decisions: list[Decision]
+    _call: "Call | None" = None  # a script's report has none, and so no comparison with stock
+    _as_triton: bool = False
+    microseconds: dict[str, float] | None = None
+    difference_from_eager: dict[str, float] | None = None
+
+    @property
+    def applied(self) -> list[Decision]:
+        return [decision for decision in self.decisions if decision.applied]
+
+    @property
+    def declined(self) -> list[Decision]:
+        return [decision for decision in self.decisions if not decision.applied]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for graph in self.graphs for kernel in graph.kernels]
+
+    @property
+    def aten_calls(self) -> list[str]:
+        return [call for graph in self.graphs for call in graph.aten_calls]
+
+    @property
+    def intermediate_bytes(self) -> int:
+        return sum(graph.intermediate_bytes for graph in self.graphs)
+
+    @functools.cached_property
+    def stock(self) -> "Report | None":
+        """The same report for stock `torch.compile`. It is compiled when first needed."""
+        return self._call and Report(self.name, self._call.record(False, self._as_triton)[0], [])
+
+    def _own_call(self) -> "Call":
+        if self._call is None:
+            raise ValueError("only a report from inspect() can run its function again")
+        return self._call
+
+    def triton(self) -> "Report":
+        """The report that CUDA tensors of the same shapes would give. It needs Triton, but no GPU."""
+        if importlib.util.find_spec("triton") is None:
+            raise ModuleNotFoundError("showing Triton source needs Triton: pip install triton")
+        return Report(self.name, *self._own_call().record(True, True), self._call, True)
+
+    def measure(self, seconds: float = 1.0) -> "Report":
+        """Adds the times of eager, stock and the plugin, and their outputs' largest difference from eager's."""
+        self.microseconds, self.difference_from_eager = self._own_call().measure(seconds)
+        return self
+
+    def diff(self) -> str:
+        """A unified diff from stock's generated code to the plugin's."""
+        self._own_call()
+        before, after = ("".join(g.source for g in side.graphs).splitlines(True) for side in (self.stock, self))  # type: ignore[union-attr]
+        return "".join(difflib.unified_diff(before, after, "stock", "plugin"))
+
+    def to_json(self) -> str:
+        def side(report: Report) -> dict[str, Any]:
+            return {"graphs": [dataclasses.asdict(graph) for graph in report.graphs]}
+
+        differences = self.difference_from_eager and {  # JSON has no infinity
+            name: gap if gap < float("inf") else None for name, gap in self.difference_from_eager.items()
+        }
+        content = {
+            "name": self.name,
+            "decisions": [dataclasses.asdict(decision) for decision in self.decisions],
+            "plugin": side(self),
+            "stock": self.stock and side(self.stock),
+            "microseconds": self.microseconds,
+            "difference_from_eager": differences,
+        }
+        return json.dumps(content, indent=1)
+
+    def to_html(self) -> str:
+        from .page import page
+
+        return page(self)
+
+    def save(self, path: str | os.PathLike[str]) -> pathlib.Path:
+        """Writes a `.json` file, an `.html` page, or else a folder of source files."""
+        path = pathlib.Path(path)
+        if path.suffix in (".json", ".html"):
+            files = {path: self.to_json() if path.suffix == ".json" else self.to_html()}
+        else:
+            files = {}
+            for side, report in (("plugin", self), ("stock", self.stock)):
+                for number, graph in enumerate(report.graphs if report else []):
+                    folder = path / side / f"{number}_{graph.phase}"
+                    files[folder / "graph.py"] = graph.source
+                    for kernel in graph.kernels:
+                        name = re.sub(r"\W", "_", kernel.name)
+                        name = name if len(name) <= 200 else f"{name[:180]}_{name[-19:]}"
+                        files[folder / (name + (".cpp" if kernel.language == "C++" else ".py"))] = kernel.source
+        for file, text in files.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, encoding="utf-8")
+        return path
+
+    def __rich__(self) -> Any:
+        from .tables import renderable
+
+        return renderable(self)
+
+    def __str__(self) -> str:
+        from rich.console import Console
+
+        text = io.StringIO()
+        Console(file=text, width=120, force_jupyter=False, color_system=None).print(self)
+        return text.getvalue()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from .page import page
+
+        return page(self, tables_only=True)

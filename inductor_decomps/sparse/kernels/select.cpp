@@ -1,0 +1,246 @@
+// index_select along a sparse dimension. A first call counts the result's entries, and a second writes them.
+// If the keys are sorted, each selected key is searched for. If not, each stored key is looked up in the selection.
+#include <torch/csrc/inductor/cpp_prefix.h>
+#include "codegen/include/counting_sort.h"
+#include "codegen/include/simd.h"
+
+namespace decomps::sparse {
+
+constexpr int MOST_PARTS = 120;
+
+// The start of the workspace; see cpu.py.
+struct Status {
+  int64_t total, in_range, coalesced, parts;
+  int64_t hits[MOST_PARTS], first_output[MOST_PARTS + 1];
+};
+constexpr int64_t HEADER = 256;
+static_assert(sizeof(Status) <= HEADER * sizeof(int64_t));
+
+struct Problem {
+  const int64_t *indices, *index;
+  int64_t dims, stored, dim, size, selected;
+
+  const int64_t* keys() const { return indices + dim * stored; }
+  int64_t wanted(int64_t j) const { return index[j] + (index[j] < 0 ? size : 0); }
+};
+
+// `row_bytes` is negative when the entries' positions are wanted in place of their values.
+struct Result {
+  const uint8_t* source;
+  int64_t* indices;
+  uint8_t* values;
+  int64_t row_bytes;
+};
+
+template <class Body> void each_part(int64_t parts, int threads, Body body) {
+  parallel(parts, threads, [&](Tasks tasks) { for (int64_t part; tasks.next(part);) body(part); });
+}
+
+// Sorted keys: selected key j matches the stored entries from first[j] on, which go to ends[j] up to ends[j + 1].
+struct Searched {
+  int64_t *first, *ends;
+
+  Searched(const Problem& p, int64_t* room) : first(room), ends(room + p.selected) {}
+
+  void count(const Problem p, Status& status) const {
+    constexpr int64_t BLOCK = 64;
+    const int64_t* keys = p.keys();
+    each_part(ceil_div(p.selected, BLOCK), threads_for(p.selected * 32, omp_get_max_threads()), [&](int64_t block) {
+      const int64_t begin = block * BLOCK, count = std::min(BLOCK, p.selected - begin);
+      int64_t wanted[BLOCK], at[BLOCK];
+      for (int64_t j = 0; j < count; j++) wanted[j] = p.wanted(begin + j);
+      // A sorted selection narrows the block's range. Its searches then advance together, so their loads overlap.
+      const auto [least, most] = std::minmax_element(wanted, wanted + count);
+      const int64_t low = std::lower_bound(keys, keys + p.stored, *least) - keys;
+      const int64_t high = std::upper_bound(keys + low, keys + p.stored, *most) - keys;
+      std::fill_n(at, count, low);
+      for (int64_t span = high - low; span > 1; span -= span / 2) {
+        for (int64_t j = 0; j < count; j++) at[j] += -int64_t(keys[at[j] + span / 2 - 1] < wanted[j]) & span / 2;
+      }
+      for (int64_t j = 0; j < count; j++) {
+        const int64_t start = at[j] + (low < high && keys[at[j]] < wanted[j]);
+        int64_t end = start, step = 1;
+        for (; end + step <= high && keys[end + step - 1] == wanted[j]; step *= 2) end += step;
+        while (step /= 2) end += -int64_t(end + step <= high && keys[end + step - 1] == wanted[j]) & step;
+        first[begin + j] = start, ends[begin + j + 1] = end - start;
+      }
+    });
+    ends[0] = 0;
+    for (int64_t j = 0; j < p.selected; j++) ends[j + 1] += ends[j];
+    status.total = ends[p.selected];
+  }
+
+  void fill(const Problem p, const Status& status, const Result out) const {
+    const int64_t total = status.total;
+    const int threads = threads_for(total * p.dims + p.selected, omp_get_max_threads());
+    each_part(threads, threads, [&](int64_t part) {
+      const int64_t stop = total * (part + 1) / threads;
+      int64_t at = total * part / threads;
+      for (int64_t j = std::upper_bound(ends, ends + p.selected, at) - ends - 1; at < stop; j++) {
+        const int64_t from = first[j] + at - ends[j], count = std::min(ends[j + 1], stop) - at;
+        if (count == 0) continue;
+        fill_run(out.indices + at, count, j);
+        for (int64_t d = 1; d < p.dims; d++) std::copy_n(p.indices + d * p.stored + from, count, out.indices + d * total + at);
+        if (out.row_bytes < 0) std::iota((int64_t*)out.values + at, (int64_t*)out.values + at + count, from);
+        else std::copy_n(out.source + from * out.row_bytes, count * out.row_bytes, out.values + at * out.row_bytes);
+        at += count;
+      }
+    });
+  }
+
+  static void fill_run(int64_t* to, int64_t count, int64_t value) {
+    typedef int64_t Four __attribute__((vector_size(32)));
+    const Four four = {value, value, value, value};
+    for (; count >= 4; count -= 4, to += 4) std::memcpy(to, &four, sizeof four);
+    std::fill_n(to, count, value);
+  }
+};
+
+// Numbers the distinct selected keys, for a dimension too large for a table of all keys.
+class KeyNumbers {
+  int shift;
+  Scratch<int64_t> table, keys;
+  Scratch<uint32_t> filter;  // eight bits for each entry of the table: most stored keys go no further
+  int64_t count = 0;
+
+  uint64_t hash(int64_t key) const { return uint64_t(key) * 0x9e3779b97f4a7c15 >> (shift - 3); }
+  int64_t& entry(int64_t key) const {
+    const uint64_t mask = ~uint64_t(0) >> shift;
+    uint64_t at = hash(key) >> 3;
+    while (table[at] >= 0 && keys[table[at]] != key) at = (at + 1) & mask;
+    return table[at];
+  }
+  static int64_t capacity(int64_t most) { return power_of_two_from(2 * most + 8); }
+
+ public:
+  explicit KeyNumbers(int64_t most)
+      : shift(64 - __builtin_ctzll(capacity(most))), table(capacity(most)), keys(most), filter(capacity(most) / 4) {
+    std::fill_n(table.get(), capacity(most), -1);
+    std::fill_n(filter.get(), capacity(most) / 4, 0);
+  }
+  int64_t add(int64_t key) {
+    filter[hash(key) / 32] |= uint32_t(1) << hash(key) % 32;
+    int64_t& number = entry(key);
+    if (number < 0) keys[number = count++] = key;
+    return number;
+  }
+  bool may_have(int64_t key) const { return filter[hash(key) / 32] >> hash(key) % 32 & 1; }
+  int64_t find(int64_t key) const { return entry(key); }
+};
+
+// Unsorted keys: stored entry hits[h] has the key of slot slots[h], which the selection names at
+// order[offsets[slot]] up to order[offsets[slot + 1]]. Each part of the stored entries lists its own hits.
+struct Scanned {
+  bool direct;
+  int64_t slot_count, *order, *offsets, *hits, *slots;
+
+  Scanned(const Problem& p, int64_t* room, bool direct)
+      : direct(direct), slot_count(direct ? p.size : p.selected), order(room), offsets(order + p.selected + 4),
+        hits(offsets + slot_count + 1), slots(hits + p.stored) {}
+
+  void count(const Problem p, Status& status) const {
+    const int threads = threads_for(p.stored + p.selected, omp_get_max_threads());
+    KeyNumbers numbers(direct ? 0 : p.selected);
+    Scratch<int64_t> slot_of(p.selected);
+    for (int64_t j = 0; j < p.selected; j++) slot_of[j] = direct ? p.wanted(j) : numbers.add(p.wanted(j));
+    group_by_key([&](int64_t j) { return slot_of[j]; }, p.selected, slot_count, offsets, order, 1);
+
+    const int64_t parts = status.parts = std::min(threads > 1 ? 4 * threads : 1, MOST_PARTS);
+    each_part(parts, threads, [&, *this](int64_t part) {
+      const int64_t begin = p.stored * part / parts, end = p.stored * (part + 1) / parts, *keys = p.keys();
+      int64_t kept = begin, outputs = 0;
+      auto keep = [&](int64_t i, int64_t slot) {
+        const int64_t copies = offsets[slot + 1] - offsets[slot];
+        hits[kept] = i, slots[kept] = slot;
+        kept += copies > 0, outputs += copies;
+      };
+      if (direct) {
+        for (int64_t i = begin; i < end; i++) if (uint64_t(keys[i]) < uint64_t(p.size)) keep(i, keys[i]);
+      } else {
+        int64_t candidates = begin;
+        for (int64_t i = begin; i < end; i++) hits[candidates] = i, candidates += numbers.may_have(keys[i]);
+        for (int64_t h = begin; h < candidates; h++) if (const int64_t slot = numbers.find(keys[hits[h]]); slot >= 0) keep(hits[h], slot);
+      }
+      status.hits[part] = kept - begin, status.first_output[part + 1] = outputs;
+    });
+    status.first_output[0] = 0;
+    std::partial_sum(status.first_output, status.first_output + parts + 1, status.first_output);
+    status.total = status.first_output[parts];
+  }
+
+  // For each hit of a part, writes `four(entry, first)` and so on until all of its copies are written. Going four
+  // at a time, and letting the next hit overwrite the excess, spares a mispredicted branch for each hit.
+  template <class T, class Four> void spread(const Problem& p, const Status& status, int64_t part, T* to, Four four) const {
+    const int64_t begin = p.stored * part / status.parts, end = begin + status.hits[part];
+    const T* stop = to + status.first_output[part + 1];
+    to += status.first_output[part];
+    for (int64_t h = begin; h < end; h++) {
+      const int64_t first = offsets[slots[h]], copies = offsets[slots[h] + 1] - first;
+      int64_t c = 0;
+      do {
+        const auto values = four(hits[h], first + c);
+        if (to + c + 4 <= stop) std::memcpy(to + c, &values, sizeof values);
+        else std::memcpy(to + c, &values, std::min<int64_t>(copies - c, 4) * sizeof(T));
+      } while ((c += 4) < copies);
+      to += copies;
+    }
+  }
+
+  template <class T, class Value> void repeat(const Problem& p, const Status& status, int64_t part, T* to, Value value) const {
+    typedef T Four __attribute__((vector_size(4 * sizeof(T))));
+    spread(p, status, part, to, [=](int64_t entry, int64_t) { return Four{} + value(entry); });
+  }
+
+  void fill(const Problem p, const Status& status, const Result out) const {
+    each_part(status.parts, threads_for(status.total * p.dims, omp_get_max_threads()), [&, *this](int64_t part) {
+      for (int64_t d = 0; d < p.dims; d++) {
+        typedef int64_t Four __attribute__((vector_size(32)));
+        int64_t* to = out.indices + d * status.total;
+        if (d == p.dim) spread(p, status, part, to, [order = order](int64_t, int64_t first) { return read<Four>(order + first); });
+        else repeat(p, status, part, to, [from = p.indices + d * p.stored](int64_t entry) { return from[entry]; });
+      }
+      auto as = [&](auto word) {
+        using T = decltype(word);
+        repeat(p, status, part, (T*)out.values, [from = out.source](int64_t entry) { return read<T>(from + entry * sizeof(T)); });
+      };
+      if (out.row_bytes < 0) return repeat(p, status, part, (int64_t*)out.values, [](int64_t entry) { return entry; });
+      if (out.row_bytes == 4) return as(int32_t{});
+      if (out.row_bytes == 8) return as(int64_t{});
+      uint8_t* to = out.values + status.first_output[part] * out.row_bytes;
+      for (int64_t begin = p.stored * part / status.parts, h = begin; h < begin + status.hits[part]; h++) {
+        for (int64_t c = offsets[slots[h]]; c < offsets[slots[h] + 1]; c++) to = std::copy_n(out.source + hits[h] * out.row_bytes, out.row_bytes, to);
+      }
+    });
+  }
+};
+
+inline bool strictly_ascending(const int64_t* indices, int64_t dims, int64_t count) {
+  for (int64_t i = 1; i < count; i++) {
+    const int64_t* at = indices + i;
+    for (int64_t d = 1; d < dims && at[0] == at[-1]; d++) at += count;
+    if (at[0] <= at[-1]) return false;
+  }
+  return true;
+}
+
+}  // namespace decomps::sparse
+
+extern "C" void kernel(const int64_t* indices, const int64_t* index, const uint8_t* source, int64_t* work, int64_t* new_indices,
+                       uint8_t* new_values, int64_t dims, int64_t stored, int64_t dim, int64_t size, int64_t selected,
+                       int64_t coalesced, int64_t direct, int64_t row_bytes, int64_t fills) {
+  using namespace decomps::sparse;
+  const Problem p{indices, index, dims, stored, dim, size, selected};
+  Status& status = *reinterpret_cast<Status*>(work);
+  const bool sorted = coalesced && dim == 0;
+  if (!fills) {
+    bool in_range = true, ascending = true;
+    for (int64_t j = 0; j < selected; j++) in_range &= (index[j] >= -size) & (index[j] < size);
+    for (int64_t j = 1; in_range && ascending && !sorted && j < selected; j++) ascending = p.wanted(j - 1) < p.wanted(j);
+    status.total = 0, status.in_range = in_range, status.coalesced = coalesced && ascending;
+    if (!in_range || !selected || !stored) return;
+    return sorted ? Searched(p, work + HEADER).count(p, status) : Scanned(p, work + HEADER, direct).count(p, status);
+  }
+  const Result out{source, new_indices, new_values, row_bytes};
+  if (status.total) sorted ? Searched(p, work + HEADER).fill(p, status, out) : Scanned(p, work + HEADER, direct).fill(p, status, out);
+  status.coalesced = status.coalesced || strictly_ascending(new_indices, dims, status.total);
+}

@@ -1,0 +1,105 @@
+"""Measures one case."""
+
+import importlib.util
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from inductor_decomps import decisions
+from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.inspection.running import interleaved_medians
+
+from .case import Case
+
+Step = Callable[[], list[Tensor]]
+
+# A tie in a nearest pixel, a maximum or a relu may fall either way, so this share of the values may differ.
+TIES = 2e-3
+
+
+def step_of(function: Callable[..., Any], case: Case) -> Step:
+    """A call that returns the output, then the gradients if there are any."""
+    leaves = [t for t in (*tree_leaves(case.args), *case.parameters) if isinstance(t, Tensor) and t.requires_grad]
+    seeds: list[Tensor] = []
+
+    def step() -> list[Tensor]:
+        out = function(*case.args)
+        if not leaves:
+            return [out]
+        if not seeds:
+            seeds.append(torch.rand(out.shape, generator=torch.Generator().manual_seed(0)).to(out))
+        return [out, *torch.autograd.grad(out, leaves, seeds, materialize_grads=True)]
+
+    return step
+
+
+def agrees(got: list[Tensor], want: list[Tensor], tolerance: float) -> bool:
+    # A gradient that is zero in theory is rounding noise, so it is held to the scale of the others.
+    floor = 1e-3 * max((float(w.abs().max()) for w in want[1:]), default=0)
+    for g, w in zip(got, want, strict=True):
+        if w.is_sparse:
+            g, w = (torch.cat([t.coalesce().indices().double(), t.coalesce().values()[None]]) for t in (g, w))
+        if g.shape != w.shape:
+            return False
+        g, w = g.detach().double(), w.detach().double()
+        if w.numel() and (~((g - w).abs() <= tolerance * max(float(w.abs().max()), floor))).double().mean() > TIES:
+            return False
+    return True
+
+
+def peak_bytes(step: Step, device: str) -> int:
+    """Of the tensors that one call holds at once. A kernel's own scratch is not seen."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = sorted(
+        (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"), key=lambda e: e.start_ns()
+    )
+    return max(itertools.accumulate(event.nbytes() for event in events), default=0)
+
+
+def _copy(tensors: list[Tensor], device: str) -> Callable[[], Any]:
+    """Moves as many bytes as reading the inputs and writing the results once."""
+    dense = [part for t in tensors for part in ((t._indices(), t._values()) if t.is_sparse else (t,))]
+    source = torch.ones(sum(t.nbytes for t in dense) // 8 + 1, device=device)
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)
+
+
+def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str, dict[str, Any]]:
+    """For each version: microseconds, and where they apply peak bytes, kernels, compile seconds and correctness."""
+    torch._dynamo.reset()
+    steps: dict[str, Any] = {"eager": step_of(case.function, case)}
+    want, row = steps["eager"](), dict[str, dict[str, Any]](eager={})
+    for name, backend in {"stock": "inductor", "plugin": "inductor_decomps"}.items():
+        if name == "stock" and case.plugin:
+            continue
+        steps[name] = step_of(case.plugin or torch.compile(case.function, backend=backend, dynamic=dynamic), case)
+        start = time.perf_counter()
+        with recorded() as graphs, decisions.collected() as made:
+            steps[name]()
+        row[name] = {
+            "compile_seconds": time.perf_counter() - start,
+            "right": agrees(steps[name](), want, case.tolerance),
+            "kernels": sum(len(graph.kernels) for graph in graphs),
+            "aten_calls": sum(len(graph.aten_calls) for graph in graphs),
+            "declined": sorted({f"{d.op}: {d.detail}" for d in made if not d.applied}),
+        }
+    for name, step in steps.items():
+        row[name]["peak_bytes"] = peak_bytes(step, device)
+    for name, prepare in case.peers.items():
+        if importlib.util.find_spec(name) and (device == "cpu" or name.startswith("torch")):
+            steps[name] = prepare()
+            result = steps[name]()
+            row[name] = {"right": agrees([result], want, 0.05)} if isinstance(result, Tensor) else {}
+    steps["floor"] = _copy([t for t in (*tree_leaves(case.args), *want) if isinstance(t, Tensor)], device)
+    return {name: row.get(name, {}) | {"us": us} for name, us in interleaved_medians(steps, seconds).items()}

@@ -1,0 +1,142 @@
+import copy
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._dynamo.utils import counters
+from torch.testing import assert_close
+
+from inductor_decomps import inspect
+from inductor_decomps.inspection import cli
+from tests.conftest import needs_triton
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm2d(2)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x, scale=2):
+        self.calls = self.calls + 1
+        y = F.interpolate(self.norm(x.mul_(2)), scale_factor=scale, mode="bilinear")
+        torch._dynamo.graph_break()
+        return F.interpolate(F.dropout(y), scale_factor=1.05)
+
+
+def enlarge(x):
+    return F.interpolate(x, scale_factor=2, mode="bilinear").relu()
+
+
+@pytest.fixture(scope="module")
+def report():
+    return inspect(enlarge, torch.rand(1, 2, 5, 5, requires_grad=True))
+
+
+def test_it_covers_every_graph_and_changes_nothing():
+    model, x = Model(), torch.rand(2, 2, 4, 4)
+    model.norm.weight.grad = torch.ones(2)
+    pending = model.norm.weight.square().sum()
+    before = copy.deepcopy((model.state_dict(), x, torch.get_rng_state()))
+    for _ in range(2):
+        report = inspect(model, x, scale=3)
+        assert [graph.phase for graph in report.graphs] == ["forward", "forward", "backward", "backward"]
+    line = Model.forward.__code__.co_firstlineno
+    assert {(d.file, d.line) for d in report.applied} == {(__file__, line + 2)}
+    assert [(d.line, "only rounds" in d.detail, bool(d.advice)) for d in report.declined] == [
+        (line + 4, True, True)
+    ] * 2
+    assert "aten.upsample_nearest2d" in report.aten_calls
+    assert_close((model.state_dict(), x, torch.get_rng_state()), before)
+    assert (model.norm.weight.grad.tolist(), model.norm.bias.grad) == ([1, 1], None)
+    pending.backward()
+
+
+def test_the_users_compiled_function_is_neither_recompiled_nor_made_dynamic():
+    compiled, x = torch.compile(enlarge, backend="inductor_decomps"), torch.rand(1, 2, 5, 5)
+    compiled(x)
+    assert inspect(compiled, torch.rand(1, 2, 6, 7)).applied
+    counters.clear()
+    compiled(x)
+    assert counters["stats"]["unique_graphs"] == 0
+
+
+def test_kernels_and_the_comparison_with_stock(report):
+    forward = report.graphs[0].kernels
+    assert [(k.language, "decomps::resize" in k.source) for k in forward] == [("C++", True)]
+    assert {"aten.upsample_bilinear2d", "aten.relu"} <= set(forward[0].ops)
+    assert not any("decomps" in kernel.source for kernel in report.stock.kernels)
+    assert report.intermediate_bytes < report.stock.intermediate_bytes
+    assert report.diff().startswith("--- stock\n+++ plugin\n")
+    report.measure(seconds=0)
+    assert list(report.microseconds) == ["eager", "stock", "plugin"]
+    assert report.difference_from_eager["plugin"] < 1e-6
+    assert all(word in str(report) for word in ("Rules applied", "upsample_bilinear2d", "largest difference"))
+
+
+@needs_triton
+def test_triton_source_without_a_gpu(report):
+    assert {(kernel.language, "@triton.jit" in kernel.source) for kernel in report.triton().kernels} == {
+        ("Triton", True)
+    }
+
+
+def test_saving(report, tmp_path):
+    content = json.loads(report.save(tmp_path / "r.json").read_text())
+    assert content["plugin"]["graphs"][0]["kernels"][0]["source"] == report.kernels[0].source
+    (source,) = (report.save(tmp_path / "folder") / "plugin" / "0_forward").glob("*.cpp")
+    assert source.read_text() == report.kernels[0].source
+    page = report.save(tmp_path / "r.html").read_text()
+    assert "<h4>Stock</h4>" in page and "<h4>Plugin</h4>" in page
+    assert not any(outside in page for outside in ("<script", "<link", "src="))
+
+
+def test_the_users_names_stay_text(report):
+    hostile = copy.copy(report)
+    hostile.name = "<script>[bold]\x1b[2J"
+    assert all(
+        "<script>" not in page and "&lt;script&gt;" in page for page in (hostile.to_html(), hostile._repr_html_())
+    )
+    assert "<script>[bold]\\x1b[2J" in str(hostile)
+
+
+def test_the_command_runs_an_unmodified_script(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import sys, torch\n"
+        "f = torch.compile(lambda x: torch.nn.functional.interpolate(x, scale_factor=2))\n"
+        "print(f(torch.ones(1, 1, int(sys.argv[2]))).shape)\n"
+        "sys.exit(3)\n"
+    )
+    assert cli.main(["inspect", "--save", str(tmp_path / "r.json"), str(script), "--size", "5"]) == 3
+    assert "torch.Size([1, 1, 10])" in capsys.readouterr().out
+    assert [(d["file"], d["line"]) for d in json.loads((tmp_path / "r.json").read_text())["decisions"]] == [
+        (str(script), 2)
+    ]
+
+
+def test_doctor(capsys):
+    assert cli.main(["doctor"]) == 0
+    assert capsys.readouterr().out.count(" ok") >= 4
+
+
+def test_a_missing_file_or_triton_is_one_line(capsys, monkeypatch):
+    monkeypatch.setattr(cli.importlib.util, "find_spec", lambda name: None)
+    assert (cli.main(["inspect", "nowhere.py"]), cli.main(["inspect", "--triton", __file__])) == (1, 1)
+    assert capsys.readouterr().err.splitlines() == [
+        "inductor-decomps: no such file: nowhere.py",
+        "inductor-decomps: Triton is not installed; run: pip install triton",
+    ]
+
+
+def test_a_missing_compiler_is_one_line():
+    command = [sys.executable, "-m", "inductor_decomps", "demo"]
+    done = subprocess.run(command, env=os.environ | {"CXX": "no-such-compiler"}, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("inductor-decomps: no C++ compiler was found")

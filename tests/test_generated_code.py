@@ -1,0 +1,127 @@
+"""What is generated: a short summary for each kind of case, and one small kernel for each template.
+
+After an intended change, run with EXPECTTEST_ACCEPT=1.
+"""
+
+import os
+import pathlib
+
+import pytest
+import torch
+import torch.nn.functional as F
+from expecttest import assert_expected_inline
+
+from inductor_decomps.resize import cuda
+from inductor_decomps.scatter import strategy
+from tests.conftest import needs_triton
+from tests.support import channels_last, check, run, skeleton
+
+EXPECTED = pathlib.Path(__file__).parent / "expected"
+TARGETS = ["cpp", pytest.param("triton", marks=needs_triton)]
+
+
+@pytest.fixture(autouse=True)
+def _schedules_for_large_inputs(monkeypatch):
+    monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
+    monkeypatch.setattr(strategy, "GPU_SORTED_ELEMENTS", 0)
+
+
+def leaf(*shape):
+    return torch.rand(shape, requires_grad=True)
+
+
+def warp(x, theta):
+    return F.grid_sample(x, F.affine_grid(theta, x.shape, align_corners=True), align_corners=True)
+
+
+def resize(x):
+    return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+
+def scatter(x, source, target):
+    return torch.zeros_like(x).index_add(0, target, x[source])
+
+
+def attention(x, grid, weight):
+    return (F.grid_sample(x, grid, align_corners=True) * weight).sum(-1)
+
+
+def strategies(fn, *args, target):
+    return "\n".join(f"{d.op}: {d.detail}" for d in run(fn, *args, target=target).decisions)
+
+
+def test_cpp_strategies():
+    assert_expected_inline(strategies(warp, leaf(2, 3, 8, 8), leaf(2, 2, 3), target="cpp"), """""")
+    assert_expected_inline(strategies(resize, leaf(2, 3, 8, 8), target="cpp"), """""")
+    assert_expected_inline(strategies(scatter, leaf(9, 16), *torch.randint(9, (2, 30)), target="cpp"), """""")
+
+
+@needs_triton
+def test_triton_strategies():
+    assert_expected_inline(strategies(warp, leaf(2, 3, 8, 8), leaf(2, 2, 3), target="triton"), """""")
+    assert_expected_inline(strategies(resize, leaf(2, 3, 8, 8), target="triton"), """""")
+    assert_expected_inline(strategies(scatter, leaf(9, 16), *torch.randint(9, (2, 30)), target="triton"), """""")
+
+
+SMALL = {
+    "warp": lambda: (lambda x, grid: F.grid_sample(x, grid, align_corners=True), leaf(2, 1, 8, 8), leaf(2, 4, 16, 2)),
+    "attention": lambda: (
+        attention,
+        channels_last(torch.rand(2, 8, 8, 8)),
+        torch.rand(2, 5, 4, 2),
+        torch.rand(2, 1, 5, 4),
+    ),
+    "resize": lambda: (resize, torch.rand(2, 3, 8, 8)),
+    "segments": lambda: (scatter, torch.rand(9, 16), *torch.randint(9, (2, 30))),
+    "stream": lambda: (lambda x, index: x.index_add(0, index, x), torch.rand(30), torch.randint(9, (30,))),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", SMALL)
+def test_each_templates_source(name, target):
+    kernels = run(*SMALL[name](), target=target).kernels
+    ours = sorted(skeleton(k.source) for k in kernels if "decomps" in k.source or "heuristics.template(" in k.source)
+    path, text = EXPECTED / f"{name}.{target}.txt", "\n".join(ours)
+    if os.environ.get("EXPECTTEST_ACCEPT"):
+        path.write_text(text)
+    assert text == (path.read_text() if ours or path.exists() else "") and (
+        ours or (name, target) == ("stream", "triton")
+    )
+
+
+def everything(x, theta, weight, source, target):
+    y = warp(x, theta).relu()
+    grid = theta[:, None, None, :, 0] * weight.movedim(1, -1)
+    deep = F.grid_sample(channels_last(x.repeat(1, 3, 1, 1)), grid, "bicubic", "reflection", False)
+    z = F.interpolate(y, scale_factor=2, mode="bicubic").flatten(0, 2)
+    top = z.scatter_reduce(0, target[:, None].expand(-1, z.shape[1]), z[source], "amax")
+    return (deep * weight).sum(-1), scatter(z, source, target), top
+
+
+@needs_triton
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.float64, True)])
+def test_every_triton_kernel_assembles_for_sm_90(dtype, dynamic):
+    x, theta, weight = (leaf(*shape).to(dtype) for shape in ((2, 3, 7, 8), (2, 2, 3), (2, 1, 5, 4)))
+    result = check(
+        everything,
+        x,
+        theta,
+        weight,
+        *torch.randint(9, (2, 30)),
+        fires="Triton",
+        target="triton",
+        assemble=True,
+        dynamic=dynamic,
+    )
+    assert {decision.rule for decision in result.decisions} == {"warp", "resize", "scatter"}
+
+
+@needs_triton
+def test_half_precision_and_deterministic_kernels_assemble_for_sm_90(deterministic):
+    def fn(x, grid, bytes_):
+        small = F.interpolate(bytes_, size=(3, 3), mode="bilinear", antialias=True)
+        return F.grid_sample(x, grid, "nearest", "border", False), small
+
+    x, grid = leaf(1, 2, 3, 4, 5).bfloat16(), torch.rand(1, 2, 3, 4, 3).bfloat16()
+    check(fn, x, grid, torch.randint(256, (1, 3, 9, 9)).byte(), fires="fixed-point", target="triton", assemble=True)
