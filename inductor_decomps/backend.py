@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .hooks import toggle
+from .hooks import toggle, tracing
 
 
 class Backend:
@@ -25,4 +25,5 @@ class Backend:
         toggle.reset_cuda_graphs()
 
 
+tracing.install()
 backend = Backend()

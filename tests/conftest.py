@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import inductor_decomps
+from inductor_decomps.hooks import compatibility
 
 THOROUGH = bool(os.environ.get("THOROUGH"))
 hypothesis.settings.register_profile(
@@ -40,6 +41,7 @@ def target(request):
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch._dynamo.reset()
+    compatibility._warned.clear()  # every fallback to stock must fail its own test
     torch.manual_seed(0)
     torch.set_num_threads(2)
     yield

@@ -66,15 +66,6 @@ def dense_layout(
     return ir.FixedLayout(device, dtype, size, strides)
 
 
-def contiguous(tensor: ir.TensorBox) -> ir.TensorBox:
-    """`tensor` as a whole, contiguous buffer, for a kernel to take its address."""
-    found = tensor.data.data if isinstance(tensor.data, ir.StorageBox) else None
-    if not (isinstance(found, ir.Buffer) and isinstance(found.layout, ir.FixedLayout) and found.layout.is_contiguous()):
-        tensor = ir.ExternKernel.copy_input(tensor)
-        tensor.data.data.freeze_layout()
-    return tensor
-
-
 def _flatten(values: Iterable[Any]) -> Iterable[Any]:
     for value in values:
         yield from _flatten(value) if isinstance(value, list | tuple) else [value]

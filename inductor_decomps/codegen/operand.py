@@ -76,10 +76,21 @@ class Operand:
         if any(step.op in _NOT_INLINABLE for step in self.trace().steps):
             self.load = ir.ExternKernel.realize_input(tensor).make_loader()
 
+    @classmethod
+    def stored(cls, tensor: ir.TensorBox) -> "Operand":
+        """`tensor` as a whole, contiguous buffer, for a kernel to take its address."""
+        found = tensor.data.data if isinstance(tensor.data, ir.StorageBox) else None
+        if not (isinstance(found, ir.Buffer) and type(found.layout) is ir.FixedLayout and found.layout.is_contiguous()):
+            tensor = ir.ExternKernel.copy_input(tensor)
+            tensor.data.data.layout = ir.FixedLayout(tensor.get_device(), tensor.get_dtype(), tensor.get_size())
+        operand = cls(tensor)
+        operand.load = ir.Buffer.make_loader(tensor.data.data)  # a computed buffer's own loader may recompute it
+        return operand
+
     def flattened(self) -> "Operand":
         flat = copy.copy(self)
         flat.size = [sympy.sympify(sympy.prod(self.size))]
-        reindex = ir.View.dynamic_reshape_indexer(self.size, flat.size) if self.size else lambda index: []
+        reindex: Any = ir.View.dynamic_reshape_indexer(self.size, flat.size) if self.size else lambda index: []
         flat.load = lambda index: self.load(reindex(index))
         return flat
 

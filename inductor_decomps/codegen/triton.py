@@ -12,7 +12,7 @@ from torch._inductor.codegen.triton import TritonScheduling, texpr
 from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.select_algorithm import PartialRender, SymbolicGridFn, TritonTemplateKernel, identity
 from torch._inductor.utils import Placeholder, sympy_index_symbol, sympy_product, triton_type
-from torch._inductor.virtualized import V, ops
+from torch._inductor.virtualized import OpsValue, V, ops
 
 from .devices import HALVES
 from .kernel import KernelNode, in_memory_order, templates
@@ -56,6 +56,11 @@ def _index_type(node: _Node) -> str:
     # An inlined operand can be larger than any buffer. The factor leaves room for a last tile's overhang.
     counts = [2 * sympy_product(size) for size in (node.get_size(), *(o.size for o in node.operands()))]
     return "tl.int32" if all(TritonScheduling.can_use_32bit_indexing(n, buffers) for n in counts) else "tl.int64"
+
+
+def _bare(value: Any) -> Any:
+    """The variable inside the wrapper that `ops` puts around its results."""
+    return value.value if isinstance(value, OpsValue) else value
 
 
 class TritonKernel(TritonTemplateKernel):
@@ -129,7 +134,7 @@ class TritonKernel(TritonTemplateKernel):
         finish: Callable[[Any, torch.dtype], Any] | None = None,
     ) -> str:
         """Sends `name` through the fused consumers. The indices are distinct variables; `mask` has the full shape."""
-        self.epilogue_fn = (lambda value: finish(value, self.accumulator)) if finish else identity
+        self.epilogue_fn = (lambda value: _bare(finish(value, self.accumulator))) if finish else identity
         ordered = tuple(index[dim] for dim in self.order)
         return self.store_output(ordered, name, mask, indent_width=indent, val_shape=tuple(map(str, shape)))
 
@@ -179,9 +184,8 @@ class _Inliner(WrapperHandler):
 
     def masked(self, mask: Any, body: Callable[[], Any], other: Any) -> Any:
         self.conditions.append(mask)
-        value = body()
+        value = _bare(body())
         self.conditions.pop()
-        value = getattr(value, "value", value)
         result = ops.where(mask, value, ops.constant(other, value.dtype)).value
         result.mask_vars.discard(str(mask))
         return result

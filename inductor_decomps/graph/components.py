@@ -1,5 +1,6 @@
 """Takes one slice of a tensor straight from what it was assembled of: a stack, a padding or a small matrix product."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -74,7 +75,7 @@ class Components:
     def _assembled(self, node: Node, dim: int) -> _Route | None:
         rank, size, source = value(node).dim(), value(node).shape[dim], node.args[0] if node.args else None
         if node.target is aten.cat.default and argument(node, 1, "dim", 0) % rank == dim:
-            parts = [part for part in source if value(part).dim() == rank]
+            parts = [part for part in node.args[0] if value(part).dim() == rank]
             if all(
                 value(part).dtype == value(node).dtype and isinstance(value(part).shape[dim], int) for part in parts
             ):
@@ -137,13 +138,13 @@ class Components:
             bounds = [argument(node, position, name) for position, name in enumerate(("start", "end", "step"), 2)]
             if all(isinstance(n, int | None) for n in (*bounds, old[dim])):
                 return through(dim, pick=range(old[dim])[slice(*bounds)].__getitem__)
-        if node.target is aten.index.Tensor and (order := _constant_index(node, dim)) and isinstance(old[dim], int):
-            if all(-old[dim] <= k < old[dim] for k in order):
-                return through(dim, pick=lambda k: order[k] % old[dim])._replace(joins=True)
+        order = _constant_index(node, dim) if node.target is aten.index.Tensor and isinstance(old[dim], int) else None
+        if order and all(-old[dim] <= k < old[dim] for k in order):
+            return through(dim, pick=lambda k: order[k] % old[dim])._replace(joins=True)
         if node.target in (*RESHAPES, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims):
             for own in range(len(old)):
                 if same(old[own], shape[dim]) and same(math.prod(old[own + 1 :]), math.prod(shape[dim + 1 :])):
-                    return through(own, lambda part, own=own: self._reshaped(part, node, own, dim))
+                    return through(own, functools.partial(self._reshaped, node=node, own=own, dim=dim))
         return None
 
     def _reshaped(self, part: Node, node: Node, own: int, dim: int) -> Node:

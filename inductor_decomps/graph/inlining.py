@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 from .editing import calls, example, is_pointwise, is_view, value
 
 # Longer chains cost more to compile and to repeat than to store.
-MOST_OPS = 120
+MOST_OPS = 300
 # A producer this many times smaller than the operand is broadcast, and is better computed once.
 SMALLER = 4
 
@@ -65,7 +65,10 @@ def _merge(root: Node, inlined: Collection[Node], user: Node) -> Node:
         elif node not in steps:
             steps.add(node)
             stack += node.all_input_nodes
-    if not 0 < len(steps) <= MOST_OPS:
+    evaluations: dict[Node, int] = {}  # a loader evaluates a shared operand once for each use
+    for step in sorted(steps):
+        evaluations[step] = 1 + sum(evaluations.get(operand, 0) for operand in step.all_input_nodes)
+    if not 0 < evaluations.get(root, 0) <= MOST_OPS:
         return root
     program = [(step, step.target, step.args, step.kwargs) for step in sorted(steps)]
     arguments = sorted(inputs)

@@ -7,7 +7,6 @@ import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch._inductor import compile_fx, config, custom_graph_pass
 from torch._inductor.decomposition import select_decomp_table
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import decisions, rules
 from ..codegen.devices import DEVICES
@@ -54,27 +53,13 @@ def _compile_inner(*args: Any, **kwargs: Any) -> Any:
     return compile_fx.compile_fx_inner(*args, **kwargs)
 
 
-def _usable(names: Sequence[str], inputs: Sequence[Any]) -> list[str]:
-    """Drops the rules that must not see this graph at all."""
-    tensors = [value for value in inputs if isinstance(value, torch.Tensor)]
-    if others := {t.device.type for t in tensors} - DEVICES:
-        for name in names:
-            decisions.declined(name, "the whole graph", f"it runs on {min(others)}", "Only CPU and CUDA are supported.")
-        return []
-    if subclasses := {type(t).__name__ for t in tensors if is_traceable_wrapper_subclass(t)}:
-        # A subclass may implement the ops that a composite is made of, and not the whole op.
-        whole = [name for name in names if name == "resize"]
-        for name in whole:
-            decisions.declined(name, "the whole graph", f"an input is a {min(subclasses)}", "Pass plain tensors.")
-        return [name for name in names if name not in whole]
-    return list(names)
-
-
 def compile_with_rules(
     graph: torch.fx.GraphModule, inputs: Sequence[Any], names: Sequence[str], settings: dict[str, Any], name: str | None
 ) -> Any:
     """The compiled graph, or None if no rule can be used on it."""
-    if not (names := _usable(names, inputs)):
+    if others := {value.device.type for value in inputs if isinstance(value, torch.Tensor)} - DEVICES:
+        for rule in names:
+            decisions.declined(rule, "the whole graph", f"it runs on {min(others)}", "Only CPU and CUDA are supported.")
         return None
     loaded = [rules.load(rule) for rule in names]
     key = " ".join([rules.source_hash(), *names])

@@ -180,7 +180,7 @@ def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
         torch._functorch.config.patch(enable_autograd_cache=False),
         mock.patch("torch.utils._triton.triton_hash_with_backend", lambda: "emulated"),
         mock.patch.object(DeviceProperties, "create", lambda device: h100),
-        mock.patch.multiple(triton_heuristics, **dict.fromkeys(_HEURISTICS, heuristic)),
+        mock.patch.dict(vars(triton_heuristics), dict.fromkeys(_HEURISTICS, heuristic)),
         mock.patch.multiple(triton_helpers, set_driver_to_cpu=lambda: None, set_driver_to_gpu=lambda: None),
         mock.patch.object(AsyncCompile, "triton", load),
         mock.patch.multiple(PyCodeCache, modules_no_attr={}, modules=[]),

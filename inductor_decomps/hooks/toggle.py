@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import switch
-from . import compatibility
+from . import compatibility, tracing
 
 
 def _guarded_rules(flag: str) -> list[str]:
@@ -45,6 +45,7 @@ def install() -> None:
     """Puts the switch in front of plain `torch.compile`. It stays, and passes through while no rule is on."""
     import torch._dynamo
 
+    tracing.install()
     stock = _stock_call()
 
     @functools.wraps(stock)

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import io
 import json
+import math
 import os
 import pathlib
 import re
@@ -67,7 +68,7 @@ class Report:
     @functools.cached_property
     def stock(self) -> "Report | None":
         """The same report for stock `torch.compile`. It is compiled when first needed."""
-        return self._call and Report(self.name, self._call.record(False, self._as_triton)[0], [])
+        return Report(self.name, self._call.record(False, self._as_triton)[0], []) if self._call else None
 
     def _own_call(self) -> "Call":
         if self._call is None:
@@ -95,9 +96,8 @@ class Report:
         def side(report: Report) -> dict[str, Any]:
             return {"graphs": [dataclasses.asdict(graph) for graph in report.graphs]}
 
-        differences = self.difference_from_eager and {  # JSON has no infinity
-            name: gap if gap < float("inf") else None for name, gap in self.difference_from_eager.items()
-        }
+        gaps = self.difference_from_eager
+        differences = {name: gap if gap < math.inf else None for name, gap in gaps.items()} if gaps else None
         content = {
             "name": self.name,
             "decisions": [dataclasses.asdict(decision) for decision in self.decisions],

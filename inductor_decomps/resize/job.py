@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import sympy
 import torch
 from torch._inductor import ir
+from torch._inductor.virtualized import V
 
 from ..codegen.devices import compute_dtype
-from ..codegen.kernel import dense_layout, hint
+from ..codegen.kernel import dense_layout, hint, static
+from ..codegen.operand import Operand
 from .packing import Packed
 from .tables import Resize
 
@@ -35,6 +37,17 @@ class Job:
     def dtype(self) -> torch.dtype:
         """Of weights and sums."""
         return torch.int32 if self.fixed_point else compute_dtype(self.image.get_dtype())
+
+    def __post_init__(self) -> None:
+        self.has_small_offsets = self._has_small_offsets()
+
+    def _has_small_offsets(self) -> bool:
+        """Whether every offset into the image's memory, or into a pass's result, is known to fit 32 bits."""
+        buffers = [V.graph.get_buffer(name).get_layout() for name in Operand(self.image).read_names()]
+        extent = lambda layout: layout.offset + sum(n * stride for n, stride in zip(layout.size, layout.stride))
+        largest = [*self.image.get_size()[:2], *map(sympy.Add, self.source, self.size)]
+        sizes = [sympy.prod(largest), *(extent(layout) for layout in buffers)]
+        return all((static(size) or 2**31) < 2**31 for size in sizes)
 
     def taps(self, axis: int) -> sympy.Expr:
         return sympy.sympify(self.tables[axis].weight.size[0])

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import decisions
 from ..codegen.devices import uses_triton
-from ..codegen.kernel import contiguous, hint
+from ..codegen.kernel import hint
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from . import cpu, cuda
@@ -22,11 +22,11 @@ from .primitives import resample
 from .tables import Resize
 
 
-def _constant_tables(image: ir.TensorBox, resize: Resize, *sizes: Sequence[Any]) -> list[ir.TensorBox]:
-    numbers = [[int(n) for n in group] for group in (image.get_size()[2:], *sizes)]
+def _constant_tables(image: Operand, resize: Resize, *sizes: Sequence[Any]) -> list[ir.TensorBox]:
+    inputs, outputs, start, length = ([int(n) for n in group] for group in (image.size[2:], *sizes))
     with _disable_current_modes(), torch._C._DisableAutocast():
-        tables = packed_tables(resize, *numbers, image.get_dtype(), torch.device("cpu"), image.get_device())  # type: ignore[call-arg, arg-type]
-        return [V.graph.add_tensor_constant(table.to(image.get_device())) for table in tables]
+        tables = packed_tables(resize, inputs, outputs, start, length, image.dtype, torch.device("cpu"), image.device)
+        return [V.graph.add_tensor_constant(table.to(image.device)) for table in tables]
 
 
 def _is_channels_last(image: Operand) -> bool:
@@ -50,13 +50,16 @@ def _resample(
     tables: Sequence[ir.TensorBox],
 ) -> ir.TensorBox:
     resize, operand = Resize.decode(encoded), Operand(image)
-    tables = tables or _constant_tables(image, resize, size, crop_start, crop_size)
-    stored = [Operand(contiguous(table)) for table in tables]
+    tables = tables or _constant_tables(operand, resize, size, crop_start, crop_size)
+    fixed_point = resize.is_fixed_point(operand.dtype)
+    stored = [Operand.stored(table) if i % 3 < 2 or fixed_point else None for i, table in enumerate(tables)]
     job = Job(
         image,
         resize,
         [Packed(*stored[i : i + 3]) for i in range(0, len(stored), 3)],
-        *([sympy.sympify(n) for n in group] for group in (size, crop_start, crop_size)),  # type: ignore[arg-type, call-arg]
+        uncropped=[*map(sympy.sympify, size)],
+        crop_start=[*map(sympy.sympify, crop_start)],
+        size=[*map(sympy.sympify, crop_size)],
         channels_last=_is_channels_last(operand) and not argmax,
         argmax=argmax,
     )

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
 from ..codegen.devices import uses_triton
-from .tables import Resize, axis_tables, fixed_point
+from .placements import grouped
+from .tables import Resize, axes_of, fixed_point, table_of
 
 # The C++ kernels take outputs eight at a time, and more than two taps four at a time.
 LANES, TAP_GROUP = 8, 4
@@ -19,7 +20,7 @@ class Packed(NamedTuple):
 
     window: Any  # int32 (2, outputs): each output's start, and its count
     weight: Any  # (taps, outputs)
-    bits: Any  # int32 (1, 1): a fixed-point weight's fraction bits
+    bits: Any  # int32 (1, 1): a fixed-point weight's fraction bits; otherwise None in the IR
 
 
 def packed_tables(
@@ -34,16 +35,13 @@ def packed_tables(
 ) -> list[Tensor]:
     """Each axis's `Packed`, flattened."""
     packed = []
-    for axis, table in enumerate(axis_tables(resize, inputs, outputs, dtype, device)):
-        weight, bits = fixed_point(table) if resize.is_fixed_point(dtype) else (table.weight, table.count[0] * 0)
-        rows = torch.arange(crop_size[axis] + LANES, device=device).clamp(max=crop_size[axis] - 1) + crop_start[axis]
-        rows = rows.clamp(0, outputs[axis] - 1)
-        window, weight = torch.stack([table.start[rows], table.count[rows]]).int(), weight[rows]
-        taps = weight.shape[1] if is_fake(weight) else max(int(window[1].max()), 1)
-        grouped = axis == len(inputs) - 1 and not uses_triton(for_device or device)
-        if grouped and not (isinstance(taps, int) and taps <= 2):
-            taps = (taps + TAP_GROUP - 1) // TAP_GROUP * TAP_GROUP
-        slots = torch.arange(taps, device=device)[:, None]
-        weight = torch.where(slots < window[1], weight.T[slots[:, 0].clamp(max=weight.shape[1] - 1)], 0)
-        packed += [window, weight.contiguous(), bits.int().view(1, 1)]
+    for dim, axis in enumerate(axes_of(resize, inputs, outputs, dtype, device)):
+        group = TAP_GROUP if dim == len(inputs) - 1 and not uses_triton(for_device or device) else 1
+        wanted = torch.arange(crop_size[dim] + LANES, device=device).clamp(max=crop_size[dim] - 1) + crop_start[dim]
+        start, count, weight, _ = table_of(resize, axis, wanted.clamp(0, outputs[dim] - 1), group)
+        window = torch.where(torch.arange(2, device=device)[:, None] == 0, start, count).int()
+        weight, bits = fixed_point(resize, axis, weight) if resize.is_fixed_point(dtype) else (weight, window)
+        if not is_fake(weight):  # the number of taps was a bound, and can now be exact
+            weight = weight[: grouped(max(int(count.max()), 1), group)].clone()
+        packed += [window, weight.contiguous(), torch.atleast_2d(bits)]
     return packed

@@ -1,5 +1,6 @@
 """Graph passes that fold a resize's consumers into it, and give it tables for dynamic sizes."""
 
+import itertools
 import operator
 
 import torch
@@ -56,7 +57,7 @@ def fold_crops(graph: Graph) -> None:
         args[CROP_START][dim - 2] = builder.add(args[CROP_START][dim - 2], start)
         args[CROP_SIZE][dim - 2] = builder.size(length)
         result = builder.call(resample, *args, like=chain[0])
-        for before, step in zip(chain, chain[1:]):
+        for before, step in itertools.pairwise(chain):
             swapped = torch.fx.map_arg(
                 (step.args, step.kwargs), lambda n, old=before, new=result: new if n is old else n
             )
@@ -97,8 +98,11 @@ def trace_dynamic_tables(graph: Graph) -> None:
     for node in calls(graph, resample):
         image, resize, size, start, length = node.args[:ARGMAX]
         if not all(isinstance(value(n), int) for n in (*value(image).shape[2:], *size, *start, *length)):
+            tables = Builder(node).trace(_tables, image, resize, size, start, length)
+            node.update_arg(TABLES, list(tables))
 
-            def tables(image: torch.Tensor, *rest: list[int], resize: str = resize) -> list[torch.Tensor]:
-                return packed_tables(Resize.decode(resize), image.shape[2:], *rest, image.dtype, image.device)
 
-            node.update_arg(TABLES, list(Builder(node).trace(tables, image, size, start, length)))
+def _tables(
+    image: torch.Tensor, resize: str, size: list[int], start: list[int], length: list[int]
+) -> list[torch.Tensor]:
+    return packed_tables(Resize.decode(resize), image.shape[2:], size, start, length, image.dtype, image.device)

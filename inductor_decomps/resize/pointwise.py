@@ -66,6 +66,7 @@ def _is_computed(job: Job, axis: int) -> bool:
 def _term(job: Job, axis: int, load: Loader, index: Sequence[sympy.Expr], slot: Any) -> Any:
     tap = _computed_tap if _is_computed(job, axis) else _table_tap
     pixel, weight, counts = tap(job, axis, index[axis + 2], slot)
+    pixel = pixel if job.has_small_offsets else ops.to_dtype(pixel, torch.int64)  # Triton multiplies it as it is
     at = list(index)
     at[axis + 2] = ops.indirect_indexing(pixel, job.source[axis], check=False, wrap_neg=False)
     value = load(at)

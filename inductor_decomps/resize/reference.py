@@ -9,24 +9,25 @@ from torch import Tensor
 from ..codegen.devices import compute_dtype
 from . import signatures
 from .placements import Table
-from .tables import axis_tables, fixed_point
+from .tables import axes_of, fixed_point, table_of
 
 
 def _along_last_axis(image: Tensor, table: Table, weight: Tensor) -> Tensor:
-    slots = torch.arange(weight.shape[1], device=image.device)
-    taps = image[..., (table.start[:, None] + slots).clamp(max=image.shape[-1] - 1)]
-    return (torch.where(slots < table.count[:, None], taps, 0) * weight).sum(-1)
+    slots = torch.arange(weight.shape[0], device=image.device)[:, None]
+    taps = image[..., (table.start + slots).clamp(max=image.shape[-1] - 1)]
+    return (torch.where(slots < table.count, taps, 0) * weight).sum(-2)
 
 
 def resample(call: signatures.Call) -> Tensor:
     image, resize = call.tensor, call.resize
-    tables = axis_tables(resize, image.shape[2:], call.size, image.dtype, image.device)
-    for dim, table in reversed(list(enumerate(tables, 2))):  # the order matters to uint8, which rounds each pass
+    axes = axes_of(resize, image.shape[2:], call.size, image.dtype, image.device)
+    for dim, axis in reversed(list(enumerate(axes, 2))):  # the order matters to uint8, which rounds each pass
+        table = table_of(resize, axis, torch.arange(call.size[dim - 2], device=image.device))
         image = image.movedim(dim, -1)
         if resize.picks:
             image = image[..., table.start]
         elif resize.is_fixed_point(call.tensor.dtype):
-            weight, bits = fixed_point(table)
+            weight, bits = fixed_point(resize, axis, table.weight)
             half = torch.ones_like(bits) << (bits - 1)
             image = ((_along_last_axis(image.int(), table, weight) + half) >> bits).clamp(0, 255)
         else:

@@ -42,52 +42,57 @@ class Resize(NamedTuple):
         return cls(*ast.literal_eval(text))
 
 
-def axis_tables(
+def axes_of(
     resize: Resize, inputs: Sequence[int], outputs: Sequence[int], dtype: torch.dtype, device: torch.device
-) -> list[Table]:
-    """For an image of `dtype` with spatial sizes `inputs`; for a gradient, those are the forward's outputs."""
+) -> list[Axis]:
+    """The forward resize's axes. For a gradient, `inputs` are the forward's outputs."""
     sources, targets = (outputs, inputs) if resize.transposed else (inputs, outputs)
     general: Any = resize.general_kernel
     if general and len(targets) == 2:
         total = sum(targets)
         general = (total if isinstance(total, int) else torch.full((), total, device=device)) > SMALL_OUTPUT
     precision = torch.float64 if resize.is_fixed_point(dtype) else compute_dtype(dtype)
-    tables, entry = [], FILTERS[resize.filter]
-    for source, target, scale in zip(sources, targets, resize.scales):
-        axis = Axis(source, target, scale, resize.align_corners, precision, device, general)
-        table = _identity_if_same_size(axis, entry.place(axis, entry.support, entry.weight))
-        tables.append(_transposed(axis, table) if resize.transposed else table)
-    return tables
+    return [
+        Axis(source, target, scale, resize.align_corners, precision, torch.arange(target, device=device), 1, general)
+        for source, target, scale in zip(sources, targets, resize.scales)
+    ]
 
 
-def _identity_if_same_size(axis: Axis, table: Table) -> Table:
-    """Eager copies such an axis, so its zero weights must not spread a NaN."""
+def table_of(resize: Resize, axis: Axis, wanted: Tensor, tap_group: int = 1) -> Table:
+    """The table for the result's positions `wanted`."""
+    own = axis._replace(outputs=wanted, tap_group=tap_group)
+    return _transposed(own, _forward(resize, axis)) if resize.transposed else _forward(resize, own)
+
+
+def _forward(resize: Resize, axis: Axis) -> Table:
+    entry = FILTERS[resize.filter]
+    table = entry.place(axis, entry.support, entry.weight)
+    if resize.filter.startswith("nearest") or (axis.scale not in (None, 1) and not axis.align_corners):
+        return table
+    # Eager copies an axis that keeps its size, so its zero weights must not spread a NaN.
     same = axis.number(axis.source) == axis.number(axis.target)
-    first = (axis.count(table.weight.shape[1]) == 0).to(table.weight.dtype)
-    return Table(
-        torch.where(same, axis.count(axis.target), table.start),
-        torch.where(same, 1, table.count),
-        torch.where(same, first, table.weight),
-        table.peak,
-    )
+    first = (torch.arange(table.weight.shape[0], device=same.device)[:, None] == 0).to(table.weight.dtype)
+    start, count = torch.where(same, axis.outputs, table.start), torch.where(same, 1, table.count)
+    return Table(start, count, torch.where(same, first, table.weight), table.peak)
 
 
 def _transposed(axis: Axis, table: Table) -> Table:
-    pixels, taps = axis.count(axis.source), table.weight.shape[1]
-    start = torch.searchsorted(table.start + table.count, pixels, right=True)
-    count = torch.searchsorted(table.start, pixels, right=True) - start
+    pixels, taps = axis.outputs, table.weight.shape[0]
+    bounds = table.start + table.count * torch.arange(1, -1, -1, device=pixels.device)[:, None]
+    start, end = torch.searchsorted(bounds, pixels.expand(2, -1).contiguous(), right=True)
     # A pixel lies in the windows of outputs spread over at most taps + 1 source pixels.
-    most = (taps + 1) * (axis.target + 1) // torch.sym_max(axis.source - 1, 1) + 2
-    slots = axis.count(most)
-    readers = (start[:, None] + slots).clamp(max=axis.target - 1)
-    weight = table.weight[readers, (pixels[:, None] - table.start[readers]).clamp(0, taps - 1)]
-    return Table(start.clamp(max=axis.target - 1), count, torch.where(slots < count[:, None], weight, 0))
+    slots = axis.slots((taps + 1) * (axis.target + 1) // torch.sym_max(axis.source - 1, 1) + 2)
+    readers = (start + slots).clamp(max=axis.target - 1)
+    pick = torch.ops.aten._unsafe_index
+    weight = pick(table.weight, [(pixels - pick(bounds[1], [readers])).clamp(0, taps - 1), readers])
+    return Table(start.clamp(max=axis.target - 1), end - start, torch.where(slots < end - start, weight, 0))
 
 
-def fixed_point(table: Table) -> tuple[Tensor, Tensor]:
-    """The integer weights of eager's uint8 kernels, and the number of their fraction bits."""
-    peak = (table.weight if table.peak is None else table.peak).amax()
+def fixed_point(resize: Resize, axis: Axis, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights as the integers of eager's uint8 kernels, and the number of their fraction bits."""
+    whole = _forward(resize, axis)
+    peak = (whole.weight if whole.peak is None else whole.peak).amax()
     powers = torch.arange(1, MOST_FRACTION_BITS + 1, device=peak.device)
     bits = (peak * (torch.ones_like(powers) << powers) + 0.5 < 2**15).sum()
-    scaled = table.weight * (torch.ones_like(bits) << bits)
+    scaled = weight * (torch.ones_like(bits) << bits)
     return (scaled + torch.where(scaled < 0, -0.5, 0.5)).int(), bits.int()

@@ -5,7 +5,7 @@ import torch
 from torch._inductor import ir, lowering
 
 from ..codegen.cpp import cpp_kernel
-from ..codegen.kernel import contiguous, dense_layout, hint, static
+from ..codegen.kernel import dense_layout, hint, static
 from ..codegen.operand import Operand
 from .reference import accumulator
 
@@ -40,7 +40,7 @@ def segment_plan(
         dense_layout(device, dtype, [rows + 1]),
         writes=[] if is_sorted else [order],
         fuses_epilogue=False,
-        index=Operand(contiguous(index)),
+        index=Operand.stored(index),
         rows=rows,
         order=None if is_sorted else order,
     )
@@ -54,8 +54,8 @@ def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox |
         "scatter/kernels/segments.cpp.jinja",
         dense_layout(values.device, dtype, [outer, rows, *features]),
         values=values,
-        offsets=Operand(contiguous(offsets)),
-        order=order and Operand(contiguous(order)),
+        offsets=Operand.stored(offsets),
+        order=order and Operand.stored(order),
         rows=rows,
         reduce=reduce,
         combine=COMBINE[reduce],

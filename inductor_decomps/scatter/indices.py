@@ -103,7 +103,7 @@ def is_in_range(index: Node, size: Any) -> bool:
 def is_sorted(index: Node, wraps: bool) -> bool:
     """Whether a 1-D index never decreases, once checked. If negative ones wrap, it must also have none."""
     index = source_of(index)
-    source = index.args[0] if index.args else None
+    source: Any = index.args[0] if index.args else None
     if index.target is IOTA:
         return all(statically_known_true(value(index.kwargs[name]) >= 0) for name in ("start", "step"))
     if index.target is aten.repeat_interleave.Tensor or _is_decomposed_repeat(index):

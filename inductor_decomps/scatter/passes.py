@@ -70,7 +70,8 @@ class _Planner:
         for node in nodes:
             builder = Builder(node)
             if node.target is primitives.checked_index:
-                if (shared := self._checked(builder, *node.args, existing=node)) is not node:
+                index, size, wraps = node.args
+                if (shared := self._checked(builder, index, size, wraps, existing=node)) is not node:
                     node.replace_all_uses_with(shared)
             elif node.target is primitives.scatter:
                 builder.replace(self._scatter(builder, node))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import decisions
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
@@ -98,13 +99,14 @@ def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Any
 
 
 def _affine_grid_backward(grad: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    # A primitive has no derivative or batching rule, which torch.func and create_graph need at this level.
-    if torch._C._functorch.peek_interpreter_stack() is not None or (torch.is_grad_enabled() and grad.requires_grad):
+    # This runs above torch.func, autograd and tensor subclasses, which know nothing of a primitive.
+    transformed = torch._C._functorch.peek_interpreter_stack() is not None or is_traceable_wrapper_subclass(grad)
+    if transformed or (torch.is_grad_enabled() and grad.requires_grad):
         return reference.affine_grid_backward(grad, size, align_corners)
     return primitives.theta_gradient(grad, align_corners)
 
 
-TABLE = {
+TABLE: dict[Any, Any] = {
     aten.affine_grid_generator.default: _affine_grid,
     aten.grid_sampler_2d.default: functools.partial(_sample, aten.grid_sampler_2d.default, 2),
     aten.grid_sampler_3d.default: functools.partial(_sample, aten.grid_sampler_3d.default, 3),

@@ -141,13 +141,15 @@ def sample_backward(
         to_image = to_image.scatter_add(2, index, torch.where(inside, wide * math.prod(t.weight for t in taps), 0))
         dot = torch.where(inside, pixels.gather(2, index) * wide, 0).sum(1, keepdim=True)
         for axis in range(len(taps)):
-            to_grid[axis] += dot * math.prod(t.slope if a == axis else t.weight for a, t in enumerate(taps))
+            factors = (tap.slope if a == axis else tap.weight for a, tap in enumerate(taps))
+            to_grid[axis] = to_grid[axis] + dot * math.prod(factors)
     grid_grad = torch.stack(to_grid, -1).view(grid.shape).to(grid.dtype)
     return to_image.view(image.shape).to(image.dtype) if wanted[0] else None, grid_grad
 
 
 TABLE = {
     aten.affine_grid_generator.default: affine_grid,
+    aten.grid_sampler.default: sample,
     aten.grid_sampler_2d.default: sample,
     aten.grid_sampler_3d.default: sample,
     aten.cudnn_grid_sampler.default: lambda image, grid: sample(image, grid, *CUDNN_OPTIONS),

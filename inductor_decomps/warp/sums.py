@@ -4,6 +4,7 @@ The sum is pushed down through the views, stacks and products between it and the
 go down with it, rearranged to match. What reaches a `sample` becomes a `sample_sum` or a `sample_dot`.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -94,7 +95,8 @@ def _plan(node: Node, dims: set[int], weighted: bool, carriers: set[Node], visit
 
     if node.target is primitives.sample:
         few_points = isinstance(shape[-1], int) and shape[-1] <= MOST_POINTS
-        target = {(1,): primitives.sample_dot, (len(shape) - 1,): few_points and primitives.sample_sum}.get(tuple(dims))
+        over_points = few_points and dims == {len(shape) - 1}
+        target = primitives.sample_dot if dims == {1} else primitives.sample_sum if over_points else None
         return (lambda b, weight: b.call(target, *node.args, weight, like=node)) if target and weighted else None
 
     if node.target in _SAME_ELEMENTS:
@@ -104,8 +106,7 @@ def _plan(node: Node, dims: set[int], weighted: bool, carriers: set[Node], visit
         for samples, factor in (node.args, node.args[::-1]):
             fits = samples in carriers and same(value(samples).shape, shape) and factor not in carriers
             if fits and isinstance(value(factor), torch.Tensor) and (inner := below(samples, dims, True)):
-                times = lambda b, w, f=factor: b.expand(f, shape) if w is None else b.call(aten.mul.Tensor, w, f)
-                return lambda b, weight, inner=inner, times=times: inner(b, times(b, weight))  # type: ignore[misc]
+                return functools.partial(_times, inner, factor, shape)
         return None
 
     if node.target is aten.cat.default:
@@ -115,12 +116,24 @@ def _plan(node: Node, dims: set[int], weighted: bool, carriers: set[Node], visit
     if node.target is aten.permute.default:
         order = [d % len(shape) for d in node.args[1]]
         inverse = sorted(range(len(order)), key=order.__getitem__)
-        inner = below(source, {order[d] for d in dims})
-        return inner and (lambda b, w: b.call(node.target, inner(b, w and b.call(node.target, w, inverse)), order))
+        permute = lambda order: lambda builder, tensor: builder.call(aten.permute.default, tensor, order)
+        return _through(below(source, {order[d] for d in dims}), permute(inverse), permute(order))
 
     old_dims = _dims_before_reshape(old, shape, dims)
-    inner = None if old_dims is None else below(source, old_dims)
-    return inner and (lambda b, w: b.reshape(inner(b, w and b.reshape(w, old)), _kept(shape, dims)))
+    reshape = lambda shape: lambda builder, tensor: builder.reshape(tensor, shape)
+    return None if old_dims is None else _through(below(source, old_dims), reshape(old), reshape(_kept(shape, dims)))
+
+
+def _times(inner: Plan, factor: Node, shape: Sequence[int], builder: Builder, weight: Node | None) -> Node:
+    product = builder.expand(factor, shape) if weight is None else builder.call(aten.mul.Tensor, weight, factor)
+    return inner(builder, product)
+
+
+def _through(inner: Plan | None, undo: Plan, redo: Plan) -> Plan | None:
+    """The plan of a view: the weights go down by `undo`, and the sum comes up by `redo`."""
+    if inner is None:
+        return None
+    return lambda builder, weight: redo(builder, inner(builder, weight and undo(builder, weight)))
 
 
 def _plan_cat(node: Node, dims: set[int], below: Callable[[Node, set[int]], Plan | None]) -> Plan | None:

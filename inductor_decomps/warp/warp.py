@@ -44,7 +44,9 @@ class Warp:
         mode, padding, align = options
         padding_name = ("zeros", "border", "reflection")[padding]
         device = grid[0].get_device()
-        return cls(*size[:2], size[2:], points, operands, picks, TAPS[mode], padding_name, bool(align), dtype, device)
+        return cls(
+            size[0], size[1], size[2:], points, operands, picks, TAPS[mode], padding_name, bool(align), dtype, device
+        )
 
     @property
     def rank(self) -> int:

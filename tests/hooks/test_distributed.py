@@ -47,11 +47,12 @@ def worker(rank, store):
         for ours, theirs in zip(owner.parameters(), single.parameters()):
             assert_close(ours.grad.full_tensor() if isinstance(ours.grad, DTensor) else ours.grad, theirs.grad)
 
-    double = lambda t: F.interpolate(t, scale_factor=2)
+    spread = index.view(4, 1, 1).expand(x.shape).contiguous()
+    add = lambda t, i: t.scatter_add(1, i, t)
+    parts = [DTensor.from_local(t.chunk(2)[rank], mesh, [Shard(0)]) for t in (x, spread)]
     with recorded(), decisions.collected() as made:
-        out = torch.compile(double, backend="inductor_decomps")(DTensor.from_local(x.chunk(2)[rank], mesh, [Shard(0)]))
-    assert_close(out.full_tensor(), double(x))
-    assert [decision.detail for decision in made if decision.rule == "resize"] == ["an input is a DTensor"]
+        assert_close(torch.compile(add, backend="inductor_decomps")(*parts).full_tensor(), add(x, spread))
+    assert [decision.applied for decision in made] == [True]
     dist.destroy_process_group()
 
 

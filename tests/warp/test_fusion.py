@@ -31,8 +31,8 @@ def flow(x, theta):
 
 def perspective(x, theta):
     u, v = (
-        torch.linspace(-1, 1, x.shape[3], device=x.device),
-        torch.linspace(-1, 1, x.shape[2], device=x.device)[:, None],
+        torch.linspace(-1, 1, x.shape[3], device=x.device, dtype=x.dtype),
+        torch.linspace(-1, 1, x.shape[2], device=x.device, dtype=x.dtype)[:, None],
     )
     a, b = (
         theta[:, k, 0, None, None] * u + theta[:, k, 1, None, None] * v + theta[:, k, 2, None, None] for k in (0, 1)
@@ -44,8 +44,8 @@ def perspective(x, theta):
 def by_bmm(x, theta):
     n, _, h, w = x.shape
     base = x.new_empty(1, h, w, 3)
-    base[..., 0].copy_(torch.linspace(-1, 1, w, device=x.device))
-    base[..., 1].copy_(torch.linspace(-1, 1, h, device=x.device)[:, None])
+    base[..., 0].copy_(torch.linspace(-1, 1, w, device=x.device, dtype=x.dtype))
+    base[..., 1].copy_(torch.linspace(-1, 1, h, device=x.device, dtype=x.dtype)[:, None])
     base[..., 2].fill_(1)
     return warp(x, base.view(1, h * w, 3).bmm(theta[:1].transpose(1, 2) / 1.1).view(1, h, w, 2).expand(n, -1, -1, -1))
 
@@ -59,8 +59,8 @@ def edited_in_place(x, theta):
 
 def long_chain(x, theta):
     grid = F.affine_grid(theta, x.shape, align_corners=False)
-    for _ in range(12):
-        grid = grid * 0.99 + grid.tanh() * 0.01
+    for _ in range(20):
+        grid = (grid * 0.99 + 0.001).clamp(-2, 2)
     return warp(x, grid)
 
 
