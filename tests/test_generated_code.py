@@ -13,7 +13,7 @@ from expecttest import assert_expected_inline
 
 from inductor_decomps.resize import cuda
 from inductor_decomps.scatter import strategy
-from tests.conftest import needs_triton
+from tests.conftest import every_case, needs_triton
 from tests.support import channels_last, check, run, skeleton
 
 EXPECTED = pathlib.Path(__file__).parent / "expected"
@@ -77,6 +77,7 @@ SMALL = {
 }
 
 
+@every_case
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", SMALL)
 def test_each_templates_source(name, target):

@@ -61,7 +61,7 @@ def test_samples(name):
         for info in infos(name)
         for sample in info.sample_inputs("cpu", torch.float64, info.supports_autograd)
     ]
-    for info, sample in share(cases, 2):
+    for info, sample in share(cases, 1):
         check(*as_call(info, sample), fires=None, fullgraph=False)
 
 

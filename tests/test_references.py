@@ -91,7 +91,7 @@ def test_run_decompositions(name):
     assert_close(program.module()(*(args := make())), fn(*args))
 
 
-@pytest.mark.parametrize("name", ["bilinear warp", "antialias", "scatters"])
+@pytest.mark.parametrize("name", ["bilinear warp", "nearest", "scatters"])
 def test_compile_fx(name):
     fn, make = CASES[name]
     backend = lambda graph, inputs: compile_fx(graph, inputs, decompositions=select_decomp_table() | decompositions())

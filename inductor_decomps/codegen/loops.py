@@ -20,6 +20,8 @@ from .operand import Trace
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
 # A loop shorter than this would be one masked vector, which is slower than scalar code.
 SHORTEST_VECTOR_LOOP = 8
+# Unless it has one of these, which scalar code turns into branches or calls.
+SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", "exp", "log", "sigmoid", "tanh"}
 
 # torch's vectors move bools a lane at a time, which would take longer than the kernel: a relu saves such a mask.
 _VECTOR_STORE = re.compile(r"(tmp\d+)\.store\((out_ptr\d+)")
@@ -79,7 +81,8 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         short = (static(length) or SHORTEST_VECTOR_LOOP) < SHORTEST_VECTOR_LOOP
-        with config.patch({"cpp.simdlen": 1} if short else {}):
+        scalar = short and not any(step.op in SLOW_AS_SCALARS for step in steps)
+        with config.patch({"cpp.simdlen": 1} if scalar else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     code = _MASK_LOAD.sub(r"decomps::load_mask<\1>(", _VECTOR_STORE.sub(functools.partial(_store, kernel), code))
     for counter in reversed(loops):

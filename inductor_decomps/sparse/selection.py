@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..hooks.frames import never_traced
 from . import cpu, cuda
 
 
@@ -71,7 +72,7 @@ class _Select(torch.autograd.Function):
         return _assembled(indices, values, shape, False).coalesce(), None, None
 
 
-@torch._disable_dynamo
+@never_traced
 def index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
     """`torch.index_select` for a sparse COO tensor. It is differentiable in the tensor's values."""
     if not tensor.is_sparse:

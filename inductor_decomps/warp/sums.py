@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import FLOATS, compute_dtype
 from ..graph.editing import CAST, RESHAPES, Builder, argument, calls, same, users, value
@@ -94,8 +95,7 @@ def _plan(node: Node, dims: set[int], weighted: bool, carriers: set[Node], visit
         return _plan(child, child_dims, now_weighted, carriers, visited)
 
     if node.target is primitives.sample:
-        few_points = isinstance(shape[-1], int) and shape[-1] <= MOST_POINTS
-        over_points = few_points and dims == {len(shape) - 1}
+        over_points = dims == {len(shape) - 1} and weighted and guard_or_false(shape[-1] <= MOST_POINTS)
         target = primitives.sample_dot if dims == {1} else primitives.sample_sum if over_points else None
         return (lambda b, weight: b.call(target, *node.args, weight, like=node)) if target and weighted else None
 

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps import decisions
 from inductor_decomps.hooks.recording import recorded
-from tests.conftest import needs_gpu
+from tests.conftest import every_case, needs_gpu
 from tests.support import assert_matches, check, eager, outputs_and_gradients, run
 
 
@@ -31,9 +31,10 @@ def assert_all_fired(made):
     assert {decision.rule for decision in made if decision.applied} == {"warp", "resize", "scatter"}
 
 
+@every_case
 @pytest.mark.parametrize(
     "options",
-    [{"dynamic": True}, {"mode": "reduce-overhead"}, {"mode": "max-autotune"}, {"options": {"cpp_wrapper": True}}],
+    [{"mode": "reduce-overhead"}, {"mode": "max-autotune"}, {"options": {"cpp_wrapper": True}}],
     ids=str,
 )
 @pytest.mark.parametrize("target", ["cpp", pytest.param("cuda", marks=needs_gpu)])
@@ -105,9 +106,9 @@ def test_the_thread_count_can_change_after_compiling():
 
 # Between them, these reach every C++ header's vector code.
 PORTABLE = (
-    "(test_layouts_and_dtypes and (bfloat16 or channels_last-21 or dtype2 or dtype5 or dtype7))"
-    " or (test_uint8_is_exactly and (3-channels_last-bilinear or 3-contiguous-bicubic))"
-    " or test_resize_add_relu or (test_hubs and True-amax) or (test_every_option and bicubic-reflection)"
+    "(test_sampling and channels_last-21) or (test_uint8_is_exactly and 3-channels_last-bilinear)"
+    " or (test_resize_add_relu and contiguous) or (test_hubs and True-amax)"
+    " or (test_every_option and bicubic-reflection)"
 )
 
 

@@ -208,7 +208,7 @@ def by_einsum(samples, weight):
 def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     def fn(value, where, weight):
         weight = weight.transpose(1, 2).flatten(0, 1)[:, None]
-        return spelling(list(levels_sampled(value, where)), weight).view(len(value), -1, QUERIES).transpose(1, 2)
+        return spelling(list(levels_sampled(value, where)), weight).reshape(len(value), -1, QUERIES).transpose(1, 2)
 
     value = torch.randn(2, sum(h * w for h, w in LEVELS), HEADS, dim)
     where, weight = torch.rand(2, QUERIES, HEADS, 2, POINTS, 2), torch.rand(2, QUERIES, HEADS, 2, POINTS)

@@ -36,6 +36,9 @@ template <int Bytes> DECOMPS_INLINE void prefetch(const void* at) {
   UNROLLED(line, ceil_div(Bytes, 64)) __builtin_prefetch((const char*)at + 64 * line);
 }
 
+// Keeps the compiler from merging neighbouring updates: a load that straddles two recent stores stalls.
+template <class T> DECOMPS_INLINE void add_alone(T& target, T term) { *(volatile T*)&target = *(volatile T*)&target + term; }
+
 // Portable versions. `at_least` and `at_most` turn a NaN into the bound.
 
 template <class V> DECOMPS_INLINE V mad(V a, V b, V c) { return a * b + c; }

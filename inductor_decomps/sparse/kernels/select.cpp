@@ -36,6 +36,17 @@ template <class Body> void each_part(int64_t parts, int threads, Body body) {
   parallel(parts, threads, [&](Tasks tasks) { for (int64_t part; tasks.next(part);) body(part); });
 }
 
+// N lower bounds in keys[low, high). They advance together and never branch, so their loads overlap.
+template <int N> DECOMPS_INLINE void search(const int64_t* keys, int64_t low, int64_t high, const int64_t* wanted, int64_t* found) {
+  const int64_t* at[N];
+  UNROLLED(n, N) at[n] = keys + low;
+  for (int64_t span = high - low; span > 0; span /= 2) {
+    const int64_t half = span / 2, step = span - half;
+    UNROLLED(n, N) at[n] += -int64_t(at[n][half] < wanted[n]) & step;
+  }
+  UNROLLED(n, N) found[n] = at[n] - keys;
+}
+
 // Sorted keys: selected key j matches the stored entries from first[j] on, which go to ends[j] up to ends[j + 1].
 struct Searched {
   int64_t *first, *ends;
@@ -45,20 +56,19 @@ struct Searched {
   void count(const Problem p, Status& status) const {
     constexpr int64_t BLOCK = 64;
     const int64_t* keys = p.keys();
-    each_part(ceil_div(p.selected, BLOCK), threads_for(p.selected * 32, omp_get_max_threads()), [&](int64_t block) {
+    each_part(ceil_div(p.selected, BLOCK), threads_for(p.selected * 16, omp_get_max_threads()), [&](int64_t block) {
       const int64_t begin = block * BLOCK, count = std::min(BLOCK, p.selected - begin);
-      int64_t wanted[BLOCK], at[BLOCK];
-      for (int64_t j = 0; j < count; j++) wanted[j] = p.wanted(begin + j);
-      // A sorted selection narrows the block's range. Its searches then advance together, so their loads overlap.
-      const auto [least, most] = std::minmax_element(wanted, wanted + count);
-      const int64_t low = std::lower_bound(keys, keys + p.stored, *least) - keys;
-      const int64_t high = std::upper_bound(keys + low, keys + p.stored, *most) - keys;
-      std::fill_n(at, count, low);
-      for (int64_t span = high - low; span > 1; span -= span / 2) {
-        for (int64_t j = 0; j < count; j++) at[j] += -int64_t(keys[at[j] + span / 2 - 1] < wanted[j]) & span / 2;
+      int64_t wanted[BLOCK], at[BLOCK], bounds[2] = {INT64_MAX, 0}, range[2];
+      for (int64_t j = 0; j < BLOCK; j++) {
+        wanted[j] = p.wanted(begin + std::min(j, count - 1));
+        bounds[0] = std::min(bounds[0], wanted[j]), bounds[1] = std::max(bounds[1], wanted[j] + 1);
       }
+      // A sorted selection narrows the block's range.
+      search<2>(keys, 0, p.stored, bounds, range);
+      const int64_t high = range[1];
+      for (int64_t j = 0; j < count; j += 8) search<8>(keys, range[0], high, wanted + j, at + j);
       for (int64_t j = 0; j < count; j++) {
-        const int64_t start = at[j] + (low < high && keys[at[j]] < wanted[j]);
+        const int64_t start = at[j];
         int64_t end = start, step = 1;
         for (; end + step <= high && keys[end + step - 1] == wanted[j]; step *= 2) end += step;
         while (step /= 2) end += -int64_t(end + step <= high && keys[end + step - 1] == wanted[j]) & step;

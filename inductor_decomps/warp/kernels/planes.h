@@ -82,31 +82,29 @@ template <class W> DECOMPS_INLINE bool touches(const W* windows, int64_t count, 
   return false;
 }
 
-// Adds `count` points' gradients to one plane, within [low, high) of its outermost axis.
-template <class W, class G, class T>
-void spread_plane(T* plane, const G image, const W* windows, int64_t count, const T* grad, int low, int high) {
-  constexpr int K = W::TAPS;
+// Adds `count` points' gradients to C planes, within [low, high) of their outermost axis.
+// Neighbouring points add to the same pixels and so wait for each other; several planes at once fill those waits.
+template <int C, class W, class G, class T>
+void spread_planes(T* first, int64_t plane_stride, const G image, const W* windows, int64_t count, const T* grad, int64_t pitch, int low, int high) {
+  constexpr int K = W::TAPS, ROWS_AT_ONCE = K == 2 ? W::ROWS : 1;
   for (int64_t i = 0; i < count; i += LANES) {
     const W& w = windows[i / LANES];
     if (!touches(&w, 1, low, high)) continue;
     const int lanes = std::min<int64_t>(LANES, count - i);
     const bool all_ours = lanes_set((w.outermost >= low) & (w.outermost + K <= high)) == 0xff;
-    const Vec<T> g = load<T>(grad + i);
-    _Pragma("GCC unroll 2") for (int row = 0; row < W::ROWS; row++) {
-      alignas(64) T terms[K][LANES];
-      const Vec<T> scaled = g * w.row_weight(row);
-      UNROLLED(s, K) {
-        const Vec<T> term = scaled * w.weight[0][s];
-        store(terms[s], w.placement == EDGE ? keep(w.row_live(row) & w.live[0][s], term) : term);
+    _Pragma("GCC unroll 1") for (int top = 0; top < W::ROWS; top += ROWS_AT_ONCE) {
+      alignas(64) T terms[C][ROWS_AT_ONCE][K][LANES];
+      UNROLLED(r, ROWS_AT_ONCE) UNROLLED(s, K) {
+        const Vec<T> weight = w.row_weight(top + r) * w.weight[0][s];
+        const Mask<T> live = w.placement == EDGE ? w.row_live(top + r) & w.live[0][s] : ~Mask<T>{};
+        UNROLLED(c, C) store(terms[c][r][s], keep(live, load<T>(grad + c * pitch + i) * weight));
       }
       asm("" : "+m"(terms));  // reloading a lane is cheaper than extracting it
-      T* to = plane + image.row_step(row);
-      auto add = [&](int l) DECOMPS_LAMBDA { UNROLLED(s, K) to[w.offset[l] + image.step(0, s)] += terms[s][l]; };
-      if (all_ours && lanes == LANES) {
-        UNROLLED(l, LANES) add(l);
-      } else {
-        const Ints at = w.outermost + W::slot(row, W::RANK - 1);
-        for (int l = 0; l < lanes; l++) if (low <= at[l] && at[l] < high) add(l);
+      _Pragma("GCC unroll 1") for (int l = 0; l < lanes; l++) UNROLLED(r, ROWS_AT_ONCE) {
+        const int at = w.outermost[l] + W::slot(top + r, W::RANK - 1);
+        if (!all_ours && (at < low || at >= high)) continue;
+        T* to = first + w.offset[l] + image.row_step(top + r);
+        UNROLLED(c, C) UNROLLED(s, K) add_alone(to[c * plane_stride + image.step(0, s)], terms[c][r][s][l]);
       }
     }
   }
