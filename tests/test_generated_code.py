@@ -46,21 +46,42 @@ def attention(x, grid, weight):
     return (F.grid_sample(x, grid, align_corners=True) * weight).sum(-1)
 
 
-def strategies(fn, *args, target):
-    return "\n".join(f"{d.op}: {d.detail}" for d in run(fn, *args, target=target).decisions)
+def strategies(target):
+    cases = [
+        (warp, leaf(2, 3, 8, 8), leaf(2, 2, 3)),
+        (resize, leaf(2, 3, 8, 8)),
+        (scatter, leaf(9, 16), *torch.randint(9, (2, 30))),
+    ]
+    return "\n".join(f"{d.op}: {d.detail}" for case in cases for d in run(*case, target=target).decisions)
 
 
 def test_cpp_strategies():
-    assert_expected_inline(strategies(warp, leaf(2, 3, 8, 8), leaf(2, 2, 3), target="cpp"), """""")
-    assert_expected_inline(strategies(resize, leaf(2, 3, 8, 8), target="cpp"), """""")
-    assert_expected_inline(strategies(scatter, leaf(9, 16), *torch.randint(9, (2, 30)), target="cpp"), """""")
+    assert_expected_inline(
+        strategies("cpp"),
+        """\
+aten.grid_sampler_2d: C++ sampling, points across the lanes
+aten.grid_sampler_2d_backward: C++ image gradient, each thread owning its part
+aten.affine_grid_generator_backward: C++ theta's gradient, points across the lanes
+aten.upsample_bilinear2d: linear: C++ lines filtered, then mixed
+aten.upsample_bilinear2d_backward: linear transposed: C++ lines mixed, then filtered
+aten.index_add: C++ sorted segment sum (own plan)
+aten.index_put: C++ sorted segment sum (own plan)""",
+    )
 
 
 @needs_triton
 def test_triton_strategies():
-    assert_expected_inline(strategies(warp, leaf(2, 3, 8, 8), leaf(2, 2, 3), target="triton"), """""")
-    assert_expected_inline(strategies(resize, leaf(2, 3, 8, 8), target="triton"), """""")
-    assert_expected_inline(strategies(scatter, leaf(9, 16), *torch.randint(9, (2, 30)), target="triton"), """""")
+    assert_expected_inline(
+        strategies("triton"),
+        """\
+aten.grid_sampler_2d: Triton sampling, points across the threads
+aten.grid_sampler_2d_backward: Triton image gradient, atomic sums, points across the threads
+aten.affine_grid_generator_backward: Triton theta's gradient, points across the threads
+aten.upsample_bilinear2d: linear: Triton strips that keep filtered rows in registers
+aten.upsample_bilinear2d_backward: linear transposed: Triton gather in 2 passes
+aten.index_add: Triton sorted segment sum (own plan)
+aten.index_put: Triton sorted segment sum (own plan)""",
+    )
 
 
 SMALL = {
@@ -103,7 +124,9 @@ def everything(x, theta, weight, source, target):
 @needs_triton
 @pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.float64, True)])
 def test_every_triton_kernel_assembles_for_sm_90(dtype, dynamic):
-    x, theta, weight = (leaf(*shape).to(dtype) for shape in ((2, 3, 7, 8), (2, 2, 3), (2, 1, 5, 4)))
+    x, theta, weight = (
+        leaf(*shape).to(dtype).detach().requires_grad_(not dynamic) for shape in ((2, 3, 7, 8), (2, 2, 3), (2, 1, 5, 4))
+    )
     result = check(
         everything,
         x,

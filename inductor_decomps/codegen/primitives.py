@@ -1,6 +1,7 @@
 """Defines the plugin's own ops, and the two ways for a decomposition to step aside."""
 
 import ast
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,6 +62,13 @@ def aten_kernel(
     return torch.empty_permuted(shape, order, dtype=dtype, device=tensors[0].device)
 
 
+@functools.cache
+def _parsed(call: str) -> tuple[Any, list[Any], dict[str, Any]]:
+    name, args, kwargs = ast.literal_eval(call)
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default"), args, kwargs
+
+
 def _run_aten_kernel(
     tensors: list[torch.Tensor], sizes: list[int], call: str, shape: list[int], order: list[int], dtype: torch.dtype
 ) -> torch.Tensor:
@@ -72,9 +80,7 @@ def _run_aten_kernel(
             return float(item) if kind == "float" else (tensors if kind == "tensor" else sizes)[item]
         return value
 
-    name, args, kwargs = ast.literal_eval(call)
-    packet, _, overload = name.removeprefix("aten::").partition(".")
-    op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    op, args, kwargs = _parsed(call)
     result = op(*unpack(args), **{key: unpack(value) for key, value in kwargs.items()})
     promised = torch.empty_permuted(shape, order, dtype=dtype, device=result.device)
     return result if (result.stride(), result.dtype) == (promised.stride(), dtype) else promised.copy_(result)

@@ -14,8 +14,8 @@ from unittest import mock
 import numpy
 import torch
 
-# The size of every block that Inductor would autotune.
-_BLOCK = 64
+# The size of every block that Inductor would autotune. The interpreter likes them large, and the assembler small.
+_BLOCK, _ASSEMBLED_BLOCK = 64, 16
 _BLOCK_NAME = re.compile(r"[XYZ]BLOCK|R\d_BLOCK")
 _HEURISTICS = ("pointwise", "reduction", "persistent_reduction", "template", "foreach", "split_scan")
 
@@ -41,7 +41,7 @@ class Kernel:
         """Triton's compiled kernel for sm_90."""
         meta = self.settings["triton_meta"]
         signature = {**meta["signature"], **dict.fromkeys(self.blocks, "constexpr")}
-        constants = {**meta["constants"], **self.blocks}
+        constants = {**meta["constants"], **dict.fromkeys(self.blocks, _ASSEMBLED_BLOCK)}
         return assemble(self.function, signature, constants, meta["configs"][0], self.settings.get("num_warps", 4))
 
 

@@ -46,8 +46,9 @@ def _describe(lowered: Any, graph: Graph) -> None:
     for node in lowered.scheduler.nodes:
         call = getattr(node, "node", None)
         if isinstance(call, ir.ExternKernel) and (op := call.op_overload or call.python_kernel_name):
-            own = str(op).startswith("inductor_decomps.aten_kernel")
-            graph.aten_calls += _original_ops([node]) if own else [str(getattr(op, "overloadpacket", op))]
+            if str(op).startswith("inductor_decomps.aten_kernel"):
+                op = call.fx_node.meta.get("original_aten", op)
+            graph.aten_calls.append(str(getattr(op, "overloadpacket", op)))
     outputs = lowered.graph_outputs
     visible = lowered.module.graph.output_node().meta.get("user_visible_output_idxs", range(len(outputs)))
     seen = {outputs[i].maybe_get_name() for i in visible if isinstance(outputs[i], ir.IRNode)}

@@ -19,6 +19,8 @@ LONGEST_AXIS = 2**31 - 2**10
 def _decompose(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
     call = signatures.read(name, op, args, kwargs)
     reason, advice = call.fault, "ATen's kernel runs, or raises the error."
+    if reason and "only rounds" in reason:
+        advice = "ATen's kernel runs. Pass size=, or recompute_scale_factor=True."
     if call.tensor.device.type not in DEVICES:
         reason, advice = f"it runs on {call.tensor.device.type}", "Only CPU and CUDA are supported."
     elif any(guard_or_false(length > LONGEST_AXIS) for length in (*call.tensor.shape[2:], *call.size)):

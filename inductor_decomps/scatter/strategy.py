@@ -22,8 +22,8 @@ CPU_SORTED_FEATURES, GPU_SORTED_FEATURES = 8, 16
 # A GPU sort takes some 16 launches, which fewer values than this do not repay.
 GPU_SORTED_ELEMENTS = 2**24
 # With this many rows for each edge, rewriting every row costs more than updating a few.
-# Half precision waits longer, because the update in place rounds each sum.
-ROWS_PER_EDGE, HALF_ROWS_PER_EDGE = 4, 64
+# It takes more if the base must be filled anyway, and in half precision, where the update in place rounds each sum.
+ROWS_PER_EDGE, RELUCTANT_ROWS_PER_EDGE = 4, 64
 # Rewriting this many elements costs no more than calling a kernel.
 FREE_ELEMENTS = 2**14
 
@@ -33,9 +33,9 @@ def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool) -
     triton, by_rows = uses_triton(job.base.device), job.index.dim() == 1
     if torch.are_deterministic_algorithms_enabled():
         return Strategy.SORTED if by_rows or triton else Strategy.STREAMED
-    sparse = HALF_ROWS_PER_EDGE if job.base.dtype in HALVES else ROWS_PER_EDGE
+    sparse = RELUCTANT_ROWS_PER_EDGE if base_is_fresh or job.base.dtype in HALVES else ROWS_PER_EDGE
     rows, edges = example(job.base.shape[job.dim]), example(job.values.shape[job.dim])
-    if rows > sparse * edges and example(job.base.numel()) > FREE_ELEMENTS and not base_is_fresh and not has_plan:
+    if rows > sparse * edges and example(job.base.numel()) > FREE_ELEMENTS and not has_plan:
         return Strategy.IN_PLACE
     features = example(math.prod(job.values.shape[job.dim + 1 :]))
     if not triton:

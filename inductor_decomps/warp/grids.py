@@ -69,6 +69,7 @@ def fuse_theta_gradients(graph: Graph) -> None:
     """Reduces theta's gradient inside the sampling kernel where it can, and in plain ATen elsewhere."""
     nodes = calls(graph, primitives.theta_gradient)
     for node in nodes:
+        node.meta["original_aten"] = aten.affine_grid_generator_backward.default
         builder, (grad, align_corners) = Builder(node), node.args
         slopes = _slopes_behind(grad)
         if slopes and value(slopes.args[4]).dtype == value(node).dtype:

@@ -44,7 +44,10 @@ def pixel_centres(sizes: Sequence[int], align_corners: bool, like: Tensor) -> li
     for axis, size in enumerate(reversed(sizes)):
         steps = torch.arange(size, device=like.device, dtype=torch.int32).to(compute_dtype(like.dtype))
         span = torch.sym_max(size - 1, 1) if align_corners else size
-        centres.append(((steps - (size - 1) / 2) * (2 / span)).view(size, *[1] * axis))
+        offsets = steps - (size - 1) / 2
+        # Triton would work out a symbolic reciprocal in float32, whatever the dtype.
+        centre = offsets * (2 / span) if isinstance(span, int) else offsets / (span / 2)
+        centres.append(centre.view(size, *[1] * axis))
     return centres
 
 

@@ -81,8 +81,9 @@ template <class T, class S> struct Convert {
 DECOMPS_INLINE float mad(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 DECOMPS_INLINE Floats mad(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 DECOMPS_INLINE Vec<double> mad(Vec<double> a, Vec<double> b, Vec<double> c) {
-  UNROLLED(l, LANES) c[l] = __builtin_fma(a[l], b[l], c[l]);
-  return c;
+  auto half = [](const Vec<double>& v, int h) DECOMPS_LAMBDA { return read<__m256d>((const double*)&v + 4 * h); };
+  const __m256d halves[2] = {_mm256_fmadd_pd(half(a, 0), half(b, 0), half(c, 0)), _mm256_fmadd_pd(half(a, 1), half(b, 1), half(c, 1))};
+  return read<Vec<double>>(halves);
 }
 DECOMPS_INLINE Floats at_least(Floats x, Floats bound) { return _mm256_max_ps(x, bound); }
 DECOMPS_INLINE Floats at_most(Floats x, Floats bound) { return _mm256_min_ps(x, bound); }

@@ -93,6 +93,15 @@ DECOMPS_INLINE void filter_pixels(const Table<T>& table, int64_t outputs, int64_
 template <int Taps, class T, class S, class Out>
 DECOMPS_INLINE void filter_plane(const Table<T>& table, int64_t outputs, const S* line, Out* to) {
   constexpr int GROUP = Taps == 1 || Taps == 2 ? Taps : 4;
+  auto one = [&](int64_t i) DECOMPS_LAMBDA {
+    T sum = T(line[table.start[i]]) * table.weight(i, 0);
+    for (int k = 1; k < table.count(i); k++) sum += T(line[table.start[i] + k]) * table.weight(i, k);
+    return table.count(i) ? sum : 0;
+  };
+  if constexpr (sizeof(T) == 8) {  // simd.h has no shuffles for doubles
+    for (int64_t i = 0; i < outputs; i++) to[i] = one(i);
+    return;
+  }
   Mask<T> spoiled = {};
   for (int64_t i = 0; i < outputs; i += LANES) {
     Vec<T> sum = {};
@@ -109,11 +118,7 @@ DECOMPS_INLINE void filter_plane(const Table<T>& table, int64_t outputs, const S
   // Taps past an output's count were multiplied by zero, which is right unless one of them was not finite.
   if constexpr (std::is_floating_point_v<T>) {
     if (!lanes_set(spoiled)) return;
-    for (int64_t i = 0; i < outputs; i++) {
-      if (to[i] == to[i]) continue;
-      to[i] = 0;
-      for (int k = 0; k < table.count(i); k++) to[i] += T(line[table.start[i] + k]) * table.weight(i, k);
-    }
+    for (int64_t i = 0; i < outputs; i++) if (to[i] != to[i]) to[i] = one(i);
   }
 }
 
