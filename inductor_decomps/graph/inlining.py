@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._inductor import lowering
+from torch._inductor import ir, lowering
 from torch.fx import Graph, Node
 
 from .editing import calls, example, is_pointwise, is_view, value
@@ -18,6 +18,13 @@ from .editing import calls, example, is_pointwise, is_view, value
 MOST_OPS = 300
 # A producer this many times smaller than the operand is broadcast, and is better computed once.
 SMALLER = 4
+
+
+class _Unstored(ir.TensorBox):
+    """Inductor still stores it past 100 ops, where its loader would nest too deep."""
+
+    def has_exceeded_max_reads(self) -> bool:
+        return False
 
 
 def _elements(node: Node) -> int:
@@ -81,7 +88,7 @@ def _merge(root: Node, inlined: Collection[Node], user: Node) -> Node:
         return results[root]
 
     def inlined_producer(*lowered: Any) -> Any:
-        return run(lowering.lowerings.__getitem__, *lowered)
+        return _Unstored(run(lowering.lowerings.__getitem__, *lowered).data)
 
     # The way that Inductor's own patterns put a lowering straight into the graph.
     on_fakes = functools.partial(run, lambda target: target)

@@ -1,9 +1,11 @@
-"""Keeps sizes dynamic while Dynamo traces, before any backend has the graph."""
+"""Mends what stock does to our ops while Dynamo traces, before any backend has the graph."""
 
 import functools
 from typing import Any
 
 import torch
+from torch._decomp import decompositions
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import switch
 
@@ -20,7 +22,31 @@ def _is_tracing_for(rule: str) -> bool:
 
 @functools.cache
 def install() -> None:
-    """Fake tensors run stock's `affine_grid`, which fixes the size. This passes through while the rule is off."""
+    """These stay, and pass through while their rule is off."""
+    _keep_affine_grid_dynamic()
+    _refuse_empty_resizes()
+
+
+def _refuse_empty_resizes() -> None:
+    """Stock's tracing divides by the size, and so reports a division by zero."""
+    stock = decompositions.upsample_compute_output_size
+
+    @functools.wraps(stock)
+    def output_size(shape: Any, *args: Any) -> Any:
+        size = stock(shape, *args)
+        if _is_tracing_for("resize"):
+            if any(statically_known_true(length <= 0) for length in (*shape[2:], *size)):
+                sizes = f"input {list(shape[2:])} and output {list(size)}"
+                raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
+            if statically_known_true(shape[1] == 0):
+                raise RuntimeError(f"Non-empty {len(shape)}D data tensor expected but got sizes {list(shape)}")
+        return size
+
+    decompositions.upsample_compute_output_size = output_size
+
+
+def _keep_affine_grid_dynamic() -> None:
+    """Fake tensors run stock's decomposition, which fixes the grid's size."""
     op, table = torch.ops.aten.affine_grid_generator.default, torch._decomp.decomposition_table
     stock = table[op]
 

@@ -33,9 +33,11 @@ def _decompose(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
     return primitives.resample(call.tensor, call.resize.encode(), call.size, [0] * len(call.size), call.size, False, [])
 
 
-def _whole(op: Any, *args: Any) -> Tensor:
+def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
+    if image.dim() == len(size) + 2 and guard_or_false(image.shape[0] == 0):  # torch's fake nearest kernel rejects this
+        return image.reshape(*image.shape[:2], *size).clone()
     with torch._C._DisableAutocast():  # Dynamo traced the dtype that stock's Python kernel gives
-        return op(*args)
+        return op(image, size, *rest)
 
 
 TABLE: dict[Any, Any] = {}

@@ -73,9 +73,9 @@ def _dimension(base: Tensor, dim: int) -> int:
     return dim % rank
 
 
-def like(base: Tensor, result: Tensor) -> Tensor:
-    """`result`, with the shape of `base` and the strides that eager would give it."""
-    result, model = result.reshape(base.shape), torch.empty_like(base)
+def _like(base: Tensor, result: Tensor) -> Tensor:
+    """`result` with the strides of a copy of `base`. Only `index_put` keeps them; the others are contiguous."""
+    model = torch.empty_like(base)
     if all(statically_known_true(a == b) for a, b in zip(result.stride(), model.stride())):
         return result
     return aten.copy(model, result)
@@ -102,7 +102,7 @@ def scatter_reduce(
     result = how.scatter(Scatter(base, dim, index, source, REDUCTIONS[reduce], include_self, False))
     for larger, d, size in reversed(outer):
         result = larger.slice_scatter(result, d, 0, size)
-    return like(whole, result)
+    return result.reshape(whole.shape).contiguous()
 
 
 def scatter_add(how: Implementation, base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
@@ -126,14 +126,14 @@ def index_add(how: Implementation, base: Tensor, dim: int, index: Tensor, source
         raise Refused("alpha must be an integer for an integer tensor")
     if not (isinstance(alpha, int | float) and alpha == 1):
         job = job._replace(values=job.values * alpha)
-    return like(base, how.scatter(job))
+    return how.scatter(job).reshape(base.shape).contiguous()
 
 
 def index_reduce(
     how: Implementation, base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> Tensor:
     _require(reduce in ("prod", "mean", "amax", "amin"), f"unknown reduction {reduce}")
-    return like(base, how.scatter(_by_rows(base, dim, index, source, reduce, include_self)))
+    return how.scatter(_by_rows(base, dim, index, source, reduce, include_self)).reshape(base.shape).contiguous()
 
 
 def index_put(
@@ -163,7 +163,7 @@ def index_put(
     _require(is_expandable_to(values.shape, shape), "the values cannot be broadcast to the indexing result")
     values = values.expand(shape).reshape(*before, math.prod(index.shape), *after)
     job = Scatter(moved.flatten(first, first + count - 1), first, index.flatten(), values, "sum", True, count == 1)
-    return like(base, how.scatter(job).reshape(moved.shape).movedim(list(range(first, first + count)), dims))
+    return _like(base, how.scatter(job).reshape(moved.shape).movedim(list(range(first, first + count)), dims))
 
 
 READERS: dict[Any, Callable[..., Tensor]] = {

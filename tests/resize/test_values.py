@@ -161,8 +161,9 @@ def test_area_is_left_to_stock():
     ]
 
 
-def test_an_empty_batch():
-    check(resizer(mode="bilinear", size=(4, 5)), image(0, 2, 3, 3, train=True), fires=None)
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_an_empty_batch(mode):
+    check(resizer(mode=mode, size=(4, 5)), image(0, 2, 3, 3, train=True), fires=None)
 
 
 double = functools.partial(F.interpolate, scale_factor=2, mode="bilinear")

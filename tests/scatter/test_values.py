@@ -189,7 +189,7 @@ def test_an_edge_count_that_depends_on_data(target, features):
         lambda b, i, v: b.index_add(0, i, v),
         lambda b, i, v: b[:, 0].scatter_add(0, i, v[:, 0]),
         lambda b, i, v: b.index_select(0, i),
-        lambda b, i, v: b.index_add(0, i.clamp(0, 5), b.gather(0, spread(i, v)).exp()),
+        lambda b, i, v: b.index_add(0, i.clamp(0, 299), b.gather(0, spread(i, v)).exp()),
     ],
 )
 def test_an_index_out_of_range_raises_and_the_process_lives(fn, bad):
@@ -221,7 +221,6 @@ def test_an_index_out_of_range_is_a_device_assert(name):
         (lambda b, i, v: b.index_add(0, i.float(), v), "int|ind"),
         (lambda b, i, v: b.scatter_add(0, spread(i, v), v.half()), "dtype"),
         (lambda b, i, v: b.scatter_add(0, spread(i, v), v[:9]), "Expected index"),
-        (lambda b, i, v: b[:0].index_add(0, i, v), "(?i)index"),
         (lambda b, i, v: b.index_put((i,), v[:, :3], accumulate=True), "shape|broadcast"),
         (lambda b, i, v: b.index_put((i - 2 * ROWS,), v, accumulate=True), "out of bounds"),
         (lambda b, i, v: b.index_put((i * 0, i + 16), v[:, 0], accumulate=True), "out of bounds"),

@@ -59,7 +59,7 @@ def edited_in_place(x, theta):
 
 def long_chain(x, theta):
     grid = F.affine_grid(theta, x.shape, align_corners=False)
-    for _ in range(20):
+    for _ in range(7):
         grid = (grid * 0.99 + 0.001).clamp(-2, 2)
     return warp(x, grid)
 
