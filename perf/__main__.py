@@ -51,8 +51,12 @@ def _run(options: argparse.Namespace, names: list[str]) -> int:
     for number, name in enumerate(names, 1):
         print(f"[{number}/{len(names)}] {name}", end=" ", file=sys.stderr, flush=True)
         torch.manual_seed(0)
-        with torch.device(options.device):
-            case = CASES[name]()
+        try:
+            with torch.device(options.device):
+                case = CASES[name]()
+        except (ImportError, AttributeError) as error:
+            print(f"skipped: its library does not work with this torch ({error})", file=sys.stderr)
+            continue
         row = run["rows"][name] = measure(case, options.device, options.seconds, options.dynamic)
         print(f"{results.speed_up(row):.1f}x" + " DIFFERS" * (not row["plugin"]["right"]), file=sys.stderr)
         (options.out / "results.json").write_text(json.dumps(run, indent=1))

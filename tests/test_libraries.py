@@ -1,5 +1,7 @@
 """Real libraries, unmodified. Each test runs where its library is installed: pip install ".[models]"."""
 
+import importlib
+
 import pytest
 import torch
 
@@ -26,7 +28,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_results_match_and_nothing_is_declined(name):
     library, make, strategy = CASES[name]
-    pytest.importorskip(library)
+    try:
+        importlib.import_module(library)
+    except (ImportError, AttributeError) as error:  # PyG needs torch.jit.script, which torch 2.16 has dropped
+        pytest.skip(f"{library} does not import: {error}")
     case = make()
     with recorded(), decisions.collected() as made:
         got = step_of(torch.compile(case.function, backend="inductor_decomps"), case)()

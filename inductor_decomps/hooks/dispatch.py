@@ -6,23 +6,23 @@ from typing import Any
 
 from torch._C import DispatchKey
 
-_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
+KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 
 
 @contextlib.contextmanager
 def composites(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[None]:
     """Only the Python dispatcher reads these kernels, so eager code on other threads is unaffected."""
-    saved = {op: {key: op.py_kernels.get(key) for key in _KEYS} for op in kernels}
+    saved = {op: {key: op.py_kernels.get(key) for key in KEYS} for op in kernels}
     try:
         for op, kernel in kernels.items():
-            _assign(op, dict.fromkeys(_KEYS, kernel))
+            assign(op, dict.fromkeys(KEYS, kernel))
         yield
     finally:
         for op, before in saved.items():
-            _assign(op, before)
+            assign(op, before)
 
 
-def _assign(op: Any, kernels: Mapping[DispatchKey, Callable[..., Any] | None]) -> None:
+def assign(op: Any, kernels: Mapping[DispatchKey, Callable[..., Any] | None]) -> None:
     for key, kernel in kernels.items():
         op.py_kernels.pop(key, None)
         if kernel is not None:

@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 import torch
-from torch._decomp import decompositions
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import switch
+from . import dispatch
 
 _FLAGS = {"inductor": "for_default_backend", "inductor_decomps": "for_named_backend"}
 
@@ -29,20 +29,24 @@ def install() -> None:
 
 def _refuse_empty_resizes() -> None:
     """Stock's tracing divides by the size, and so reports a division by zero."""
-    stock = decompositions.upsample_compute_output_size
+    from ..resize import signatures
 
-    @functools.wraps(stock)
-    def output_size(shape: Any, *args: Any) -> Any:
-        size = stock(shape, *args)
+    def refuse(image: torch.Tensor, size: Any, *_: Any) -> None:
+        if any(statically_known_true(length <= 0) for length in (*image.shape[2:], *size)):
+            sizes = f"input {list(image.shape[2:])} and output {list(size)}"
+            raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
+        if statically_known_true(image.shape[1] == 0):
+            raise RuntimeError(f"Non-empty {image.dim()}D data tensor expected but got sizes {list(image.shape)}")
+
+    def checked(check: Any, stock: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_tracing_for("resize"):
-            if any(statically_known_true(length <= 0) for length in (*shape[2:], *size)):
-                sizes = f"input {list(shape[2:])} and output {list(size)}"
-                raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
-            if statically_known_true(shape[1] == 0):
-                raise RuntimeError(f"Non-empty {len(shape)}D data tensor expected but got sizes {list(shape)}")
-        return size
+            check(*args, **kwargs)
+        return stock(*args, **kwargs)
 
-    decompositions.upsample_compute_output_size = output_size
+    for _, packet, _ in signatures.packets():
+        op, check = packet.vec, signatures.forwarder(packet, refuse)
+        kernels = {key: op.py_kernels[key] for key in dispatch.KEYS if key in op.py_kernels}
+        dispatch.assign(op, {key: functools.partial(checked, check, stock) for key, stock in kernels.items()})
 
 
 def _keep_affine_grid_dynamic() -> None:

@@ -24,7 +24,7 @@ def packets() -> Iterator[tuple[str, Any, Any]]:
                 yield name, getattr(aten, op), getattr(aten, f"{op}_backward", None)
 
 
-def forwarder(packet: Any, to: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def forwarder(packet: Any, to: Callable[..., Any]) -> Callable[..., Tensor]:
     """An implementation of the `.vec` overload, which takes a size or scales, by that of `.default`."""
     names = [argument.name for argument in packet.vec._schema.arguments]
 

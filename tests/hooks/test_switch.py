@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import inductor_decomps
 from inductor_decomps import decisions, disable, disabled, enable, enabled, switch
-from inductor_decomps.hooks import compatibility, compiler
+from inductor_decomps.hooks import compatibility, compiler, tracing
 from inductor_decomps.hooks.recording import recorded
 
 aten = torch.ops.aten
@@ -104,6 +104,7 @@ def test_when_off_the_code_is_stocks():
             torch.compile(both, backend=backend)(*arguments())
         return [kernel.source for kernel in graphs[0].kernels]
 
+    tracing.install()
     before, kernels = source(compile_fx), dict(aten.upsample_bilinear2d.vec.py_kernels)
     with enabled():
         assert source("inductor") != before

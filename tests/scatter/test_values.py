@@ -73,7 +73,7 @@ OPS = {
     "indices apart": lambda b, i, v: b[i, :, i % 5],
     "repeated index": lambda b, i, v: b.scatter_add(0, i.view(-1, 1, 1).repeat(1, 3, 16), v),
     "index by element": lambda b, i, v: b.scatter_reduce(0, (v.detach() * 1000).long() % ROWS, v, "mean"),
-    "a corner": lambda b, i, v: b.scatter_add(0, spread(i, v)[:50, :2, :9], v),
+    "a corner": lambda b, i, v: b.scatter_add(0, spread(i, v)[:50, :2, :9], v[:50, :2, :9]),
     "index_select": lambda b, i, v: b.index_select(0, i),
     "gather": lambda b, i, v: b.gather(0, spread(i, v)),
     "gather by element": lambda b, i, v: b.gather(2, (v[:ROWS].detach() * 1000).long() % 16),

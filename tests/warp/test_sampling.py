@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from inductor_decomps.hooks.compatibility import torch_version
-from tests.support import FLOATS, LAYOUTS, assert_matches, channels_last, check, copy_of, eager, run
+from inductor_decomps.warp import reference
+from tests.support import FLOATS, LAYOUTS, assert_matches, channels_last, check, copy_of, outputs_and_gradients, run
 
 MODES = ("nearest", "bilinear", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
@@ -87,7 +88,7 @@ def test_lines_longer_than_a_tile():
 @pytest.mark.parametrize(("layout", "channels"), [("contiguous", 3), ("channels_last", 10)])
 def test_dynamic_shapes_compile_once(target, layout, channels):
     def arguments(*sizes, extra=0):
-        x, grid = problem(*sizes, channels=channels + extra, batch=2 + extra)
+        x, grid = problem(*sizes, channels=channels + extra, batch=4 + extra)
         return LAYOUTS[layout](x).requires_grad_(), grid.requires_grad_()
 
     first, others = (
@@ -116,10 +117,12 @@ def test_coordinates_that_are_not_finite_or_on_a_border(target, mode, padding):
     grid = torch.cartesian_prod(special, special).view(1, 8, 8, 2).requires_grad_()
     x = torch.randn(1, 2, 5, 6, requires_grad=True)
     fn = sampler(mode, padding, True)
-    got, want = run(fn, x, grid, target=target).results, eager(fn, (x, grid))
-    assert_matches(got[:1], want[:1])
-    # A gradient is eager's wherever that is a number.
-    for g, w in zip(got[1:], want[1:]):
+    got = run(fn, x, grid, target=target).results
+    assert_matches(got[:1], [fn(x, grid)])
+    # Eager's backward writes out of bounds for a NaN with border padding, so the gradients are the reference's.
+    options = (("bilinear", "nearest", "bicubic").index(mode), PADDINGS.index(padding), True)
+    seed = outputs_and_gradients(torch.clone, [got[0].detach().cpu().requires_grad_()])[1]
+    for g, w in zip(got[1:], reference.sample_backward(seed, x, grid, *options, (True, True))):
         assert_matches([torch.where(w.isnan(), 0, g.cpu())], [w.nan_to_num(0)])
 
 

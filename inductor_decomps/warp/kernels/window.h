@@ -49,7 +49,7 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
   using Located = Window<T, R, K, U>;
 
   // Where padding sends `x`. Multiplies `gain` by the derivative.
-  template <bool KeepNaN> static DECOMPS_INLINE V pad(V x, T size, V& gain) {
+  static DECOMPS_INLINE V pad(V x, T size, V& gain) {
     if constexpr (P == Padding::reflection) {
       const T low = AlignCorners ? 0 : -0.5, period = 2 * (AlignCorners ? std::max<T>(size - 1, 1) : size);
       const M before = x < low;
@@ -61,8 +61,7 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
     }
     if constexpr (P != Padding::zeros) {
       gain = keep((x > 0) & (x < size - 1), gain);
-      const V clipped = at_most(at_least(x, V{}), all(size - 1));
-      x = KeepNaN ? choose(x == x, clipped, x) : clipped;
+      x = at_most(at_least(x, V{}), all(size - 1));
     }
     return x;
   }
@@ -72,8 +71,7 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
     const V scale = all<T>((AlignCorners ? size - 1 : size) / 2), shifted = coordinate + 1;
     V x = AlignCorners ? shifted * scale : Fused ? mad(shifted, scale, all<T>(-0.5)) : shifted * scale - T(0.5);
     V gain = scale;
-    // Eager's forward clips a NaN to the first pixel, and its backward does not.
-    if constexpr (K < 4) x = pad<U != Use::values>(x, size, gain);
+    if constexpr (K < 4) x = pad(x, size, gain);
     if constexpr (K == 1) return weight[0] = all<T>(1), round_to_even(x);
     const V whole = round_down(x), t = x - whole, u = 1 - t;
     if constexpr (K == 2) {
@@ -95,7 +93,7 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
   static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* slope, M* live) {
     V place[K], unused = {}, start = first;
     UNROLLED(k, K) {
-      place[k] = K == 4 ? pad<false>(first + T(k), size, unused) : first + T(k);
+      place[k] = K == 4 ? pad(first + T(k), size, unused) : first + T(k);
       start = k ? at_most(place[k], start) : place[0];
     }
     start = at_most(at_least(start, V{}), all(std::max<T>(size - K, 0)));
