@@ -47,6 +47,7 @@ def _run(options: argparse.Namespace, names: list[str]) -> int:
     torch.set_num_threads(options.threads)
     run: results.Run = {"environment": _environment(options.device), "rows": {}}
     options.out.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler that measures memory is talkative
     torch.compile(lambda x: x + 1)(torch.ones(9, device=options.device))  # takes the one-off costs of a cold cache
     for number, name in enumerate(names, 1):
         print(f"[{number}/{len(names)}] {name}", end=" ", file=sys.stderr, flush=True)

@@ -1,5 +1,4 @@
 import importlib.util
-import logging
 import os
 
 # Test processes share the cores, so idle threads must not spin. OpenMP reads this when torch is imported.
@@ -25,8 +24,6 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("project")
 # Test processes already use every core, and a pool of compile workers takes seconds to start.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-
-logging.getLogger("inductor_decomps").setLevel(logging.DEBUG)  # a failing test then shows why a rule fell back
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,4 +1,6 @@
+import io
 import json
+import logging
 import os
 import pathlib
 import shutil
@@ -152,10 +154,15 @@ def test_compiling_from_two_threads():
     assert_close(results, {scale: both(*args) * scale for scale in (2, 3)})
 
 
-def test_decisions_are_logged(caplog):
-    with recorded(), caplog.at_level("INFO", decisions.log.name):
+def test_decisions_are_logged(monkeypatch, request):
+    text = io.StringIO()
+    monkeypatch.setattr(decisions.log, "handlers", [logging.StreamHandler(text)])
+    decisions.log.setLevel(logging.INFO)
+    request.addfinalizer(lambda: decisions.log.setLevel(logging.NOTSET))
+    with recorded():
         torch.compile(both, backend="inductor_decomps")(*arguments())
-    assert f"{__file__}:{both.__code__.co_firstlineno + 1}: warp applied to aten.grid_sampler_2d: C++" in caplog.text
+    line = both.__code__.co_firstlineno + 1
+    assert f"{__file__}:{line}: warp applied to aten.grid_sampler_2d: C++" in text.getvalue()
 
 
 def moved(*_, **__):
