@@ -15,9 +15,9 @@ from torch._inductor.utils import Placeholder
 from torch._inductor.virtualized import V, ops
 
 from .headers import expand_includes
-from .kernel import KernelNode, hint, in_memory_order, templates
+from .kernel import Addresses, KernelNode, hint, in_memory_order, templates
 from .loops import COUNTERS, Index, local_array, loop_nest, substitute
-from .operand import Operand, Strided
+from .operand import Operand
 from .prefetch import prefetches
 
 _SIGNATURE = "<SIGNATURE>"
@@ -57,7 +57,7 @@ class _Forwarded(WrapperHandler):
         return self.values[name].value if name in self.values else self._inner.load(name, index)
 
 
-class CppKernel(CppTemplateKernel):
+class CppKernel(Addresses, CppTemplateKernel):
     """The methods that a C++ template calls, as `k`."""
 
     def __init__(self, node: _Node, epilogues: list[ir.ComputedBuffer], raises_index_error: bool) -> None:
@@ -98,14 +98,6 @@ class CppKernel(CppTemplateKernel):
         """Sizes or offsets as C++, separated by commas."""
         printed = (cexpr_index(self.rename_indexing(sympy.sympify(e))) for e in exprs)
         return ", ".join(re.sub(r"^static_cast<int64_t>\((-?\d+)L+\)$", r"\1", text) for text in printed)
-
-    def address(self, source: Strided, batch: Any = 0) -> str:
-        return f"{self.args.input(source.name)} + {self.expr(source.start(sympy.sympify(batch)))}"
-
-    def pointer(self, tensor: Operand) -> str:
-        """The start of a whole, contiguous buffer, such as a table or a plan."""
-        (name,) = tensor.read_names()
-        return self.args.input(name)
 
     def output(self, tensor: ir.TensorBox | None = None) -> str:
         """The address of the kernel's result, or of one of its `writes`."""

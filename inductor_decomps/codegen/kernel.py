@@ -77,6 +77,21 @@ def in_memory_order(layout: ir.Layout) -> tuple[ir.Layout, list[int]]:
     return dense_layout(layout.device, layout.dtype, [layout.size[d] for d in order]), order
 
 
+class Addresses:
+    """Mixed into Inductor's template kernels. Pointer arithmetic reads the same in both languages."""
+
+    args: Any
+    expr: Any
+
+    def address(self, source: Strided, batch: Any = 0) -> str:
+        return f"{self.args.input(source.name)} + {self.expr(source.start(sympy.sympify(batch)))}"
+
+    def pointer(self, tensor: Operand) -> str:
+        """The start of an `Operand.stored`, such as a table or a plan."""
+        (name,) = tensor.read_names()
+        return self.args.input(name)
+
+
 class KernelNode:
     """Mixed into Inductor's template buffers. Its dependencies are whatever the template's arguments mention."""
 

@@ -15,8 +15,8 @@ from torch._inductor.utils import Placeholder, sympy_index_symbol, sympy_product
 from torch._inductor.virtualized import OpsValue, V, ops
 
 from .devices import HALVES
-from .kernel import KernelNode, in_memory_order, templates
-from .operand import Operand, Strided
+from .kernel import Addresses, KernelNode, in_memory_order, templates
+from .operand import Operand
 
 
 class _Node(KernelNode, ir.TritonTemplateBuffer):
@@ -63,7 +63,7 @@ def _bare(value: Any) -> Any:
     return value.value if isinstance(value, OpsValue) else value
 
 
-class TritonKernel(TritonTemplateKernel):
+class TritonKernel(Addresses, TritonTemplateKernel):
     """The methods that a Triton template calls, as `k`."""
 
     def __init__(
@@ -97,14 +97,6 @@ class TritonKernel(TritonTemplateKernel):
     def expr(self, expr: Any) -> str:
         expr = self.rename_indexing(sympy.sympify(expr))
         return texpr(expr) if expr.is_Atom else f"({texpr(expr)})"
-
-    def address(self, source: Strided, batch: Any = 0) -> str:
-        return f"{self.args.input(source.name)} + {self.expr(source.start(sympy.sympify(batch)))}"
-
-    def pointer(self, tensor: Operand) -> str:
-        """The start of a whole, contiguous buffer, such as a table or a plan."""
-        (name,) = tensor.read_names()
-        return self.args.input(name)
 
     def output(self, tensor: ir.TensorBox | None = None) -> str:
         """The address of the kernel's result, or of one of its `writes`."""

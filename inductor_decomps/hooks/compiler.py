@@ -58,8 +58,8 @@ def compile_with_rules(
 ) -> Any:
     """The compiled graph, or None if no rule can be used on it."""
     if others := {value.device.type for value in inputs if isinstance(value, torch.Tensor)} - DEVICES:
-        for rule in names:
-            decisions.declined(rule, "the whole graph", f"it runs on {min(others)}", "Only CPU and CUDA are supported.")
+        for each in names:
+            decisions.declined(each, "the whole graph", f"it runs on {min(others)}", "Only CPU and CUDA are supported.")
         return None
     loaded = [rules.load(rule) for rule in names]
     key = " ".join([rules.source_hash(), *names])
