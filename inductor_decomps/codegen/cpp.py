@@ -14,6 +14,7 @@ from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.utils import Placeholder
 from torch._inductor.virtualized import V, ops
 
+from . import vectors
 from .headers import expand_includes
 from .kernel import Addresses, KernelNode, hint, in_memory_order, templates
 from .loops import COUNTERS, Index, local_array, loop_nest, substitute
@@ -77,7 +78,7 @@ class CppKernel(Addresses, CppTemplateKernel):
                 V.graph.removed_buffers.add(result.get_name())
         code = templates().get_template(template).render(k=self, at=COUNTERS, **arguments)
         signature = f'extern "C" void {self.kernel_name}({", ".join(self.args.cpp_argdefs()[0])})'
-        return "#include <torch/csrc/inductor/cpp_prefix.h>\n" + expand_includes(code).replace(_SIGNATURE, signature)
+        return expand_includes(vectors.PREFIX + code).replace(_SIGNATURE, signature)
 
     def call_kernel(self, name: str, node: Any) -> None:
         if self.raises_index_error and not V.graph.cpp_wrapper:
@@ -107,8 +108,8 @@ class CppKernel(Addresses, CppTemplateKernel):
         """Whether values of `dtype` can be written straight to `output()`."""
         return not self.epilogues and self.node.get_dtype() == dtype
 
-    def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol) -> str:
-        return prefetches(self, operand, index, near, far, edge)
+    def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol, in_order: str) -> str:
+        return prefetches(self, operand, index, near, far, edge, in_order)
 
     def inline(
         self, buffer: str, dtype: torch.dtype, operand: Operand, index: Index, ranges: Index, combine: str = ""

@@ -1,7 +1,5 @@
 """Small loop nests inside a C++ kernel. Inductor writes and vectorises the innermost loop; the others are plain."""
 
-import functools
-import re
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +13,7 @@ from torch._inductor.virtualized import V
 
 from .kernel import static
 from .operand import Trace
+from .vectors import with_faster_calls
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
@@ -22,10 +21,8 @@ COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
 SHORTEST_VECTOR_LOOP = 8
 # Unless it has one of these, which scalar code turns into branches or calls.
 SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", "exp", "log", "sigmoid", "tanh"}
-
-# torch's vectors move bools a lane at a time, which would take longer than the kernel: a relu saves such a mask.
-_VECTOR_STORE = re.compile(r"(tmp\d+)\.store\((out_ptr\d+)")
-_MASK_LOAD = re.compile(r"(at::vec::VecMask<float,1>)::from\((?=in_ptr)")
+# Unrolling an outer loop up to this long lets the compiler keep a local array in registers.
+LONGEST_UNROLLED_LOOP = 8
 
 Index = Sequence[Any]
 
@@ -84,16 +81,12 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
         scalar = short and not any(step.op in SLOW_AS_SCALARS for step in steps)
         with config.patch({"cpp.simdlen": 1} if scalar else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
-    code = _MASK_LOAD.sub(r"decomps::load_mask<\1>(", _VECTOR_STORE.sub(functools.partial(_store, kernel), code))
+    code = with_faster_calls(code)
     for counter in reversed(loops):
         code = f"for (int64_t {counter} = 0; {counter} < {kernel.expr(ranges[counter])}; {counter}++)\n{code}"
+        if counter is loops[-1] and (count := static(ranges[counter])) and count <= LONGEST_UNROLLED_LOOP:
+            code = f'_Pragma("GCC unroll {count}") {code}'
     return code
-
-
-def _store(kernel: Any, match: re.Match[str]) -> str:
-    value, pointer = match.groups()
-    names = [name for name, inner in kernel.args.output_buffers.items() if inner == pointer]
-    return f"decomps::store_mask({value}, {pointer}" if V.graph.get_dtype(names[0]) == torch.bool else match[0]
 
 
 def _follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:

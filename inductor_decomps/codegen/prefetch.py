@@ -11,12 +11,17 @@ from .operand import Operand, Step
 
 # Beyond this many bytes of a row, the hardware's own prefetcher has caught up.
 LONGEST_PREFETCH = 512
+# Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
+SHORTEST_WALKED_ROW = 128
 
 
-def prefetches(kernel: Any, operand: Operand, index: Sequence[Any], near: str, far: str, edge: sympy.Symbol) -> str:
+def prefetches(
+    kernel: Any, operand: Operand, index: Sequence[Any], near: str, far: str, edge: sympy.Symbol, in_order: str
+) -> str:
     """Requests the rows that `operand` reads at `edge = near`, and the indices that it follows at `edge = far`.
 
-    The last dimensions of `index` are left out: they make up the row.
+    The last dimensions of `index` are left out: they make up the row. `in_order` is a C++ condition that holds while
+    the edges follow each other.
     """
     row = operand.symbols()[len(index) :]
     trace = operand.trace([*map(sympy.sympify, index), *row])
@@ -45,5 +50,9 @@ def prefetches(kernel: Any, operand: Operand, index: Sequence[Any], near: str, f
         span = offset.xreplace(fixed | last) - offset.xreplace(fixed | first) + 1
         length = hint(span) * V.graph.get_dtype(name).itemsize
         at = far if load in sources.values() else near
-        lines.append(f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}>(&{element(load, at, names)});")
+        address = f"&{element(load, at, names)}"
+        line = f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}>({address});"
+        if not gathered and length >= SHORTEST_WALKED_ROW and sympy.expand(offset).coeff(edge) == span:
+            line = f"if ({in_order}) decomps::walk_ahead({address}, {length}); else {line}"
+        lines.append(line)
     return "\n".join(dict.fromkeys(lines))

@@ -1,4 +1,4 @@
-"""One Inductor compile with the plugin's rules laid over it. Nothing global outlives the call."""
+"""One Inductor compile with the plugin's rules laid over it. Its settings do not outlive the call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from torch._inductor.decomposition import select_decomp_table
 
 from .. import decisions, rules
 from ..codegen.devices import DEVICES
-from . import dispatch
+from . import dispatch, neighbours
 
 # torch 2.11 has no passes that ask whether they run for inference.
 _AWARE = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", None)
@@ -62,6 +62,7 @@ def compile_with_rules(
             decisions.declined(each, "the whole graph", f"it runs on {min(others)}", "Only CPU and CUDA are supported.")
         return None
     loaded = [rules.load(rule) for rule in names]
+    neighbours.install()
     key = " ".join([rules.source_hash(), *names])
 
     def setting(option: str) -> Any:

@@ -24,7 +24,28 @@ def _is_tracing_for(rule: str) -> bool:
 def install() -> None:
     """These stay, and pass through while their rule is off."""
     _keep_affine_grid_dynamic()
+    _name_bad_warps()
     _refuse_empty_resizes()
+
+
+def _name_bad_warps() -> None:
+    """Fake tensors run stock's decomposition, which checks no shapes and so fails on some unrelated line."""
+    op, meta = torch.ops.aten.grid_sampler_2d.default, torch._C.DispatchKey.Meta
+
+    def explained(stock: Any, image: torch.Tensor, grid: torch.Tensor, *options: Any, **kwargs: Any) -> Any:
+        try:
+            return stock(image, grid, *options, **kwargs)
+        except (RuntimeError, ValueError):
+            from ..warp import reference
+
+            if _is_tracing_for("warp") and (fault := reference.fault(image, grid, 2, *options[:2])):
+                raise RuntimeError(f"grid_sampler(): {fault}") from None
+            raise
+
+    for table, key in ((torch._decomp.decomposition_table, op), (op.py_kernels, meta)):
+        if key in table:
+            table[key] = functools.wraps(table[key])(functools.partial(explained, table[key]))
+    op._dispatch_cache.clear()
 
 
 def _refuse_empty_resizes() -> None:

@@ -13,6 +13,9 @@ from .packing import LANES
 
 # A tile's source or result line, whichever is longer, has about this many elements: a few of them fit the L1 cache.
 TILE_ELEMENTS = 4096
+# A result of this many elements is not in the core's own cache. Prefetching it gains more than tiles do,
+# so lines of up to this many elements stay whole, and it is written in order.
+SHORTEST_WALK, LONGEST_WALKED_LINE = 2**19, 16384
 # A producer is not inlined where more of its lines than this would be held at once.
 MOST_HELD_LINES = 64
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
@@ -44,12 +47,15 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
     if job.resize.picks and hint(inner) >= LANES:
         return pointwise.resample(job)[0], "C++ copy of whole pixels"
     source, lines_first = _addressable(job), _mixes_lines_first(job, hint(inner))
-    columns = max(int(TILE_ELEMENTS / hint(inner) / max(job.step(-1), 1)) // LANES, 1) * LANES
+    layout, line = job.layout(), hint(job.size[-1] * inner)
+    walks = not lines_first and line <= LONGEST_WALKED_LINE and hint(sympy.prod(layout.size)) >= SHORTEST_WALK
+    elements = LONGEST_WALKED_LINE if walks and job.step(-1) <= 1 else TILE_ELEMENTS
+    columns = max(int(elements / hint(inner) / max(job.step(-1), 1)) // LANES, 1) * LANES
     line_dtype = torch.uint8 if job.fixed_point else job.dtype
     taps = static(job.taps(-1))
     result = cpp_kernel(
         "resize/kernels/resample.cpp.jinja",
-        job.layout(),
+        layout,
         image=source or Operand(job.image),
         direct=source is not None,
         tables=job.tables,
@@ -64,6 +70,7 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
         source_dtype=source.stored_dtype if source else line_dtype,
         lines_first=lines_first,
         tile_columns=columns,
+        walks=walks and hint(job.size[-1]) <= columns,
         one_tile=(static(job.size[-1]) or columns + 1) <= columns,
     )
     order = "lines mixed, then filtered" if lines_first else "lines filtered, then mixed"

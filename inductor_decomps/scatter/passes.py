@@ -53,6 +53,7 @@ class _Planner:
     def __init__(self, graph: Graph) -> None:
         self.scatters = calls(graph, primitives.scatter)
         self.planned: set[Hashable] = set()
+        self.strict: set[Hashable] = set()  # the indices that some op refuses to wrap
         self.checks: dict[Hashable, Node] = {}
         self.plans: dict[Hashable, Plan] = {}
         self.markers = calls(graph, segments.held_index)
@@ -65,6 +66,9 @@ class _Planner:
     def rewrite(self, nodes: list[Node]) -> None:
         for node in self.scatters:
             node.update_arg(2, indices.as_vector(Builder(node), node.args[2], node.args[1]) or node.args[2])
+        self.strict = {*self.plans, *(self._key(node) for node in self.scatters if not Scatter(*node.args).wraps)}
+        checks = [node.args for node in nodes if node.target is primitives.checked_index]
+        self.strict |= {indices.identity(index, value(size)) for index, size, wraps in checks if not wraps}
         self.planned = set(self.plans)
         self.planned |= {self._key(node) for node in self.scatters if self._strategy(node) is Strategy.SORTED}
         for node in nodes:
@@ -93,11 +97,11 @@ class _Planner:
         if indices.is_in_range(index, value(size)):
             return index
         key = indices.identity(index, value(size))
-        # What has passed the stricter check needs no other.
-        found = self.checks.get((key, False)) or self.checks.get((key, wraps))
-        if not found:
-            found = self.checks[key, wraps] = existing or builder.call(primitives.checked_index, index, size, wraps)
-        return found
+        if wraps and key in self.strict:  # what must pass the stricter check needs no other
+            wraps, existing = False, None
+        if (key, wraps) not in self.checks:
+            self.checks[key, wraps] = existing or builder.call(primitives.checked_index, index, size, wraps)
+        return self.checks[key, wraps]
 
     def _gather(self, builder: Builder, node: Node) -> Node | None:
         """A bad index in one of stock's parallel loops ends the process, so gathers are checked beforehand."""

@@ -24,8 +24,6 @@ TILE_POINTS_FOR_MANY_PLANES = 2048
 TILE_ELEMENTS = 8192
 # Planes sampled in one sweep over a tile: more output streams than this evict each other.
 PLANES_AT_ONCE = 4
-# A planar gradient is summed one element at a time. From here on, whole vectors and a transposition are faster.
-CHANNELS_THAT_REPAY_TRANSPOSING = 16
 
 
 def _tile(warp: Warp, points: int) -> dict[str, Any]:
@@ -98,7 +96,6 @@ def dots(warp: Warp, image: Strided, other: Operand, slopes: bool, centres: Sequ
 
 
 def transposed(warp: Warp, grad: Operand, deep: bool, dtype: torch.dtype) -> Result:
-    deep = deep or hint(warp.channels) >= CHANNELS_THAT_REPAY_TRANSPOSING
     layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], deep)
     tile = _tile(warp, _points_per_tile(warp, deep))
     arguments = {

@@ -1,32 +1,49 @@
 // Groups positions by key: the plan of a scatter, and of a sparse selection.
 #include "codegen/include/parallel.h"
+#include "codegen/include/simd.h"
 #include <utility>
 
 namespace decomps {
 
+template <class Key> bool never_decreases(const Key* keys, int64_t count) {
+  constexpr int64_t BLOCK = 64, STEP = 32 / sizeof(Key);
+  typedef Key Keys __attribute__((vector_size(32)));
+  int64_t i = 0;
+  for (; i + BLOCK < count; i += BLOCK) {
+    Keys falls = {};
+    UNROLLED(v, BLOCK / STEP) falls |= read<Keys>(keys + i + v * STEP + 1) - read<Keys>(keys + i + v * STEP);
+    if (lanes_set((Ints)(falls < 0))) return false;
+  }
+  return std::is_sorted(keys + i, keys + count);
+}
+
 // Fills `offsets`, and `order` unless it is null, from keys that never decrease.
 template <class Key, class Offset>
-void group_sorted(Key key, int64_t count, int64_t rows, Offset* offsets, Offset* order, int threads) {
-  parallel(threads, threads, [&](Tasks tasks) {
+void group_sorted(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Offset* order, int threads) {
+  offsets[0] = 0;
+  parallel(threads, threads, [=](Tasks tasks) {
     for (int64_t part; tasks.next(part);) {
-      const int64_t first = count * part / threads, last = count * (part + 1) / threads;
-      int64_t row = first ? key(first - 1) : -1;
-      for (int64_t i = first; i < last; i++) {
-        while (row < key(i)) offsets[++row] = i;
-        if (order) order[i] = i;
-      }
+      // Parts meet where a row begins, and then no branch depends on the keys.
+      auto row_at = [&](int64_t p) -> int64_t { return p == 0 || count == 0 ? 0 : keys[count * p / threads]; };
+      const int64_t low = row_at(part), high = part + 1 == threads ? rows : row_at(part + 1);
+      const int64_t first = std::lower_bound(keys, keys + count, low) - keys, last = std::lower_bound(keys, keys + count, high) - keys;
+      std::fill(offsets + low + 1, offsets + high + 1, 0);
+      _Pragma("GCC unroll 8") for (int64_t i = first; i < last; i++) offsets[int64_t(keys[i]) + 1] = i + 1;
+      Offset end = first;
+      for (int64_t row = low; row < high; row++) offsets[row + 1] = end = std::max(end, offsets[row + 1]);
+      if (!order) continue;
+      int64_t i = first;
+      for (; i + LANES <= last; i += LANES) store(order + i, Vec<Offset>{0, 1, 2, 3, 4, 5, 6, 7} + Offset(i));
+      std::iota(order + i, order + last, i);
     }
   });
-  std::fill(offsets + (count ? key(count - 1) + 1 : 0), offsets + rows + 1, count);
 }
 
 // Row r's positions become order[offsets[r]] up to order[offsets[r + 1]], ascending, on any number of threads.
-// `key(i)` is in [0, rows).
+// The keys are in [0, rows).
 template <class Key, class Offset>
-void group_by_key(Key key, int64_t count, int64_t rows, Offset* offsets, Offset* order, int threads) {
-  int64_t sorted = 1;
-  while (sorted < count && key(sorted - 1) <= key(sorted)) sorted++;
-  if (sorted >= count) return group_sorted(key, count, rows, offsets, order, threads);
+void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Offset* order, int threads) {
+  if (never_decreases(keys, count)) return group_sorted(keys, count, rows, offsets, order, threads);
 
   // Each part has a counter for every row, and together they should not outnumber the keys.
   const int parts = int(std::clamp<int64_t>(count / rows, 1, threads));
@@ -38,7 +55,7 @@ void group_by_key(Key key, int64_t count, int64_t rows, Offset* offsets, Offset*
   };
   each_part([=](Offset* own, int64_t first, int64_t last) {
     std::fill_n(own, rows, 0);
-    _Pragma("GCC unroll 4") for (int64_t i = first; i < last; i++) own[key(i)]++;
+    _Pragma("GCC unroll 4") for (int64_t i = first; i < last; i++) own[keys[i]]++;
   });
   Offset total = 0;
   for (int64_t row = 0; row < rows; row++) {
@@ -50,7 +67,7 @@ void group_by_key(Key key, int64_t count, int64_t rows, Offset* offsets, Offset*
   }
   offsets[rows] = total;
   each_part([=](Offset* own, int64_t first, int64_t last) {
-    _Pragma("GCC unroll 4") for (int64_t i = first; i < last; i++) order[own[key(i)]++] = i;
+    _Pragma("GCC unroll 4") for (int64_t i = first; i < last; i++) order[own[keys[i]]++] = i;
   });
 }
 

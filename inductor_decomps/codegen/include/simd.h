@@ -27,7 +27,7 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int64_t power_of_two_from(int64_t a) { return a <= 1 ? 1 : int64_t(2) << (63 - __builtin_clzll(a - 1)); }
 
-template <class To> DECOMPS_INLINE To read(const void* from) { To value; std::memcpy(&value, from, sizeof value); return value; }
+template <class To> DECOMPS_INLINE To read(const void* from) { To value; std::memcpy((void*)&value, from, sizeof value); return value; }
 template <class T> DECOMPS_INLINE Vec<T> all(T x) { return Vec<T>{x, x, x, x, x, x, x, x}; }
 template <class V, class M> DECOMPS_INLINE V keep(M mask, V x) { return (V)((M)x & mask); }
 template <class V, class M> DECOMPS_INLINE V choose(M mask, V a, V b) { return mask ? a : b; }
@@ -36,8 +36,16 @@ template <int Bytes> DECOMPS_INLINE void prefetch(const void* at) {
   UNROLLED(line, ceil_div(Bytes, 64)) __builtin_prefetch((const char*)at + 64 * line);
 }
 
-// Keeps the compiler from merging neighbouring updates: a load that straddles two recent stores stalls.
-template <class T> DECOMPS_INLINE void add_alone(T& target, T term) { *(volatile T*)&target = *(volatile T*)&target + term; }
+// A long walk through memory calls `walk_ahead` on the bytes it has reached, to request their share of the next block.
+// A core fetches several distant streams about twice as fast as one, so the block is requested in four parts at once.
+constexpr int64_t WALK_STEP = 256;
+DECOMPS_INLINE void walk_ahead(const void* at, int64_t bytes = WALK_STEP) {
+  constexpr uintptr_t BLOCK = 65536, PARTS = WALK_STEP / 64;
+  for (int64_t done = 0; done < bytes; done += WALK_STEP) {
+    const uintptr_t now = uintptr_t(at) + done, first = (now & -BLOCK) + BLOCK + now % BLOCK / PARTS;
+    UNROLLED(part, int(PARTS)) __builtin_prefetch((const void*)(first + part * (BLOCK / PARTS)), 0, 2);
+  }
+}
 
 // Portable versions. `at_least` and `at_most` turn a NaN into the bound.
 
@@ -189,12 +197,22 @@ DECOMPS_INLINE void store_widened(int64_t* to, Ints v) {
 #endif
 }
 
+DECOMPS_INLINE Ints load_narrowed(const int64_t* from) {
+#ifdef DECOMPS_X86
+  return (Ints)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps(read<Floats>(from), read<Floats>(from + 4), 0x88), 0xd8);
+#else
+  return load<int32_t>(from);
+#endif
+}
+
 // The first `count` lanes only; the others load as zero.
 template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from, int64_t count) {
   if (count >= LANES) return load<T>(from);
 #ifdef DECOMPS_X86
-  if constexpr (std::is_same_v<T, float> && std::is_same_v<S, float>)
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<S, float>) {
+    if (__builtin_constant_p(count) && count == 4) return _mm256_insertf128_ps(Floats{}, _mm_loadu_ps(from), 0);
     return _mm256_maskload_ps(from, (__m256i)(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count)));
+  }
 #endif
   Vec<T> v = {};
   for (int l = 0; l < count; l++) v[l] = T(from[l]);
@@ -249,29 +267,6 @@ DECOMPS_INLINE uint64_t saturated(Ints v) {
   const auto bytes = __builtin_convertvector(at_most(at_least(v, Ints{}), all(255)), Vec<uint8_t>);
   return read<uint64_t>(&bytes);
 #endif
-}
-
-// Bools, for the loops that Inductor writes with torch's own vectors.
-template <class M> DECOMPS_INLINE void store_mask(M mask, bool* to, int64_t count = M::size()) {
-  if constexpr (sizeof(M) == 4 * M::size() && M::size() % LANES == 0) {
-    UNROLLED(i, M::size() / LANES) {
-      const uint64_t bytes = saturated(read<Ints>((const Ints*)&mask + i) & 1);
-      std::memcpy(to + i * LANES, &bytes, std::max<int64_t>(std::min<int64_t>(count - i * LANES, LANES), 0));
-    }
-  } else {
-    mask.store(to, count);
-  }
-}
-template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t count = M::size()) {
-  if constexpr (std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0) {
-    Ints lanes[M::size() / LANES];
-    UNROLLED(i, M::size() / LANES) lanes[i] = load<int32_t>((const uint8_t*)from + i * LANES, count - i * LANES) != 0;
-    M mask;
-    std::memcpy((void*)&mask, lanes, sizeof mask);
-    return mask;
-  } else {
-    return M::from(from, count);
-  }
 }
 
 }  // namespace decomps

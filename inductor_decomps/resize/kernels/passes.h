@@ -32,8 +32,9 @@ template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each)
   each(length - LANES, LANES);
 }
 
-// to = the sum of output i's source lines, `line(k)`, each times its weight.
-template <class T, class Line, class Out>
+// to = the sum of output i's source lines, `line(k)`, each times its weight. `Walks` says that the next call goes on
+// where `to` ends.
+template <bool Walks = false, class T, class Line, class Out>
 DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64_t length, Out* to) {
   const int count = table.count(i);
   auto few = [&](auto constant) DECOMPS_LAMBDA {
@@ -44,6 +45,7 @@ DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64
     each_vector(length, [&](int64_t at, int64_t lanes) DECOMPS_LAMBDA {
       Vec<T> sum = load<T>(lines[0] + at, lanes) * weights[0];
       UNROLLED(k, N - 1) sum = mad(load<T>(lines[k + 1] + at, lanes), weights[k + 1], sum);
+      if (Walks && at * sizeof(Out) % WALK_STEP == 0) walk_ahead(to + at);
       table.put(to + at, sum, lanes);
     });
   };

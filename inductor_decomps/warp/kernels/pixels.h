@@ -116,7 +116,7 @@ template <class W, class G, class T>
 DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, const W* windows, int64_t count, const T* grad, int low, int high) {
   for (int64_t i = 0; i < count; i += LANES) {
     const W& w = windows[i / LANES];
-    if (!touches(&w, 1, low, high)) continue;
+    if (!w.touches(low, high)) continue;
     Taps<W> taps(w, all<T>(1));
     for (int tap = 0; tap < taps.COUNT; tap++) {
       const Ints at = w.outermost + W::slot(tap / W::TAPS, W::RANK - 1);

@@ -12,6 +12,11 @@ DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) 
   else UNROLLED(s, W::TAPS) Loader::template runs<C>(row + image.step(0, s), w.offset, taps + s * C);
 }
 
+// The hardware cannot follow a slanted walk, so ask for what later lines will need.
+template <class S, class W, class G> DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, int lane = LANES / 2) {
+  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 2) * image.stride[1]);
+}
+
 template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
 DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* out) {
   constexpr int K = W::TAPS;
@@ -31,25 +36,25 @@ DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* o
 template <int C, bool InRuns, class W, class S, class G, class T>
 void sample_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, T* rows, int64_t pitch) {
   for (int64_t i = 0; i < count; i += LANES) {
-    const W& w = windows[i / LANES];
-    auto each_group = [&](auto sample) DECOMPS_LAMBDA {
-      _Pragma("GCC unroll 1") for (int g = 0; g < groups; g++) {
-        Vec<T> out[C] = {};
-        sample(first + g * group_stride, out);
-        UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c], count - i);
+    const Placement placement = windows[i / LANES].placement;
+    if (placement == INSIDE) {
+      const W w = windows[i / LANES];  // a copy can stay in registers across the stores
+      constexpr int GROUPS_AT_ONCE = C == 1 && W::ROWS <= 2 ? 4 : 1;
+      for (int done = 0; done < groups; done += GROUPS_AT_ONCE) UNROLLED(more, GROUPS_AT_ONCE) {
+        const int g = done + more;
+        if (g >= groups) break;
+        Vec<T> out[C];
+        prefetch_below(first + g * group_stride, w, image);
+        if (C > 1) prefetch_below(first + g * group_stride, w, image, 0);
+        interpolate<C, InRuns, false>(first + g * group_stride, w, image, out);
+        UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c]);
       }
-    };
-    if (w.placement == INSIDE) {
-      each_group([&](const S* plane, Vec<T>* out) DECOMPS_LAMBDA {
-        // The hardware cannot follow a slanted walk, so ask for what later lines will read.
-        __builtin_prefetch(plane + w.offset[LANES / 2] + (W::TAPS + 2) * image.stride[1]);
-        if (C > 1) __builtin_prefetch(plane + w.offset[0] + (W::TAPS + 2) * image.stride[1]);
-        interpolate<C, InRuns, false>(plane, w, image, out);
-      });
-    } else if (w.placement == EDGE) {
-      each_group([&](const S* plane, Vec<T>* out) DECOMPS_LAMBDA { interpolate<C, InRuns, true>(plane, w, image, out); });
-    } else {
-      each_group([](const S*, Vec<T>*) DECOMPS_LAMBDA {});
+      continue;
+    }
+    _Pragma("GCC unroll 1") for (int g = 0; g < groups; g++) {
+      Vec<T> out[C] = {};
+      if (placement != OUTSIDE) interpolate<C, InRuns, true>(first + g * group_stride, windows[i / LANES], image, out);
+      UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c], count - i);
     }
   }
 }
@@ -57,56 +62,77 @@ void sample_planes(const S* first, int64_t group_stride, int groups, const G ima
 // Adds to each tap's dot product over channels, dots[vector][row][slot], the terms of `groups` groups.
 template <int C, bool InRuns, class W, class S, class G, class T>
 void dot_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, const T* rows, int64_t pitch, bool start, Vec<T>* dots) {
-  constexpr int K = W::TAPS;
+  constexpr int K = W::TAPS, ROWS_AT_ONCE = K == 2 ? W::ROWS : 1;
   for (int64_t i = 0; i < count; i += LANES, dots += W::ROWS * K) {
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
-    _Pragma("GCC unroll 2") for (int row = 0; row < W::ROWS; row++) {
-      Vec<T> sums[K] = {};
-      if (!start) UNROLLED(s, K) sums[s] = dots[row * K + s];
-      _Pragma("GCC unroll 1") for (int g = 0; g < groups; g++) {
+    _Pragma("GCC unroll 1") for (int top = 0; top < W::ROWS; top += ROWS_AT_ONCE) {
+      Vec<T> sums[ROWS_AT_ONCE * K] = {};
+      if (!start) UNROLLED(tap, ROWS_AT_ONCE * K) sums[tap] = dots[top * K + tap];
+      _Pragma("GCC unroll 1") for (int g = 0; g < groups; g++) UNROLLED(r, ROWS_AT_ONCE) {
+        const S* row = first + g * group_stride + image.row_step(top + r);
+        if (r == 0) prefetch_below(row, w, image);
         Vec<T> taps[K * C];
-        load_row<C, InRuns>(first + g * group_stride + image.row_step(row), w, image, taps);
-        UNROLLED(c, C) UNROLLED(s, K) sums[s] = mad(taps[s * C + c], load<T>(rows + (g * C + c) * pitch + i), sums[s]);
+        load_row<C, InRuns>(row, w, image, taps);
+        UNROLLED(c, C) UNROLLED(s, K) sums[r * K + s] = mad(taps[s * C + c], load<T>(rows + (g * C + c) * pitch + i), sums[r * K + s]);
       }
-      UNROLLED(s, K) dots[row * K + s] = sums[s];
+      UNROLLED(tap, ROWS_AT_ONCE * K) dots[top * K + tap] = sums[tap];
     }
   }
 }
 
-// Whether any box reaches [low, high) of the outermost axis.
-template <class W> DECOMPS_INLINE bool touches(const W* windows, int64_t count, int low, int high) {
-  for (const W* w = windows; count > 0; w++, count -= LANES) {
-    if (w->placement != OUTSIDE && lanes_set((w->outermost + W::TAPS > low) & (w->outermost < high))) return true;
+// Adds point l's gradients to C planes, a row of its box at a time, within [low, high) of their outermost axis.
+template <int C, bool Edge, bool Whole, class W, class G, class T>
+DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image, const W& w, int l, const T* grad, int64_t pitch, int low, int high) {
+  constexpr int K = W::TAPS;
+  typedef T Run __attribute__((vector_size(K * sizeof(T))));
+  Run across;
+  decltype(across < across) live;
+  T grads[C];
+  UNROLLED(s, K) across[s] = w.weight[0][s][l];
+  if (Edge) UNROLLED(s, K) live[s] = w.live[0][s][l];
+  UNROLLED(c, C) grads[c] = grad[c * pitch];
+  first += w.offset[l];
+  _Pragma("GCC unroll 4") for (int row = 0; row < W::ROWS; row++) {
+    const int y = W::slot(row, 1), z = W::slot(row, W::RANK - 1), at = w.outermost[l] + z;
+    if (!Whole && (at < low || at >= high)) continue;
+    if (Edge && !(w.live[1][y][l] & w.live[W::RANK - 1][z][l])) continue;
+    const Run weight = across * (W::RANK == 2 ? w.weight[1][y][l] : w.weight[1][y][l] * w.weight[W::RANK - 1][z][l]);
+    T* to = first + image.row_step(row);
+    if (Edge && image.size[0] < K) {
+      UNROLLED(c, C) UNROLLED(s, K) if (live[s]) to[c * plane_stride + s] += weight[s] * grads[c];
+      continue;
+    }
+    Run sums[C];
+    UNROLLED(c, C) sums[c] = read<Run>(to + c * plane_stride) + (Edge ? keep(live, weight * grads[c]) : weight * grads[c]);
+    UNROLLED(c, C) std::memcpy(to + c * plane_stride, &sums[c], sizeof(Run));
   }
-  return false;
 }
 
-// Adds `count` points' gradients to C planes, within [low, high) of their outermost axis.
-// Neighbouring points add to the same pixels and so wait for each other; several planes at once fill those waits.
+// Adds `count` points' gradients. Neighbouring points' boxes overlap, and a load that straddles a recent store stalls,
+// so a block of vectors is visited lane by lane.
 template <int C, class W, class G, class T>
 void spread_planes(T* first, int64_t plane_stride, const G image, const W* windows, int64_t count, const T* grad, int64_t pitch, int low, int high) {
-  constexpr int K = W::TAPS, ROWS_AT_ONCE = K == 2 ? W::ROWS : 1;
-  for (int64_t i = 0; i < count; i += LANES) {
-    const W& w = windows[i / LANES];
-    if (!touches(&w, 1, low, high)) continue;
-    const int lanes = std::min<int64_t>(LANES, count - i);
-    const bool all_ours = lanes_set((w.outermost >= low) & (w.outermost + K <= high)) == 0xff;
-    _Pragma("GCC unroll 1") for (int top = 0; top < W::ROWS; top += ROWS_AT_ONCE) {
-      alignas(64) T terms[C][ROWS_AT_ONCE][K][LANES];
-      UNROLLED(r, ROWS_AT_ONCE) UNROLLED(s, K) {
-        const Vec<T> weight = w.row_weight(top + r) * w.weight[0][s];
-        const Mask<T> live = w.placement == EDGE ? w.row_live(top + r) & w.live[0][s] : ~Mask<T>{};
-        UNROLLED(c, C) store(terms[c][r][s], keep(live, load<T>(grad + c * pitch + i) * weight));
+  constexpr int64_t BLOCK = 8 * LANES;
+  for (int64_t begin = 0; begin < count; begin += BLOCK) {
+    const int64_t end = std::min(begin + BLOCK, count);
+    auto each_point = [&](auto whole) DECOMPS_LAMBDA {
+      _Pragma("GCC unroll 1") for (int l = 0; l < LANES; l++) {
+        const W* w = windows + begin / LANES;
+        for (int64_t i = begin + l; i < end; i += LANES, w++) {
+          if (w->placement == INSIDE) spread_point<C, false, whole>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);
+          else if (w->placement == EDGE) spread_point<C, true, false>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);
+        }
       }
-      asm("" : "+m"(terms));  // reloading a lane is cheaper than extracting it
-      _Pragma("GCC unroll 1") for (int l = 0; l < lanes; l++) UNROLLED(r, ROWS_AT_ONCE) {
-        const int at = w.outermost[l] + W::slot(top + r, W::RANK - 1);
-        if (!all_ours && (at < low || at >= high)) continue;
-        T* to = first + w.offset[l] + image.row_step(top + r);
-        UNROLLED(c, C) UNROLLED(s, K) add_alone(to[c * plane_stride + image.step(0, s)], terms[c][r][s][l]);
-      }
+    };
+    bool any = false, whole = true;
+    for (const W* w = windows + begin / LANES; w < windows + ceil_div(end, LANES); w++) {
+      if (w->placement == OUTSIDE) continue;
+      any |= w->touches(low, high);
+      whole &= !lanes_set((w->outermost < low) | (w->outermost + W::TAPS > high));
+      UNROLLED(c, C) prefetch_below(first + c * plane_stride, *w, image);
     }
+    if (any) whole ? each_point(std::true_type{}) : each_point(std::false_type{});
   }
 }
 

@@ -21,6 +21,9 @@ template <class T, int R, int K, Use U> struct Window {
   Ints outermost;  // the box's first index along the last axis
 
   static constexpr int slot(int row, int axis) { return axis == 1 ? row % K : row / K; }
+  DECOMPS_INLINE bool touches(int low, int high) const {
+    return placement != OUTSIDE && lanes_set((outermost + K > low) & (outermost < high));
+  }
   DECOMPS_INLINE Vec<T> row_weight(int row) const {
     return R == 2 ? weight[1][row % K] : weight[1][row % K] * weight[R - 1][row / K];
   }
@@ -112,6 +115,17 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
     return start;
   }
 
+  // Whether any of these points' boxes may reach [low, high) along an axis, given their coordinates along it.
+  static bool reaches(const T* coordinates, int64_t count, T size, int low, int high) {
+    for (int64_t i = 0; i < count; i += LANES) {
+      V weight[K], slope[K];
+      M live[K];
+      const V start = move_inside(taps(load<T>(coordinates + i, count - i), size, weight, slope), size, weight, slope, live);
+      if (lanes_set((start + K > T(low)) & (start < T(high)))) return true;
+    }
+    return false;
+  }
+
   // `coordinates` holds R arrays, `pitch` apart, of `count` points each and room to fill a last vector.
   static void locate(T* coordinates, int64_t pitch, int64_t count, const Geometry<R, K> image, Located* windows) {
     UNROLLED(a, R) for (int64_t i = count; i % LANES; i++) coordinates[a * pitch + i] = coordinates[a * pitch + count - 1];
@@ -125,7 +139,7 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
         all_inside &= inside[a] = (first[a] >= 0) & (first[a] <= size - K);
       }
       w.placement = INSIDE;
-      if (lanes_set(all_inside) != 0xff) {
+      if (lanes_set(all_inside) != 0xff || i + LANES > count) {  // a last, partial vector takes the general path too
         if constexpr (P == Padding::zeros) {
           M beyond = {}, finite = ~M{};
           UNROLLED(a, R) {

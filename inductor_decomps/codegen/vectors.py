@@ -1,0 +1,25 @@
+"""Sends the slow calls in Inductor's vector loops to include/torch_vectors.h."""
+
+import re
+
+STOCK_PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
+PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
+
+_REWRITES = [
+    (r"\b(tmp\d+)\.store\(", r"decomps::store_lanes(\1, "),
+    (r"(at::vec::VecMask<float,1>)::from\((?=in_ptr)", r"decomps::load_mask<\1>("),
+    (r"= (at::vec::VectorizedN?<[^<>]*>)::loadu\((?=.*, static_cast<int64_t>\(\d+L*\)\);)", r"= decomps::load_lanes<\1>("),
+    (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), 1\)", r"decomps::count_from<\1>(\2)"),
+]
+# A load of bools, or a store of fewer than eight lanes.
+_VERY_SLOW = re.compile(r"VecMask<float,1>::from\(in_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);")
+
+
+def with_faster_calls(code: str) -> str:
+    for pattern, replacement in _REWRITES:
+        code = re.sub(pattern, replacement, code)
+    return code
+
+
+def has_very_slow_calls(code: str) -> bool:
+    return bool(_VERY_SLOW.search(code))
