@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from .hooks.frames import is_exporting
+
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "prod")
 
 
@@ -69,7 +71,7 @@ def segment_reduce(values: Tensor, plan: SegmentPlan, reduce: str = "sum", dim: 
         raise ValueError(f"the plan is for {index.shape[0]} values, but dimension {dim} has {values.size(dim)}")
     if values.device != index.device:
         raise ValueError(f"the plan is on {index.device}, but the values are on {values.device}")
-    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+    if torch.compiler.is_compiling() and not is_exporting():
         index = held_index(index, plan._offsets, plan._order)
     dim %= values.dim()
     shape[dim] = plan._offsets.shape[0] - 1

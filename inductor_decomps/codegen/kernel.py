@@ -66,6 +66,17 @@ def dense_layout(
     return ir.FixedLayout(device, dtype, size, strides)
 
 
+def constant(tensor: torch.Tensor) -> ir.TensorBox:
+    """`tensor`, kept with the compiled graph."""
+    graph, box = V.graph, V.graph.add_tensor_constant(tensor)
+    name = box.get_name()
+    while parent := getattr(graph, "parent", None):  # torch 2.11 loses the constants of a `cond`'s branches
+        for table in ("constants", "constant_reprs", "allocated_constant_name"):
+            getattr(parent, table)[name] = getattr(graph, table)[name]
+        graph = parent
+    return box
+
+
 def _flatten(values: Iterable[Any]) -> Iterable[Any]:
     for value in values:
         yield from _flatten(value) if isinstance(value, list | tuple) else [value]

@@ -8,7 +8,10 @@ PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
 _REWRITES = [
     (r"\b(tmp\d+)\.store\(", r"decomps::store_lanes(\1, "),
     (r"(at::vec::VecMask<float,1>)::from\((?=in_ptr)", r"decomps::load_mask<\1>("),
-    (r"= (at::vec::VectorizedN?<[^<>]*>)::loadu\((?=.*, static_cast<int64_t>\(\d+L*\)\);)", r"= decomps::load_lanes<\1>("),
+    (
+        r"= (at::vec::VectorizedN?<[^<>]*>)::loadu\((?=.*, static_cast<int64_t>\(\d+L*\)\);)",
+        r"= decomps::load_lanes<\1>(",
+    ),
     (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), 1\)", r"decomps::count_from<\1>(\2)"),
 ]
 # A load of bools, or a store of fewer than eight lanes.

@@ -101,12 +101,28 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
         if not condition.data.all():
             raise AssertionError(message)
 
+    # Triton 3.6 gives a comparison its operands' type, and converts a loop's bound in a way that NumPy 2.4 refuses.
+    def binary(builder: Any, *operands: Any) -> Any:
+        result = stock_binary(builder, *operands)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    def patch_tensor(tensor: Any, scope: Any) -> None:
+        stock_patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
     builder = interpreter.InterpreterBuilder
-    truncating_cast = builder.cast_impl
+    truncating_cast, stock_binary, stock_patch_tensor = (
+        builder.cast_impl,
+        builder.binary_op,
+        interpreter._patch_lang_tensor,
+    )
     options = {**vars(interpreter.interpreter_builder.options), "debug": True, "sanitize_overflow": False}
     with (
         mock.patch.object(jit.JITFunction, "__call__", nested),
-        mock.patch.multiple(builder, create_fma=fused_multiply_add, cast_impl=cast, create_assert=check),
+        mock.patch.multiple(
+            builder, create_fma=fused_multiply_add, cast_impl=cast, create_assert=check, binary_op=binary
+        ),
+        mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         mock.patch.object(interpreter.interpreter_builder, "options", types.SimpleNamespace(**options)),
         _with_libdevice(function),
         _language_restored(),

@@ -1,8 +1,9 @@
-"""Keeps Dynamo out of a function at no cost to its calls."""
+"""Marks functions for Dynamo, without importing it."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
+import torch
 from torch._C._dynamo import eval_frame
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -14,3 +15,11 @@ def never_traced(function: Function) -> Function:
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg="it takes sparse tensors")
     return function
+
+
+def is_exporting() -> bool:
+    """Dynamo calls this for real. In torch 2.11 it takes `torch.compiler.is_exporting` itself to be always true."""
+    return torch.compiler.is_exporting()
+
+
+vars(is_exporting)["_dynamo_marked_constant"] = True

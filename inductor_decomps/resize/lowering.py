@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import decisions
 from ..codegen.devices import uses_triton
-from ..codegen.kernel import hint
+from ..codegen.kernel import constant, hint
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from . import cpu, cuda
@@ -26,7 +26,7 @@ def _constant_tables(image: Operand, resize: Resize, *sizes: Sequence[Any]) -> l
     inputs, outputs, start, length = ([int(n) for n in group] for group in (image.size[2:], *sizes))
     with _disable_current_modes(), torch._C._DisableAutocast():
         tables = packed_tables(resize, inputs, outputs, start, length, image.dtype, torch.device("cpu"), image.device)
-        return [V.graph.add_tensor_constant(table.to(image.device)) for table in tables]
+        return [constant(table.to(image.device)) for table in tables]
 
 
 def _is_channels_last(image: Operand) -> bool:

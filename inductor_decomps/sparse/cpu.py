@@ -29,7 +29,7 @@ def select(
     (sparse_dims, stored), selected = indices.shape, index.shape[0]
     direct = size <= DIRECT_ENTRIES * (stored + selected)
     slots = size if direct else selected
-    room = 2 * selected + 1 if is_coalesced and dim == 0 else selected + slots + 2 * stored + 8
+    room = 3 * selected + 1 if is_coalesced and dim == 0 else selected + slots + 2 * stored + 8
     work = indices.new_empty(HEADER + room)
     sizes = (sparse_dims, stored, dim, size, selected, is_coalesced, direct)
     _kernel()(indices, index, work, work, work, work, *sizes, 0, False)

@@ -14,8 +14,8 @@ def refuse(index: Tensor, size: int) -> NoReturn:
 def allocate(indices: Tensor, values: Tensor | None, count: int) -> tuple[Tensor, Tensor]:
     """Without `values`, the second tensor is for their positions."""
     try:
-        picked = indices.new_empty(count) if values is None else values.new_empty((count, *values.shape[1:]))
-        return indices.new_empty((indices.shape[0], count)), picked
+        picked = indices.new_empty(count) if values is None else values.new_empty(count, *values.shape[1:])
+        return indices.new_empty(indices.shape[0], count), picked
     except RuntimeError as error:
         message = f"index_select(): the result has {count} stored values, which is too large to allocate"
         raise torch.OutOfMemoryError(message) from error

@@ -11,6 +11,15 @@ from .primitives import GRID
 
 aten = torch.ops.aten
 
+# Besides pointwise ops and views, these are cheap to repeat. Assigning to a new tensor's slices takes most of them.
+_GRID_MAKERS = (
+    torch.ops.prims.iota.default,
+    aten.full.default,
+    aten.empty.memory_format,
+    aten.copy.default,
+    aten.select_scatter.default,
+)
+
 
 def _unrounded(grid: Node) -> Node:
     """The float32 coordinates behind a half-precision `affine_grid`."""
@@ -38,7 +47,7 @@ def recompute_grids(graph: Graph) -> None:
     """Also covers copies of the image, such as a cast or a reshape, that the kernels read through."""
     gradients = calls(graph, primitives.sample_transposed, primitives.sample_slopes, primitives.sample_moments)
     images = [node.args[0] for node in gradients if node.target is not primitives.sample_transposed]
-    recompute([*(part for node in gradients for part in node.args[GRID]), *images], [torch.ops.prims.iota.default])
+    recompute([*(part for node in gradients for part in node.args[GRID]), *images], _GRID_MAKERS)
 
 
 def _slopes_behind(grad: Node) -> Node | None:

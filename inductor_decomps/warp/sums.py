@@ -69,7 +69,14 @@ def _products_to_sums(graph: Graph, carriers: set[Node]) -> None:
     """Spells out the matrix-vector products that `einsum` and `matmul` make of a weighted sum."""
     for node in calls(graph, aten.bmm.default):
         _, rows, columns = value(node).shape
-        if any(operand in carriers for operand in node.args) and (same(rows, 1) or same(columns, 1)):
+        if same(value(node.args[0]).shape[2], 1):  # such a sum's gradient, which torch 2.11 would store
+            builder = Builder(node)
+            builder.replace(
+                builder.call(
+                    aten.clone.default, builder.call(aten.mul.Tensor, *node.args), memory_format=torch.contiguous_format
+                )
+            )
+        elif any(operand in carriers for operand in node.args) and (same(rows, 1) or same(columns, 1)):
             wide = compute_dtype(dtype := value(node).dtype)
 
             def summed(a: torch.Tensor, b: torch.Tensor, wide: torch.dtype = wide) -> torch.Tensor:

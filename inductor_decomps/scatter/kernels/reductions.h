@@ -1,4 +1,4 @@
-#include "codegen/include/simd.h"
+#include "codegen/include/bounds.h"
 #include <limits>
 #include <stdexcept>
 #include <string>
@@ -23,18 +23,12 @@ template <Reduce R, class V> DECOMPS_INLINE V combine(V a, V b) {
 
 // Makes negative indices count from the end if they may, and throws unless all are then in [0, size).
 template <bool Wraps> DECOMPS_INLINE void check(int64_t* indices, int64_t count, int64_t size) {
-  const int64_t lowest = Wraps ? -size : 0;
-  // Either difference is negative for a bad index.
-  typedef uint64_t Four __attribute__((vector_size(32)));
-  Four signs = {};
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) signs |= (read<Four>(indices + i) - uint64_t(lowest)) | (uint64_t(size - 1) - read<Four>(indices + i));
-  for (i = (signs[0] | signs[1] | signs[2] | signs[3]) >> 63 ? 0 : i; i < count; i++) {
-    if (indices[i] < lowest || indices[i] >= size) {
-      throw std::out_of_range("index " + std::to_string(indices[i]) + " is out of bounds for a dimension with size " + std::to_string(size) + ": index out of range");
-    }
+  int64_t i = first_outside(indices, count, Wraps ? -size : 0, size);
+  if (i < count) {
+    throw std::out_of_range("index " + std::to_string(indices[i]) + " is out of bounds for a dimension with size " + std::to_string(size) + ": index out of range");
   }
   if constexpr (Wraps) {
+    typedef uint64_t Four __attribute__((vector_size(32)));
     for (i = 0; i + 4 <= count; i += 4) {
       const Four wrapped = read<Four>(indices + i) + (uint64_t(size) & -(read<Four>(indices + i) >> 63));
       std::memcpy(indices + i, &wrapped, sizeof wrapped);

@@ -2,7 +2,7 @@
 // If the keys are sorted, each selected key is searched for. If not, each stored key is looked up in the selection.
 #include <torch/csrc/inductor/cpp_prefix.h>
 #include "codegen/include/counting_sort.h"
-#include "codegen/include/simd.h"
+#include "codegen/include/bounds.h"
 
 namespace decomps::sparse {
 
@@ -36,60 +36,83 @@ template <class Body> void each_part(int64_t parts, int threads, Body body) {
   parallel(parts, threads, [&](Tasks tasks) { for (int64_t part; tasks.next(part);) body(part); });
 }
 
-// N lower bounds in keys[low, high). They advance together and never branch, so their loads overlap.
+// N lower bounds in keys[low, high), none negative. They advance together and never branch, so their loads overlap.
 template <int N> DECOMPS_INLINE void search(const int64_t* keys, int64_t low, int64_t high, const int64_t* wanted, int64_t* found) {
   const int64_t* at[N];
   UNROLLED(n, N) at[n] = keys + low;
   for (int64_t span = high - low; span > 0; span /= 2) {
     const int64_t half = span / 2, step = span - half;
-    UNROLLED(n, N) at[n] += -int64_t(at[n][half] < wanted[n]) & step;
+    UNROLLED(n, N) at[n] += int64_t(uint64_t(at[n][half]) - wanted[n]) >> 63 & step;
   }
   UNROLLED(n, N) found[n] = at[n] - keys;
 }
 
-// Sorted keys: selected key j matches the stored entries from first[j] on, which go to ends[j] up to ends[j + 1].
+// Sorted keys: hit h is selected key chosen[h]. Its stored entries, from first[h] on, go to ends[h] up to ends[h + 1].
 struct Searched {
-  int64_t *first, *ends;
+  static constexpr int64_t BLOCK = 64;
+  int64_t *chosen, *first, *ends;
 
-  Searched(const Problem& p, int64_t* room) : first(room), ends(room + p.selected) {}
+  Searched(const Problem& p, int64_t* room) : chosen(room), first(chosen + p.selected), ends(first + p.selected) {}
+
+  // Lists the hits among `count` selected keys from hit `listed` on, with their lengths in `ends`. Returns their number.
+  int64_t list(const Problem& p, int64_t begin, int64_t count, int64_t listed) const {
+    const int64_t* keys = p.keys();
+    int64_t wanted[BLOCK], at[BLOCK], bounds[2] = {INT64_MAX, 0}, range[2], hits = 0;
+    for (int64_t j = 0; j < BLOCK; j++) {
+      wanted[j] = p.wanted(begin + std::min(j, count - 1));
+      bounds[0] = std::min(bounds[0], wanted[j]), bounds[1] = std::max(bounds[1], wanted[j] + 1);
+    }
+    // A sorted selection narrows the block's range, perhaps so far that the next block's is worth fetching.
+    search<2>(keys, 0, p.stored, bounds, range);
+    const int64_t low = range[0], high = range[1], span = high - low;
+    if (span <= 0) return 0;
+    for (int64_t j = 0; j < count; j += 8) {
+      if (span <= 16 * BLOCK) for (int64_t i = span * j / BLOCK; i < span * (j + 8) / BLOCK; i += 8) __builtin_prefetch(keys + high + i);
+      search<8>(keys, low, high - 1, wanted + j, at + j);
+    }
+    for (int64_t j = 0; j < count; j++) {
+      const int64_t key = wanted[j], start = at[j];
+      chosen[listed + hits] = begin + j, first[listed + hits] = start, wanted[hits] = key + 1;
+      hits += keys[start] == key;
+    }
+    const bool has_long_runs = p.stored / 2 > p.size;
+    for (int64_t h = 0; has_long_runs && h < hits; h += 8) search<8>(keys, low, high, wanted + h, at + h);
+    for (int64_t h = 0; h < hits; h++) {
+      const int64_t start = first[listed + h];
+      int64_t end = std::max(has_long_runs ? at[h] : 0, start + 1), step = 1;
+      for (; end + step <= high && keys[end + step - 1] < wanted[h]; step *= 2) end += step;
+      while (step /= 2) end += -int64_t(end + step <= high && keys[end + step - 1] < wanted[h]) & step;
+      ends[listed + h + 1] = end - start;
+    }
+    return hits;
+  }
 
   void count(const Problem p, Status& status) const {
-    constexpr int64_t BLOCK = 64;
-    const int64_t* keys = p.keys();
-    each_part(ceil_div(p.selected, BLOCK), threads_for(p.selected * 16, omp_get_max_threads()), [&](int64_t block) {
-      const int64_t begin = block * BLOCK, count = std::min(BLOCK, p.selected - begin);
-      int64_t wanted[BLOCK], at[BLOCK], bounds[2] = {INT64_MAX, 0}, range[2];
-      for (int64_t j = 0; j < BLOCK; j++) {
-        wanted[j] = p.wanted(begin + std::min(j, count - 1));
-        bounds[0] = std::min(bounds[0], wanted[j]), bounds[1] = std::max(bounds[1], wanted[j] + 1);
-      }
-      // A sorted selection narrows the block's range.
-      search<2>(keys, 0, p.stored, bounds, range);
-      const int64_t high = range[1];
-      for (int64_t j = 0; j < count; j += 8) search<8>(keys, range[0], high, wanted + j, at + j);
-      for (int64_t j = 0; j < count; j++) {
-        const int64_t start = at[j];
-        int64_t end = start, step = 1;
-        for (; end + step <= high && keys[end + step - 1] == wanted[j]; step *= 2) end += step;
-        while (step /= 2) end += -int64_t(end + step <= high && keys[end + step - 1] == wanted[j]) & step;
-        first[begin + j] = start, ends[begin + j + 1] = end - start;
-      }
+    const int parts = std::min(threads_for(p.selected * 16, omp_get_max_threads()), MOST_PARTS);
+    each_part(parts, parts, [&, *this](int64_t part) {
+      const int64_t begin = p.selected * part / parts, end = p.selected * (part + 1) / parts;
+      int64_t listed = begin;
+      for (int64_t j = begin; j < end; j += BLOCK) listed += list(p, j, std::min(BLOCK, end - j), listed);
+      status.hits[part] = listed - begin;
     });
-    ends[0] = 0;
-    for (int64_t j = 0; j < p.selected; j++) ends[j + 1] += ends[j];
-    status.total = ends[p.selected];
+    int64_t hits = 0, total = ends[0] = 0;
+    for (int part = 0; part < parts; part++) {
+      for (int64_t h = p.selected * part / parts, end = h + status.hits[part]; h < end; h++, hits++) {
+        chosen[hits] = chosen[h], first[hits] = first[h], ends[hits + 1] = total += ends[h + 1];
+      }
+    }
+    status.hits[0] = hits, status.total = total;
   }
 
   void fill(const Problem p, const Status& status, const Result out) const {
-    const int64_t total = status.total;
-    const int threads = threads_for(total * p.dims + p.selected, omp_get_max_threads());
-    each_part(threads, threads, [&](int64_t part) {
+    const int64_t total = status.total, hits = status.hits[0];
+    const int threads = threads_for(total * p.dims / 2 + hits * 4, omp_get_max_threads());
+    each_part(threads, threads, [&, *this](int64_t part) {
       const int64_t stop = total * (part + 1) / threads;
       int64_t at = total * part / threads;
-      for (int64_t j = std::upper_bound(ends, ends + p.selected, at) - ends - 1; at < stop; j++) {
-        const int64_t from = first[j] + at - ends[j], count = std::min(ends[j + 1], stop) - at;
-        if (count == 0) continue;
-        fill_run(out.indices + at, count, j);
+      for (int64_t h = std::upper_bound(ends, ends + hits, at) - ends - 1; at < stop; h++) {
+        const int64_t from = first[h] + at - ends[h], count = std::min(ends[h + 1], stop) - at;
+        fill_run(out.indices + at, count, chosen[h]);
         for (int64_t d = 1; d < p.dims; d++) std::copy_n(p.indices + d * p.stored + from, count, out.indices + d * total + at);
         if (out.row_bytes < 0) std::iota((int64_t*)out.values + at, (int64_t*)out.values + at + count, from);
         else std::copy_n(out.source + from * out.row_bytes, count * out.row_bytes, out.values + at * out.row_bytes);
@@ -178,44 +201,45 @@ struct Scanned {
     status.total = status.first_output[parts];
   }
 
-  // For each hit of a part, writes `four(entry, first)` and so on until all of its copies are written. Going four
-  // at a time, and letting the next hit overwrite the excess, spares a mispredicted branch for each hit.
-  template <class T, class Four> void spread(const Problem& p, const Status& status, int64_t part, T* to, Four four) const {
+  // Writes a part's entries, with `put(at, count, entry)` for their values. Going four at a time, and letting
+  // the next hit overwrite the excess, spares a mispredicted branch for each hit. `Dims` is 0 if it is not known.
+  template <int Dims, class Put> void spread(const Problem p, const Status& status, int64_t part, int64_t* indices, Put put) const {
+    typedef int64_t Four __attribute__((vector_size(32)));
     const int64_t begin = p.stored * part / status.parts, end = begin + status.hits[part];
-    const T* stop = to + status.first_output[part + 1];
-    to += status.first_output[part];
-    for (int64_t h = begin; h < end; h++) {
-      const int64_t first = offsets[slots[h]], copies = offsets[slots[h] + 1] - first;
-      int64_t c = 0;
-      do {
-        const auto values = four(hits[h], first + c);
-        if (to + c + 4 <= stop) std::memcpy(to + c, &values, sizeof values);
-        else std::memcpy(to + c, &values, std::min<int64_t>(copies - c, 4) * sizeof(T));
-      } while ((c += 4) < copies);
-      to += copies;
+    const int64_t total = status.total, stop = status.first_output[part + 1], others = (Dims ? Dims : p.dims) - 1;
+    const Scanned lists = *this;
+    for (int64_t h = begin, at = status.first_output[part]; h < end; h++) {
+      const int64_t entry = lists.hits[h], first = lists.offsets[lists.slots[h]], copies = lists.offsets[lists.slots[h] + 1] - first;
+      auto write = [&](int64_t c, int64_t count) DECOMPS_LAMBDA {
+        std::memcpy(indices + p.dim * total + at + c, lists.order + first + c, count * sizeof(int64_t));
+        for (int64_t other = 0; other < others; other++) {
+          const int64_t d = other + (other >= p.dim);
+          const Four same = Four{} + p.indices[d * p.stored + entry];
+          std::memcpy(indices + d * total + at + c, &same, count * sizeof(int64_t));
+        }
+        put(at + c, count, entry);
+      };
+      if (__builtin_expect(at + copies + 3 <= stop, true)) for (int64_t c = 0; c == 0 || c < copies; c += 4) write(c, 4);
+      else for (int64_t c = 0; c < copies; c++) write(c, 1);
+      at += copies;
     }
   }
 
-  template <class T, class Value> void repeat(const Problem& p, const Status& status, int64_t part, T* to, Value value) const {
-    typedef T Four __attribute__((vector_size(4 * sizeof(T))));
-    spread(p, status, part, to, [=](int64_t entry, int64_t) { return Four{} + value(entry); });
-  }
-
   void fill(const Problem p, const Status& status, const Result out) const {
-    each_part(status.parts, threads_for(status.total * p.dims, omp_get_max_threads()), [&, *this](int64_t part) {
-      for (int64_t d = 0; d < p.dims; d++) {
-        typedef int64_t Four __attribute__((vector_size(32)));
-        int64_t* to = out.indices + d * status.total;
-        if (d == p.dim) spread(p, status, part, to, [order = order](int64_t, int64_t first) { return read<Four>(order + first); });
-        else repeat(p, status, part, to, [from = p.indices + d * p.stored](int64_t entry) { return from[entry]; });
-      }
-      auto as = [&](auto word) {
-        using T = decltype(word);
-        repeat(p, status, part, (T*)out.values, [from = out.source](int64_t entry) { return read<T>(from + entry * sizeof(T)); });
+    each_part(status.parts, threads_for(status.total * (p.dims + 2), omp_get_max_threads()), [&](int64_t part) {
+      auto with = [&](auto put) { p.dims == 2 ? spread<2>(p, status, part, out.indices, put) : spread<0>(p, status, part, out.indices, put); };
+      auto words = [&](auto value) {
+        using T = decltype(value(0));
+        with([=, to = (T*)out.values](int64_t at, int64_t count, int64_t entry) DECOMPS_LAMBDA {
+          typedef T Four __attribute__((vector_size(4 * sizeof(T))));
+          const Four same = Four{} + value(entry);
+          std::memcpy(to + at, &same, count * sizeof(T));
+        });
       };
-      if (out.row_bytes < 0) return repeat(p, status, part, (int64_t*)out.values, [](int64_t entry) { return entry; });
-      if (out.row_bytes == 4) return as(int32_t{});
-      if (out.row_bytes == 8) return as(int64_t{});
+      if (out.row_bytes < 0) return words([](int64_t entry) { return entry; });
+      if (out.row_bytes == 4) return words([=](int64_t entry) { return read<int32_t>(out.source + entry * 4); });
+      if (out.row_bytes == 8) return words([=](int64_t entry) { return read<int64_t>(out.source + entry * 8); });
+      with([](int64_t, int64_t, int64_t) {});
       uint8_t* to = out.values + status.first_output[part] * out.row_bytes;
       for (int64_t begin = p.stored * part / status.parts, h = begin; h < begin + status.hits[part]; h++) {
         for (int64_t c = offsets[slots[h]]; c < offsets[slots[h] + 1]; c++) to = std::copy_n(out.source + hits[h] * out.row_bytes, out.row_bytes, to);
@@ -243,8 +267,7 @@ extern "C" void kernel(const int64_t* indices, const int64_t* index, const uint8
   Status& status = *reinterpret_cast<Status*>(work);
   const bool sorted = coalesced && dim == 0;
   if (!fills) {
-    bool in_range = true, ascending = true;
-    for (int64_t j = 0; j < selected; j++) in_range &= (index[j] >= -size) & (index[j] < size);
+    bool in_range = decomps::first_outside(index, selected, -size, size) == selected, ascending = true;
     for (int64_t j = 1; in_range && ascending && !sorted && j < selected; j++) ascending = p.wanted(j - 1) < p.wanted(j);
     status.total = 0, status.in_range = in_range, status.coalesced = coalesced && ascending;
     if (!in_range || !selected || !stored) return;
