@@ -111,6 +111,19 @@ class CppKernel(Addresses, CppTemplateKernel):
     def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol, in_order: str) -> str:
         return prefetches(self, operand, index, near, far, edge, in_order)
 
+    def expecting(self, sizes: Index, caller: Callable[[Index], str]) -> str:
+        """A call block that ends a kernel, and takes `sizes`. If any is dynamic, the block comes twice.
+
+        The first has their present values as constants. That suits a size which seldom changes and is an inner
+        loop's length, such as a number of features.
+        """
+        sizes = [V.graph.sizevars.simplify(size) for size in sizes]
+        values = {symbol: hint(symbol) for symbol in sorted(sympy.Tuple(*sizes).free_symbols, key=str)}
+        if not values:
+            return caller(sizes)
+        condition = " && ".join(f"{self.expr(symbol)} == {value}" for symbol, value in values.items())
+        return f"  if ({condition}) {{\n{caller([size.subs(values) for size in sizes])}  return;\n  }}\n{caller(sizes)}"
+
     def inline(
         self, buffer: str, dtype: torch.dtype, operand: Operand, index: Index, ranges: Index, combine: str = ""
     ) -> str:

@@ -13,6 +13,7 @@ from torch._inductor import ir
 from torch._inductor.ops_handler import DefaultHandler
 from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V, ops
+from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from .devices import FLOATS, HALVES
 
@@ -90,8 +91,13 @@ class Operand:
     def flattened(self) -> "Operand":
         flat = copy.copy(self)
         flat.size = [sympy.sympify(sympy.prod(self.size))]
-        reindex: Any = ir.View.dynamic_reshape_indexer(self.size, flat.size) if self.size else lambda index: []
-        flat.load = lambda index: self.load(reindex(index))
+        strides = ir.FlexibleLayout.contiguous_strides(self.size)
+
+        def load(index: Sequence[sympy.Expr]) -> Any:
+            inner = [ModularIndexing(index[0], stride, size) for stride, size in zip(strides[1:], self.size[1:])]
+            return self.load([FloorDiv(index[0], strides[0]), *inner] if self.size else [])
+
+        flat.load = load
         return flat
 
     def symbols(self) -> list[sympy.Symbol]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
 from .editing import calls, example, is_pointwise, is_view, value
@@ -87,11 +88,15 @@ def _merge(root: Node, inlined: Collection[Node], user: Node) -> Node:
             results[step] = functions(target)(*args, **kwargs)
         return results[root]
 
-    def inlined_producer(*lowered: Any) -> Any:
-        return _Unstored(run(lowering.lowerings.__getitem__, *lowered).data)
+    on_fakes = functools.partial(run, lambda target: target)
+
+    def inlined_producer(*given: Any) -> Any:
+        being_lowered = getattr(V.graph, "current_node", None)
+        if getattr(being_lowered, "target", None) is not inlined_producer:  # torch 2.14 runs a `cond`'s branches
+            return on_fakes(*given)
+        return _Unstored(run(lowering.lowerings.__getitem__, *given).data)
 
     # The way that Inductor's own patterns put a lowering straight into the graph.
-    on_fakes = functools.partial(run, lambda target: target)
     vars(inlined_producer).update(_inductor_lowering_function=True, _inductor_lowering_output_metadata_fn=on_fakes)
     with root.graph.inserting_before(user):
         merged = root.graph.call_function(inlined_producer, tuple(arguments))

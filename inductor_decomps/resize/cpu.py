@@ -61,7 +61,7 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
         tables=job.tables,
         size=job.size,
         inner=inner,
-        static_inner=static(inner) or 0,
+        likely_inner=hint(inner),
         static_taps=taps or 0,
         channels_last=job.channels_last,
         argmax=job.argmax,

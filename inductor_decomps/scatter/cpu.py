@@ -49,7 +49,7 @@ def segment_plan(
 
 def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox | None, reduce: str) -> ir.TensorBox:
     outer, _, *features = values.size
-    rows, dtype, width = offsets.get_size()[0] - 1, accumulator(values.dtype), static(sympy.prod(features))
+    rows, dtype = offsets.get_size()[0] - 1, accumulator(values.dtype)
     return cpp_kernel(
         "scatter/kernels/segments.cpp.jinja",
         dense_layout(values.device, dtype, [outer, rows, *features]),
@@ -60,7 +60,7 @@ def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox |
         reduce=reduce,
         combine=COMBINE[reduce],
         dtype=dtype,
-        local=width is not None and width <= MOST_LOCAL_FEATURES,
+        is_local=lambda sizes: 0 < (static(sympy.prod(sizes)) or 0) <= MOST_LOCAL_FEATURES,
     )
 
 
