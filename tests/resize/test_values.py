@@ -257,3 +257,13 @@ def test_bad_input_raises_as_in_eager(x, options, message):
     for fn in (resizer(**options), torch.compile(resizer(**options), backend="inductor_decomps")):
         with pytest.raises(RuntimeError, match=message):
             fn(x)
+
+
+def test_dynamic_bytes_with_another_number_of_channels():
+    first, second = (channels_last(image(2, channels, 19, 23, dtype=torch.uint8)) for channels in (3, 4))
+    fn = resizer(mode="bilinear", size=(6, 11), antialias=True)
+    assert len(check(fn, first, also=[(second,)], fires="fixed point", dynamic=True).graphs) == 1
+
+
+def test_a_large_result_with_long_lines():
+    check(resizer(mode="bilinear", size=(71, 701)), channels_last(image(1, 13, 20, 90)), fires="filtered, then mixed")

@@ -50,6 +50,20 @@ def test_attention_stores_no_messages(target):
     assert result.intermediate_bytes < MESSAGE_BYTES
 
 
+def test_one_dynamic_kernel_serves_the_expected_width_and_others():
+    others = [(torch.randn(5, 21, requires_grad=True), torch.randint(5, (2, 67)), torch.rand(67))]
+    result = check(convolution, *graph(FEATURES), torch.rand(EDGES), fires="sorted", dynamic=True, also=others)
+    assert [graph.phase for graph in result.graphs] == ["forward", "backward"]
+
+
+def test_an_index_that_one_op_wraps_and_another_refuses_is_checked_once():
+    fn = lambda x, index: torch.zeros_like(x).index_add(0, index, x[index])
+    x, index = torch.randn(NODES, FEATURES), torch.randint(NODES, (EDGES,))
+    assert sum("scatter::check<" in kernel.source for kernel in check(fn, x, index, fires="sorted").kernels) == 1
+    with pytest.raises(IndexError, match="index -1"):
+        torch.compile(fn, backend="inductor_decomps")(x, index.index_fill(0, torch.tensor(7), -1))
+
+
 def test_costly_shared_messages_are_not_stored_and_a_count_is_free(target):
     def fn(x, edges):
         messages, index = (x[edges[0]] - x[edges[1]]).sigmoid(), edges[1]

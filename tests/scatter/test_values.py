@@ -157,6 +157,15 @@ def test_results_are_the_same_on_any_number_of_threads(features):
     assert_matches([results[0]], [base.double().index_add(0, index, values.double()).float()])
 
 
+def test_an_index_found_sorted_at_run_time():
+    torch.set_num_threads(5)
+    base, index, values = problem(8, edges=200_003, rows=300, dtype=torch.float64)
+    gaps, nearly = (index // 7 * 5 + 3).sort().values, index.sort().values
+    nearly[131_072] = 0
+    others = [(base, other, values) for other in (nearly, torch.full_like(index, 299), torch.zeros_like(index))]
+    check(lambda b, i, v: b.index_add(0, i, v), base, gaps, values, also=others, fires="sorted")
+
+
 @pytest.mark.parametrize("name", ["last dimension", "index by element"])
 def test_deterministic_mode_never_uses_atomics(target, name, deterministic):
     by_element_on_cpu = target == "cpp" and name == "index by element"

@@ -151,13 +151,11 @@ def test_only_the_gradients_asked_for_are_computed(target):
 def test_the_image_gradient_is_the_same_on_any_number_of_threads(layout, channels):
     x, grid = problem((40, 50), (150, 150), channels=channels, batch=1)
     x = LAYOUTS[layout](x).requires_grad_()
-    compiled, seed, gradients = (
-        torch.compile(sampler(), backend="inductor_decomps"),
-        torch.randn(1, channels, 150, 150),
-        [],
-    )
+    # Most tiles then reach only part of the image, so threads skip them.
+    grid = grid / 8 + torch.linspace(-1.3, 1.3, 150)[:, None, None]
+    out, seed = torch.compile(sampler(), backend="inductor_decomps")(x, grid), torch.randn(1, channels, 150, 150)
+    gradients = []
     for threads in (1, 2, 5):
-        out = compiled(x, grid) if threads == 1 else out  # noqa: F821
         torch.set_num_threads(threads)
         gradients += torch.autograd.grad(out, x, seed, retain_graph=True)
     assert all(torch.equal(gradient, gradients[0]) for gradient in gradients)

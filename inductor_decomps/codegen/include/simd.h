@@ -215,7 +215,7 @@ template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from, int64_t co
   }
 #endif
   Vec<T> v = {};
-  for (int l = 0; l < count; l++) v[l] = T(from[l]);
+  for (int l = 0; l < count; l++) v[l] = T(read<S>(from + l));
   return v;
 }
 template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v, int64_t count) {

@@ -19,7 +19,7 @@ template <class V, class S> DECOMPS_INLINE V load_lanes(const S* from, int64_t c
 // torch moves bools a lane at a time, which can take longer than the rest of a kernel: a relu saves such a mask.
 template <class M, class S> constexpr bool IS_MASK_OF_BOOLS = std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0;
 
-template <class V, class S> DECOMPS_INLINE void store_lanes(const V& v, S* to, int64_t count = V::size()) {
+template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t count = V::size()) {
   if constexpr (IS_MASK_OF_BOOLS<V, S>) {
     UNROLLED(i, V::size() / LANES) {
       const uint64_t bytes = saturated(read<Ints>((const Ints*)&v + i) & 1);
