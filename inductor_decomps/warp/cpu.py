@@ -24,6 +24,8 @@ TILE_POINTS_FOR_MANY_PLANES = 2048
 TILE_ELEMENTS = 8192
 # Planes sampled in one sweep over a tile: more output streams than this evict each other.
 PLANES_AT_ONCE = 4
+# With channels across the lanes, a sweep takes a cache line of each pixel.
+PIXEL_CHANNELS_AT_ONCE = 16
 
 
 def _tile(warp: Warp, points: int) -> dict[str, Any]:
@@ -71,8 +73,8 @@ def _kernel(name: str, warp: Warp, layout: ir.Layout, **arguments: Any) -> ir.Te
 def sample(warp: Warp, image: Strided, dtype: torch.dtype) -> Result:
     reading = _reading(warp, image)
     layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points])
-    tile = _tile(warp, TILE_POINTS if reading["deep"] else _points_per_tile(warp, False))
-    block = 16 if reading["deep"] else max(reading["interleaved"], PLANES_AT_ONCE)
+    tile = _tile(warp, _points_per_tile(warp, False))
+    block = PIXEL_CHANNELS_AT_ONCE if reading["deep"] else max(reading["interleaved"], PLANES_AT_ONCE)
     result = _kernel("sample", warp, layout, image=image, block=block, **reading, **tile)
     return result, f"C++ sampling, {reading['order']}"
 

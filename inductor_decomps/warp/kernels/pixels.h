@@ -64,7 +64,11 @@ DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G imag
       w.placement == INSIDE ? each_point(std::true_type{}) : each_point(std::false_type{});
       UNROLLED(b, N) {
         transpose(block[b]);
-        UNROLLED(j, LANES) if (b * LANES + j < n) store(rows + (c + b * LANES + j) * pitch + i, block[b][j], count - i);
+        UNROLLED(j, LANES) if (b * LANES + j < n) {
+          T* to = rows + (c + b * LANES + j) * pitch + i;
+          __builtin_prefetch(to + 8 * LANES, 0, 2);  // too many streams for the hardware to follow
+          store(to, block[b][j], count - i);
+        }
       }
     });
   }

@@ -14,7 +14,7 @@ DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) 
 
 // The hardware cannot follow a slanted walk, so ask for what later lines will need.
 template <class S, class W, class G> DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, int lane = LANES / 2) {
-  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 2) * image.stride[1]);
+  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 4) * image.stride[1]);
 }
 
 template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
