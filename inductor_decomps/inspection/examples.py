@@ -9,6 +9,8 @@ from torch import Tensor
 
 Example = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
 
+_ROTATION = [[0.8, 0.3, 0.0], [-0.3, 0.8, 0.1]]
+
 
 def rotate(images: Tensor, theta: Tensor) -> Tensor:
     return F.grid_sample(images, F.affine_grid(theta, images.shape, align_corners=False), align_corners=False)
@@ -22,13 +24,17 @@ def graph_layer(nodes: Tensor, source: Tensor, target: Tensor, weight: Tensor) -
     return torch.zeros_like(nodes).index_add(0, target, nodes[source] * weight[:, None]).relu()
 
 
+# Each takes a factor for the size.
+EXAMPLES: dict[str, Callable[[int], Example]] = {
+    "warp": lambda n: (rotate, (torch.rand(8 * n, 3, 360, 480), torch.tensor(_ROTATION).repeat(8 * n, 1, 1))),
+    "resize": lambda n: (enlarge, (torch.rand(2 * n, 3, 360, 480),)),
+    "scatter": lambda n: (
+        graph_layer,
+        (torch.rand(10_000 * n, 64), *torch.randint(10_000 * n, (2, 200_000 * n)), torch.rand(200_000 * n) / 20),
+    ),
+}
+
+
 def example(rule: str, device: Any) -> Example:
-    scale = 8 if device == "cuda" else 1  # a GPU kernel must outlast its launch
     with torch.device(device):
-        if rule == "warp":
-            theta = torch.tensor([[0.8, 0.3, 0.0], [-0.3, 0.8, 0.1]]).repeat(8 * scale, 1, 1)
-            return rotate, (torch.rand(8 * scale, 3, 360, 480), theta)
-        if rule == "resize":
-            return enlarge, (torch.rand(2 * scale, 3, 360, 480),)
-        nodes, edges = 10_000 * scale, 200_000 * scale
-        return graph_layer, (torch.rand(nodes, 64), *torch.randint(nodes, (2, edges)), torch.rand(edges) / 20)
+        return EXAMPLES[rule](8 if device == "cuda" else 1)  # a GPU kernel must outlast its launch
