@@ -266,4 +266,4 @@ def test_dynamic_bytes_with_another_number_of_channels():
 
 
 def test_a_large_result_with_long_lines():
-    check(resizer(mode="bilinear", size=(71, 701)), channels_last(image(1, 13, 20, 90)), fires="filtered, then mixed")
+    check(resizer(mode="bilinear", size=(141, 350)), channels_last(image(1, 13, 20, 90)), fires="filtered, then mixed")
