@@ -13,6 +13,11 @@ def uses_triton(device: torch.device) -> bool:
     return device.type == "cuda" or config.cpu_backend == "triton"
 
 
+def has_one_thread() -> bool:
+    """Whether C++ is being compiled for one thread. Dynamo compiles again if torch's number of threads changes."""
+    return (config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()) == 1
+
+
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """The float type that coordinates, weights and sums are kept in."""
     return torch.float64 if dtype == torch.float64 else torch.float32

@@ -63,7 +63,7 @@ def compile_with_rules(
         return None
     loaded = [rules.load(rule) for rule in names]
     neighbours.install()
-    key = " ".join([rules.source_hash(), *names])
+    key = " ".join([rules.source_hash(), *names, "serial" if torch.get_num_threads() == 1 else "threaded"])
 
     def setting(option: str) -> Any:
         return settings.get(option, getattr(config, option))

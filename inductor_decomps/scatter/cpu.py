@@ -5,9 +5,12 @@ import torch
 from torch._inductor import ir, lowering
 
 from ..codegen.cpp import cpp_kernel
+from ..codegen.devices import has_one_thread
 from ..codegen.kernel import dense_layout, hint, static
 from ..codegen.operand import Operand
+from ..codegen.prefetch import LONGEST_PREFETCH
 from .reference import accumulator
+from .strategy import CPU_SORTED_FEATURES
 
 aten = torch.ops.aten
 
@@ -67,6 +70,18 @@ def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox |
 def stream_reduce(values: Operand, index: Operand, rows: sympy.Expr, reduce: str, wraps: bool) -> ir.TensorBox:
     outer, edges, features = values.size
     dtype, width = accumulator(values.dtype), min(hint(features), STREAM_FEATURES)
+    common = {"values": values, "index": index, "rows": rows, "reduce": reduce, "wraps": wraps, "dtype": dtype}
+    is_vector = not (index.varies_along(0) or index.varies_along(2))
+    if hint(features) >= CPU_SORTED_FEATURES and is_vector and has_one_thread():
+        return cpp_kernel(
+            "scatter/kernels/stream_rows.cpp.jinja",
+            dense_layout(values.device, dtype, [outer, rows, features]),
+            fuses_epilogue=False,
+            raises_index_error=True,
+            combine=COMBINE[reduce],
+            row_bytes=min(hint(features) * dtype.itemsize, LONGEST_PREFETCH),
+            **common,
+        )
     wanted = MOST_PARTS // (hint(outer) * -(-hint(features) // width))
     parts = max(
         1, min(wanted, hint(edges) // (EDGES_PER_ROW_AND_PART * hint(rows)), hint(edges) * width // ELEMENTS_PER_PART)
@@ -76,15 +91,10 @@ def stream_reduce(values: Operand, index: Operand, rows: sympy.Expr, reduce: str
         dense_layout(values.device, dtype, [parts, outer, rows, features]),
         fuses_epilogue=False,
         raises_index_error=True,
-        values=values,
-        index=index,
         by_rows=not index.varies_along(2),
-        rows=rows,
         parts=parts,
         block=(STREAM_BLOCK // width, width),
-        reduce=reduce,
-        wraps=wraps,
-        dtype=dtype,
+        **common,
     )
     result = lowering.select(partial, 0, 0)
     for part in range(1, parts):

@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from .. import decisions, segments
 from ..codegen.devices import HALVES
-from ..graph.editing import Builder, calls, example, is_fresh, is_view, same, value
+from ..graph.editing import Builder, calls, example, is_fresh, is_pointwise, is_view, same, value
 from ..graph.recompute import recompute
 from . import expansions, indices, primitives, reference
 from .expansions import Plan
@@ -91,7 +91,8 @@ class _Planner:
     def _strategy(self, node: Node) -> Strategy:
         job = Scatter(*node.args)
         is_sorted = value(job.index).dim() == 1 and indices.is_sorted(job.index, job.wraps)
-        return choose(Scatter(*map(value, job)), is_fresh(job.base), is_sorted, self._key(node) in self.planned)
+        has_plan = self._key(node) in self.planned
+        return choose(Scatter(*map(value, job)), is_fresh(job.base), is_sorted, has_plan, _gathers(job.values))
 
     def _checked(self, builder: Builder, index: Node, size: Any, wraps: bool, existing: Node | None = None) -> Node:
         if indices.is_in_range(index, value(size)):
@@ -161,6 +162,18 @@ class _Planner:
         return builder.trace(
             lambda job, plan: expansions.by_plan(Scatter(*job), Plan(*plan), fill), tuple(job), tuple(plan)
         )
+
+
+def _gathers(values: Node) -> bool:
+    seen, stack = {values}, [values]
+    while stack:
+        node = stack.pop()
+        if node.target in (primitives.take, aten.index.Tensor, aten.gather.default):
+            return True
+        fresh = [n for n in node.all_input_nodes if n not in seen] if is_pointwise(node) or is_view(node) else []
+        seen.update(fresh)
+        stack += fresh
+    return False
 
 
 def _fill_value(values: Node) -> Any:

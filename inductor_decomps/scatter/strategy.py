@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from ..codegen.devices import HALVES, uses_triton
+from ..codegen.devices import HALVES, has_one_thread, uses_triton
 from ..graph.editing import example
 from .signatures import Scatter
 
@@ -28,8 +28,11 @@ ROWS_PER_EDGE, RELUCTANT_ROWS_PER_EDGE = 4, 64
 FREE_ELEMENTS = 2**14
 
 
-def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool) -> Strategy:
-    """`job` holds fake tensors. `has_plan` says that the graph plans this index anyway."""
+def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool, gathers: bool) -> Strategy:
+    """`job` holds fake tensors. `has_plan` says that the graph plans this index anyway.
+
+    `gathers` says that the values are read through an index, and so out of order under any strategy.
+    """
     triton, by_rows = uses_triton(job.base.device), job.index.dim() == 1
     if torch.are_deterministic_algorithms_enabled():
         return Strategy.SORTED if by_rows or triton else Strategy.STREAMED
@@ -39,7 +42,10 @@ def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool) -
         return Strategy.IN_PLACE
     features = example(math.prod(job.values.shape[job.dim + 1 :]))
     if not triton:
-        return Strategy.SORTED if by_rows and features >= CPU_SORTED_FEATURES else Strategy.STREAMED
+        # Sorting a plain sum only serves to share it among threads, and reading out of order is slower.
+        plain = job.reduce == "sum" and job.values.dim() == job.dim + 2 and not (gathers or is_sorted or has_plan)
+        sorts = by_rows and features >= CPU_SORTED_FEATURES and not (plain and has_one_thread())
+        return Strategy.SORTED if sorts else Strategy.STREAMED
     repays_sort = features >= GPU_SORTED_FEATURES and example(job.values.numel()) >= GPU_SORTED_ELEMENTS
     free_plan = has_plan or (is_sorted and edges > rows)
     return Strategy.SORTED if by_rows and (repays_sort or free_plan) else Strategy.ATOMICS

@@ -152,9 +152,20 @@ def test_results_are_the_same_on_any_number_of_threads(features):
     results = []
     for threads in (1, 2, 5):
         torch.set_num_threads(threads)
-        results += run(lambda b, i, v: b.index_add(0, i, v), base, index, values).results
+        results += run(lambda b, i, v: b.index_add(0, i, v[i]), base, index, values).results
     assert all(torch.equal(result, results[0]) for result in results)
-    assert_matches([results[0]], [base.double().index_add(0, index, values.double()).float()])
+    assert_matches([results[0]], [base.double().index_add(0, index, values[index].double()).float()])
+
+
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.bfloat16, False), (torch.float32, True)])
+def test_one_thread_streams_a_plain_sum(dtype, dynamic):
+    torch.set_num_threads(1)
+    fn = lambda b, i, v: b.index_add(0, i, v * 2).relu()
+    others = [problem(37, dtype=dtype, edges=50, train=True)] * dynamic
+    base, index, values = problem(20, dtype=dtype, edges=2100, train=True)
+    check(fn, base, index, values, also=others, fires="streamed", dynamic=dynamic)
+    with pytest.raises(IndexError, match="index -1"):
+        run(fn, base, index.index_fill(0, torch.tensor(2099), -1), values, dynamic=dynamic)
 
 
 def test_an_index_found_sorted_at_run_time():
