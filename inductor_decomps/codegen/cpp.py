@@ -164,7 +164,7 @@ class CppKernel(Addresses, CppTemplateKernel):
                 values[epilogue.get_name()] = value
             return value
 
-        # Inductor fuses only consumers that write at the offsets they read, so one offset serves every result.
+        # hooks/neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
         offset = self.node.layout.make_indexer()([sympy.sympify(i) for i in index])
         return loop_nest(self, local, results[-1].get_name(), offset, body)
 

@@ -119,8 +119,16 @@ class Operand:
         symbol = self.symbols()[dim]
         return any(isinstance(a, sympy.Expr) and symbol in a.free_symbols for s in self.trace().steps for a in s.args)
 
+    def settle_layouts(self) -> None:
+        """Until Inductor has chosen a buffer's layout, its strides read as contiguous."""
+        for name in self.read_names():
+            buffer = V.graph.get_buffer(name)
+            if isinstance(buffer.get_output_spec(), ir.FlexibleLayout):
+                buffer.decide_layout() if isinstance(buffer, ir.ComputedBuffer) else buffer.freeze_layout()
+
     def is_dense_along(self, dim: int) -> bool:
         """Whether it reads something at unit stride along `dim`, and nothing at a larger one."""
+        self.settle_layouts()
         symbols = self.symbols()
         origin = dict.fromkeys(symbols, sympy.S.Zero)
         offsets = [sympy.sympify(load.args[1]) for load in self.trace().loads()]
@@ -174,9 +182,7 @@ class Strided:
         load, scalings = _peel(operand.trace().result)
         if load is None or V.graph.is_unspec_arg(load.args[0]):
             return None
-        buffer = V.graph.get_buffer(load.args[0])
-        if isinstance(buffer.get_output_spec(), ir.FlexibleLayout):
-            buffer.decide_layout() if isinstance(buffer, ir.ComputedBuffer) else buffer.freeze_layout()
+        operand.settle_layouts()
         trace, (batch, *others) = operand.trace(), operand.symbols()
         if trace.indirect:
             return None
@@ -192,7 +198,9 @@ class Strided:
         def start(at: sympy.Expr) -> sympy.Expr:
             return rest.xreplace({batch: at})
 
-        return cls(load.args[0], buffer.get_dtype(), operand.size, [sympy.S.Zero, *strides], start, scalings)
+        return cls(
+            load.args[0], V.graph.get_dtype(load.args[0]), operand.size, [sympy.S.Zero, *strides], start, scalings
+        )
 
 
 def _peel(step: Step) -> tuple[Step | None, list[tuple[str, float]]]:

@@ -1,7 +1,9 @@
+import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import check, run
+from tests.conftest import every_case
+from tests.support import channels_last, check, run
 
 
 def narrow_and_masked(x):
@@ -25,3 +27,38 @@ def test_stock_loops_beside_our_kernels_get_faster_calls_and_keep_their_values()
 def test_a_graph_without_our_kernels_is_left_alone():
     kernels = run(lambda x, mask: x.masked_fill(mask, 2), torch.rand(37), torch.rand(37) > 0.5).kernels
     assert kernels and not any("decomps" in kernel.source for kernel in kernels)
+
+
+def rearranged(y):
+    """Consumers that write somewhere other than where they read."""
+    z = y + 1
+    patches = y.unflatten(2, (2, -1)).unflatten(4, (2, -1)).permute(0, 2, 4, 1, 3, 5).contiguous()
+    return z, z.contiguous(memory_format=torch.channels_last), patches, y.mT.contiguous() * 2, y + y.mT, y.flip(3) * 3
+
+
+@every_case
+@pytest.mark.parametrize("family", ["resize", "warp", "scatter"])
+def test_consumers_that_rearrange_a_result(target, family):
+    producers = {
+        "resize": lambda x, grid, index: F.interpolate(x, (8, 8), mode="bicubic"),
+        "warp": lambda x, grid, index: F.grid_sample(x, grid, align_corners=False),
+        "scatter": lambda x, grid, index: x.new_zeros(2, 3, 8, 8).index_add(1, index, x.repeat(1, 1, 2, 2)),
+    }
+    args = torch.rand(2, 3, 4, 4), torch.rand(2, 8, 8, 2), torch.tensor([2, 0, 2])
+    check(lambda *args: rearranged(producers[family](*args)), *args, fires="", target=target)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_a_feature_pyramid_between_convolutions(layout):
+    """Inductor makes convolutions channels-last, and copies what it cannot lay out so."""
+
+    def fn(weight, *levels):
+        top, results = F.conv2d(levels[0], weight, padding=1), []
+        for level in levels[1:]:
+            top = F.conv2d(level, weight, padding=1) + F.interpolate(top, scale_factor=2.0)
+            results.append(F.conv2d(top, weight, padding=1))
+        return [result.flatten(1) for result in results]
+
+    levels = [layout(torch.randn(1, 72, n, n)) for n in (2, 4, 8, 16)]
+    result = check(fn, torch.randn(72, 72, 3, 3) / 25, *levels, fires="nearest")
+    assert all("whole pixels" in strategy for strategy in result.strategies)

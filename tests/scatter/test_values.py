@@ -149,12 +149,12 @@ def test_hubs(target, reduce, ordered):
 def test_results_are_the_same_on_any_number_of_threads(features):
     base, index, values = problem(*features, edges=200_000, rows=300)
     index[::2] = 7
-    results = []
+    results, order = [], torch.randperm(len(index))  # with no gather, one thread would choose another strategy
     for threads in (1, 2, 5):
         torch.set_num_threads(threads)
-        results += run(lambda b, i, v: b.index_add(0, i, v[i]), base, index, values).results
+        results += run(lambda b, i, v, o: b.index_add(0, i, v[o]), base, index, values, order).results
     assert all(torch.equal(result, results[0]) for result in results)
-    assert_matches([results[0]], [base.double().index_add(0, index, values[index].double()).float()])
+    assert_matches([results[0]], [base.double().index_add(0, index, values[order].double()).float()])
 
 
 @pytest.mark.parametrize(("dtype", "dynamic"), [(torch.bfloat16, False), (torch.float32, True)])
