@@ -33,7 +33,8 @@ def rearranged(y):
     """Consumers that write somewhere other than where they read."""
     z = y + 1
     patches = y.unflatten(2, (2, -1)).unflatten(4, (2, -1)).permute(0, 2, 4, 1, 3, 5).contiguous()
-    return z, z.contiguous(memory_format=torch.channels_last), patches, y.mT.contiguous() * 2, y + y.mT, y.flip(3) * 3
+    transposed = z.contiguous(memory_format=torch.channels_last), y.mT.contiguous() * 2, y + y.mT
+    return z, *transposed, patches, y.flip(3) * 3, y[:1] * 4, y[..., None] + torch.arange(3, device=y.device)
 
 
 @every_case
