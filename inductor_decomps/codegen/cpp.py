@@ -17,9 +17,10 @@ from torch._inductor.virtualized import V, ops
 from . import vectors
 from .headers import expand_includes
 from .kernel import Addresses, KernelNode, hint, in_memory_order, templates
-from .loops import COUNTERS, Index, local_array, loop_nest, substitute
+from .loops import COUNTERS, Index, local_array, substitute
 from .operand import Operand
-from .prefetch import prefetches
+from .prefetch import next_run, prefetches
+from .staging import nest
 
 _SIGNATURE = "<SIGNATURE>"
 
@@ -111,6 +112,9 @@ class CppKernel(Addresses, CppTemplateKernel):
     def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol, in_order: str) -> str:
         return prefetches(self, operand, index, near, far, edge, in_order)
 
+    def next_run(self, reads: Sequence[tuple[Operand, Index]], along: sympy.Symbol, skip: str, width: int = 1) -> str:
+        return next_run(self, reads, along, skip, width)
+
     def expecting(self, sizes: Index, caller: Callable[[Index], str]) -> str:
         """A call block that ends a kernel, and takes `sizes`. If any is dynamic, the block comes twice.
 
@@ -137,7 +141,7 @@ class CppKernel(Addresses, CppTemplateKernel):
             value = ops.to_dtype(operand.load(substitute(index, loops)), dtype, src_dtype=operand.dtype)
             return getattr(ops, combine)(local.make_loader()(loops), value) if combine else value
 
-        return loop_nest(self, local, buffer, local.layout.make_indexer()(COUNTERS[: len(ranges)]), body)
+        return nest(self, local, buffer, local.layout.make_indexer()(COUNTERS[: len(ranges)]), body)
 
     def result(
         self,
@@ -166,7 +170,7 @@ class CppKernel(Addresses, CppTemplateKernel):
 
         # hooks/neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
         offset = self.node.layout.make_indexer()([sympy.sympify(i) for i in index])
-        return loop_nest(self, local, results[-1].get_name(), offset, body)
+        return nest(self, local, results[-1].get_name(), offset, body)
 
 
 def _same_address(source: ir.Layout, target: ir.Layout, index: Index) -> list[sympy.Expr]:

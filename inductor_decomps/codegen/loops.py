@@ -12,7 +12,7 @@ from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V
 
 from .kernel import static
-from .operand import Trace
+from .trace import Trace
 from .vectors import with_faster_calls
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
@@ -21,6 +21,8 @@ COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
 SHORTEST_VECTOR_LOOP = 8
 # Unless it has one of these, which scalar code turns into branches or calls.
 SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", "exp", "log", "sigmoid", "tanh"}
+# Or unless it gathers rows of at least this many elements: with fewer loads for each, more misses overlap.
+SHORTEST_GATHERED_VECTOR = 4
 # Unrolling an outer loop up to this long lets the compiler keep a local array in registers.
 LONGEST_UNROLLED_LOOP = 8
 
@@ -43,14 +45,17 @@ def _step(expr: sympy.Expr, counter: sympy.Symbol) -> sympy.Expr | None:
     return None if sympy.expand(expr - step * counter).has(counter) or step.has(*COUNTERS) else step
 
 
-def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, body: Callable[[Index], Any]) -> str:
-    """C++ that sets `target[offset] = body(COUNTERS)` over the size of `local`, an array that either may use."""
+def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.Expr, body: Callable[..., Any]) -> str:
+    """C++ that sets `target[offset] = body(COUNTERS)` over the size of the local `arrays`, which either may use."""
+    local = arrays[0]
     ranges = dict(zip(COUNTERS, local.get_size()))
     fixed = {counter: sympy.S.Zero for counter, size in ranges.items() if size == 1}
     with LocalBufferContext(kernel.args) as scope:
-        scope.add_local_buffer(local)
+        for array in arrays:
+            scope.add_local_buffer(array)
         steps = Trace(body, list(ranges)).steps
-        exprs = [offset, *(a for step in steps for a in step.args if isinstance(a, sympy.Expr))]
+        indices = (a for step in steps if step.op != "indirect_indexing" for a in step.args)
+        exprs = [offset, *(index for index in indices if isinstance(index, sympy.Expr))]
         exprs = [expr.xreplace(fixed) for expr in exprs]
         loops = [counter for counter in ranges if counter not in fixed] or [COUNTERS[-1]]
         ranges.setdefault(COUNTERS[-1], sympy.S.One)
@@ -58,7 +63,7 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
         # Two loops that walk memory as one become one.
         parts = [loops.pop()]
         length = ranges[parts[0]]
-        while loops and all(_follows(expr, loops[-1], parts[0], length) for expr in exprs):
+        while loops and all(follows(expr, loops[-1], parts[0], length) for expr in exprs):
             parts.append(loops.pop())
             length *= ranges[parts[-1]]
         # If the rest is read across its rows, Inductor gets both loops and transposes blocks.
@@ -78,7 +83,8 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         short = (static(length) or SHORTEST_VECTOR_LOOP) < SHORTEST_VECTOR_LOOP
-        scalar = short and not any(step.op in SLOW_AS_SCALARS for step in steps)
+        gathers = (static(length) or 0) >= SHORTEST_GATHERED_VECTOR and any(s.op == "indirect_indexing" for s in steps)
+        scalar = short and not gathers and not any(step.op in SLOW_AS_SCALARS for step in steps)
         with config.patch({"cpp.simdlen": 1} if scalar else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     code = with_faster_calls(code)
@@ -89,6 +95,6 @@ def loop_nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, bo
     return code
 
 
-def _follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:
+def follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:
     outer_step, inner_step = _step(expr, outer), _step(expr, inner)
     return None not in (outer_step, inner_step) and sympy.expand(outer_step - inner_step * length) == 0

@@ -2,20 +2,20 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
 from torch._inductor import ir
-from torch._inductor.ops_handler import DefaultHandler
+from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from .devices import FLOATS, HALVES
+from .trace import Step, Trace
 
 # These need the state of a kernel that Inductor wrote itself.
 _NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_assert_async", "frexp"}
@@ -24,46 +24,6 @@ _NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_as
 def fill_order(rank: int, channels_last: bool) -> list[int]:
     """A dense tensor's dimensions, innermost first."""
     return [1, *range(rank - 1, 1, -1), 0] if channels_last else list(range(rank))[::-1]
-
-
-@dataclass(eq=False)
-class Step:
-    """One op of a traced loader."""
-
-    op: str
-    args: tuple[Any, ...]
-    masked: bool = False
-
-
-class Trace(DefaultHandler):
-    """What a loader does at one symbolic index."""
-
-    def __init__(self, load: Callable[[Sequence[sympy.Expr]], Any], index: Sequence[sympy.Expr]) -> None:
-        self.steps: list[Step] = []
-        self.indirect: dict[sympy.Symbol, Step] = {}
-        self._mask_depth = 0
-        with V.set_ops_handler(self), mock.patch.object(ir.FlexibleLayout, "allow_indexing", True):
-            result = load(list(index))
-        self.result: Step = getattr(result, "value", result)
-
-    def _default(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        step = Step(name, args, self._mask_depth > 0)
-        self.steps.append(step)
-        return (step, step) if name == "frexp" else step
-
-    def masked(self, mask: Any, body: Callable[[], Any], other: Any) -> Step:
-        self._mask_depth += 1
-        body()
-        self._mask_depth -= 1
-        return self._default("masked", (mask,), {})
-
-    def indirect_indexing(self, value: Step, size: Any, check: bool = True, wrap_neg: bool = True) -> sympy.Symbol:
-        symbol = sympy_index_symbol(f"gathered{len(self.indirect)}")
-        self.indirect[symbol] = value
-        return symbol
-
-    def loads(self) -> Iterator[Step]:
-        return (step for step in self.steps if step.op == "load")
 
 
 class Operand:
@@ -99,6 +59,22 @@ class Operand:
 
         flat.load = load
         return flat
+
+    def knowing(self, name: str, position: sympy.Expr, value: sympy.Expr) -> "Operand":
+        """The same, for a kernel in which the index tensor `name` is known to hold `value` at `position`."""
+
+        class Known(WrapperHandler):
+            def load(self, buffer: str, index: sympy.Expr) -> Any:
+                is_known = buffer == name and index == position
+                return self._inner.index_expr(value, torch.int64) if is_known else self._inner.load(buffer, index)
+
+        def load(index: Sequence[sympy.Expr]) -> Any:
+            with V.set_ops_handler(Known(V.get_ops_handler())):
+                return self.load(index)
+
+        informed = copy.copy(self)
+        informed.load = load
+        return informed
 
     def symbols(self) -> list[sympy.Symbol]:
         return [sympy_index_symbol(f"dim{d}") for d in range(len(self.size))]

@@ -6,13 +6,16 @@ from typing import Any
 import sympy
 from torch._inductor.virtualized import V
 
-from .kernel import hint
-from .operand import Operand, Step
+from .kernel import hint, static
+from .operand import Operand
+from .trace import Step
 
 # Beyond this many bytes of a row, the hardware's own prefetcher has caught up.
 LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
 SHORTEST_WALKED_ROW = 128
+# A smaller tensor may well be in the core's own cache. A stride of more rows would fetch mostly gaps.
+SMALLEST_FETCHED_BYTES, WIDEST_FETCHED_STRIDE = 2**19, 4
 
 
 def prefetches(
@@ -38,7 +41,7 @@ def prefetches(
         plain = step.op == "load" and not step.masked and not step.args[1].has(*trace.indirect, *row)
         return step if plain else None
 
-    sources = {symbol: load for symbol, step in trace.indirect.items() if (load := index_load(step))}
+    sources = {symbol: load for symbol, step in trace.indirect.items() if (load := index_load(step.args[0]))}
     names = {symbol: sympy.Symbol(f"ahead_{symbol}", integer=True) for symbol in sources}
     lines = [f"const int64_t {names[symbol]} = {element(load, near, {})};" for symbol, load in sources.items()]
     for load in trace.loads():
@@ -56,3 +59,19 @@ def prefetches(
             line = f"if ({in_order}) decomps::walk_ahead({address}, {length}); else {line}"
         lines.append(line)
     return "\n".join(dict.fromkeys(lines))
+
+
+def next_run(kernel: Any, reads: Sequence[tuple[Operand, Any]], along: sympy.Symbol, skip: str, width: int) -> str:
+    """A C++ lambda of `i` that requests what each operand reads for eight rows, from `skip + i` past its index."""
+    strides = {}
+    for operand, index in reads:
+        trace = operand.trace([*map(sympy.sympify, index)])
+        for name, offset in (load.args for load in trace.loads() if not load.masked):
+            stride, size = static(sympy.expand(offset).coeff(along)) or 0, V.graph.get_dtype(name).itemsize
+            is_large = hint(V.graph.get_numel(name)) * size >= SMALLEST_FETCHED_BYTES
+            if is_large and 0 < stride <= WIDEST_FETCHED_STRIDE * width and not offset.has(*trace.indirect):
+                start = offset - offset.as_coeff_Add()[0] % stride  # interleaved reads share their requests
+                strides[f"{kernel.args.input(name)} + {kernel.expr(start)} + {stride} * {skip}"] = stride, size
+    captures = ", ".join(f"run{n} = {start}" for n, start in enumerate(strides))
+    calls = (f"prefetch<{8 * step * size}>(run{n} + {step} * i); " for n, (step, size) in enumerate(strides.values()))
+    return f"[{captures}](int64_t i) DECOMPS_LAMBDA {{ {''.join(calls)}}}"

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy
@@ -84,19 +84,27 @@ def example(size: Any) -> int:
 UNKNOWN_SIZE = 2**20
 
 
+def reached(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """`roots`, and every node that repeated steps to `neighbours` lead to."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        fresh = set(neighbours(stack.pop())) - found
+        found |= fresh
+        stack += fresh
+    return found
+
+
+def tensor_inputs(node: Node) -> list[Node]:
+    return [n for n in node.all_input_nodes if isinstance(value(n), torch.Tensor)]
+
+
 def is_fresh(node: Node) -> bool:
     """Whether `node` is computed from sizes and constants alone."""
-    seen, stack = {node}, [node]
-    while stack:
-        current = stack.pop()
-        if current.op != "call_function" and isinstance(value(current), torch.Tensor):
-            return False
-        if torch.Tag.nondeterministic_seeded in getattr(current.target, "tags", ()):
-            return False
-        fresh = [n for n in current.all_input_nodes if n not in seen and isinstance(value(n), torch.Tensor)]
-        seen.update(fresh)
-        stack += fresh
-    return True
+    return all(
+        n.op == "call_function" and torch.Tag.nondeterministic_seeded not in getattr(n.target, "tags", ())
+        for n in reached([node], tensor_inputs)
+    )
 
 
 class Builder:

@@ -13,7 +13,7 @@ from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from .editing import calls, example, is_pointwise, is_view, value
+from .editing import calls, example, is_pointwise, is_view, reached, value
 
 # Longer chains cost more to compile and to repeat than to store.
 MOST_OPS = 300
@@ -65,21 +65,15 @@ def keep_inlined(graph: Graph, operands: Mapping[Any, Sequence[int]], also_cheap
 
 
 def _merge(root: Node, inlined: Collection[Node], user: Node) -> Node:
-    steps, inputs, stack = set[Node](), set[Node](), [root]
-    while stack:
-        node = stack.pop()
-        if node not in inlined:
-            inputs.add(node)
-        elif node not in steps:
-            steps.add(node)
-            stack += node.all_input_nodes
+    needed = reached([root], lambda node: node.all_input_nodes if node in inlined else ())
+    steps = {node for node in needed if node in inlined}
     evaluations: dict[Node, int] = {}  # a loader evaluates a shared operand once for each use
     for step in sorted(steps):
         evaluations[step] = 1 + sum(evaluations.get(operand, 0) for operand in step.all_input_nodes)
     if not 0 < evaluations.get(root, 0) <= MOST_OPS:
         return root
     program = [(step, step.target, step.args, step.kwargs) for step in sorted(steps)]
-    arguments = sorted(inputs)
+    arguments = sorted(needed - steps)
 
     def run(functions: Callable[[Any], Any], *given: Any) -> Any:
         results = dict(zip(arguments, given))

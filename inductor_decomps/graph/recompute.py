@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import torch
 from torch.fx import Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .editing import example, is_pointwise, is_view, value
+from .editing import example, is_pointwise, is_view, reached, tensor_inputs, value
 
 # Far from the ids of the user's own checkpointed regions, which count up from zero.
 _REGION = 2**30
@@ -26,9 +25,6 @@ def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
     costs: dict[Node, int] = {}
     chosen: set[Node] = set()
 
-    def tensor_inputs(node: Node) -> list[Node]:
-        return [n for n in node.all_input_nodes if isinstance(value(n), torch.Tensor)]
-
     def is_cheap(node: Node) -> bool:
         if node.op != "call_function" or "recompute" in node.meta:
             return node.meta.get("ac_graph_id") == _REGION
@@ -36,13 +32,7 @@ def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
 
     # The fewest elements to save for each node, in topological order.
     roots = list(roots)
-    reached, stack = set(roots), list(roots)
-    while stack:
-        node = stack.pop()
-        fresh = [n for n in tensor_inputs(node) if n not in reached] if is_cheap(node) else []
-        reached.update(fresh)
-        stack += fresh
-    for node in sorted(reached):
+    for node in sorted(reached(roots, lambda node: tensor_inputs(node) if is_cheap(node) else ())):
         costs[node] = 0 if node.op != "call_function" else _stored_elements(node)
         if is_cheap(node) and (instead := sum(costs[n] for n in tensor_inputs(node))) < max(costs[node], 1):
             costs[node] = instead

@@ -42,6 +42,11 @@ def _mixes_lines_first(job: Job, inner: int) -> bool:
     return line_taps * job.step(-1) + along < min(job.step(-2), line_taps) * along + line_taps
 
 
+def _fetches(job: Job, source: Strided | None) -> bool:
+    """Whether to request the next source lines while filtering. That pays where the source is most of the traffic."""
+    return bool(source) and len(job.size) == 2 and job.step(-2) > 1 and hint(job.image.get_numel()) >= SHORTEST_WALK
+
+
 def resample(job: Job) -> tuple[ir.TensorBox, str]:
     inner = job.image.get_size()[1] if job.channels_last else sympy.S.One
     if job.resize.picks and hint(inner) >= LANES:
@@ -69,6 +74,8 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
         line_dtype=line_dtype,
         source_dtype=source.stored_dtype if source else line_dtype,
         lines_first=lines_first,
+        enlarges=job.step(-1) <= 1,
+        fetches=_fetches(job, source),
         tile_columns=columns,
         walks=walks and hint(job.size[-1]) <= columns,
         one_tile=(static(job.size[-1]) or columns + 1) <= columns,

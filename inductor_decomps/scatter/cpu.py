@@ -6,7 +6,7 @@ from torch._inductor import ir, lowering
 
 from ..codegen.cpp import cpp_kernel
 from ..codegen.devices import has_one_thread
-from ..codegen.kernel import dense_layout, hint, static
+from ..codegen.kernel import Variables, dense_layout, hint, static
 from ..codegen.operand import Operand
 from ..codegen.prefetch import LONGEST_PREFETCH
 from .reference import accumulator
@@ -65,6 +65,24 @@ def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox |
         dtype=dtype,
         is_local=lambda sizes: 0 < (static(sympy.prod(sizes)) or 0) <= MOST_LOCAL_FEATURES,
     )
+
+
+def gathering_by_row(values: Operand, index: ir.TensorBox) -> Operand:
+    """An edge's entry in the plan's own index is the row being reduced, which saves a load out of order."""
+    v, stored = Variables(), Operand(index)
+    load = stored.trace([v.edge]).result
+    return values.knowing(load.args[0], load.args[1], v.row) if load.op == "load" else values
+
+
+def staged(values: Operand) -> ir.TensorBox:
+    layout, edges = dense_layout(values.device, values.dtype, values.size), STREAM_BLOCK // hint(values.size[1])
+    return cpp_kernel("scatter/kernels/staged.cpp.jinja", layout, fuses_epilogue=False, values=values, block=edges)
+
+
+def edge_sums(terms: Operand) -> ir.TensorBox:
+    dtype = accumulator(terms.dtype)
+    layout = dense_layout(terms.device, dtype, terms.size[:2])
+    return cpp_kernel("scatter/kernels/edge_sums.cpp.jinja", layout, fuses_epilogue=False, values=terms, dtype=dtype)
 
 
 def stream_reduce(values: Operand, index: Operand, rows: sympy.Expr, reduce: str, wraps: bool) -> ir.TensorBox:

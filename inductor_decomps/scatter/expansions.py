@@ -18,6 +18,9 @@ class Plan(NamedTuple):
     order: Any
     how: str
 
+    def counts(self) -> Tensor:
+        return self.offsets[1:] - self.offsets[:-1]
+
 
 def make_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
     order = None
@@ -32,18 +35,16 @@ def make_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor
     return torch.searchsorted(index, starts.to(index.dtype), out_int32=narrow), order
 
 
-def by_plan(job: Scatter, plan: Plan, fill: Any = None) -> Tensor:
-    def count() -> Tensor:
-        return plan.offsets[1:] - plan.offsets[:-1]
-
+def by_plan(job: Scatter, plan: Plan, fill: Any = None, gathers_by_index: bool = False) -> Tensor:
     def reduced(reduce: str) -> Tensor:
         if fill is not None:
-            counts = reference.along(count(), job.dim, job.base.dim())
+            counts = reference.along(plan.counts(), job.dim, job.base.dim())
             return counts.to(reference.accumulator(job.base.dtype)) * job.values.new_full((), fill)
         values = job.values.reshape(math.prod(job.values.shape[: job.dim]), *job.values.shape[job.dim :])
-        return primitives.segment_reduce(values, plan.offsets, plan.order, reduce, plan.how).view(job.base.shape)
+        index = job.index if gathers_by_index else None
+        return primitives.segment_reduce(values, plan.offsets, plan.order, reduce, plan.how, index).view(job.base.shape)
 
-    return reference.combined(job, reduced, count)
+    return reference.combined(job, reduced, plan.counts)
 
 
 def _three_dimensional(tensor: Tensor, dim: int) -> Tensor:
@@ -58,7 +59,8 @@ def by_plan_of_elements(job: Scatter) -> Tensor:
     return by_plan(flat, Plan(*make_plan(index, job.base.numel(), False), "own plan")).view(job.base.shape)
 
 
-def by_streaming(job: Scatter) -> Tensor:
+def by_streaming(job: Scatter, plan: Plan | None = None) -> Tensor:
+    """A plan, if the graph has one anyway, gives the counts."""
     rows, by_rows = job.base.shape[job.dim], job.index.dim() == 1
     index = job.index[None, :, None] if by_rows else _three_dimensional(job.index, job.dim)
 
@@ -74,7 +76,7 @@ def by_streaming(job: Scatter) -> Tensor:
             (rows,) if by_rows else job.base.shape
         )
 
-    return reference.combined(job, reduced, count)
+    return reference.combined(job, reduced, plan.counts if plan else count)
 
 
 def in_place(job: Scatter) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..graph.editing import CAST, Builder, argument, is_view, same, value
+from ..graph.editing import CAST, Builder, argument, is_pointwise, is_view, reached, same, value
 from . import primitives
 from .signatures import INDEX_TYPES
 
@@ -87,6 +87,12 @@ def source_of(index: Node) -> Node:
             index = index.args[0]
         else:
             return index
+
+
+def gathers_behind(values: Node) -> list[Node]:
+    """The gathers that `values` is a pointwise function of."""
+    producers = reached([values], lambda node: node.all_input_nodes if is_pointwise(node) or is_view(node) else ())
+    return [node for node in producers if node.target in (primitives.take, aten.index.Tensor, aten.gather.default)]
 
 
 def is_in_range(index: Node, size: Any) -> bool:

@@ -60,11 +60,26 @@ def _segment_plan(index: ir.TensorBox, rows: Any, is_sorted: bool) -> tuple[ir.T
 
 @lowers(primitives.segment_reduce)
 def _segment_reduce(
-    values: ir.TensorBox, offsets: ir.TensorBox, order: ir.TensorBox | None, reduce: str, how: str
+    values: ir.TensorBox, offsets: ir.TensorBox, order: ir.TensorBox | None, reduce: str, how: str, index: Any
 ) -> ir.TensorBox:
     language = "Triton" if _backend(values) is cuda else "C++"
     decisions.applied("scatter", f"{language} sorted segment {reduce} ({how})", V.graph.current_node)
-    return _backend(values).segment_reduce(Operand(values), offsets, order, reduce)
+    operand = Operand(values)
+    if index is not None and _backend(values) is cpu:
+        operand = cpu.gathering_by_row(operand, index)
+    return _backend(values).segment_reduce(operand, offsets, order, reduce)
+
+
+@lowers(primitives.staged)
+def _staged(values: ir.TensorBox) -> ir.TensorBox:
+    decisions.applied("scatter", "C++ scores, vectorised across edges", V.graph.current_node)
+    return cpu.staged(Operand(values))
+
+
+@lowers(primitives.edge_sums)
+def _edge_sums(terms: ir.TensorBox) -> ir.TensorBox:
+    decisions.applied("scatter", "C++ sum of each edge's features", V.graph.current_node)
+    return cpu.edge_sums(Operand(terms))
 
 
 @lowers(primitives.stream_reduce)

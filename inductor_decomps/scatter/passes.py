@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from .. import decisions, segments
 from ..codegen.devices import HALVES
-from ..graph.editing import Builder, calls, example, is_fresh, is_pointwise, is_view, same, value
+from ..graph.editing import Builder, calls, example, is_fresh, is_view, same, value
 from ..graph.recompute import recompute
 from . import expansions, indices, primitives, reference
 from .expansions import Plan
@@ -92,7 +92,8 @@ class _Planner:
         job = Scatter(*node.args)
         is_sorted = value(job.index).dim() == 1 and indices.is_sorted(job.index, job.wraps)
         has_plan = self._key(node) in self.planned
-        return choose(Scatter(*map(value, job)), is_fresh(job.base), is_sorted, has_plan, _gathers(job.values))
+        gathers = bool(indices.gathers_behind(job.values))
+        return choose(Scatter(*map(value, job)), is_fresh(job.base), is_sorted, has_plan, gathers)
 
     def _checked(self, builder: Builder, index: Node, size: Any, wraps: bool, existing: Node | None = None) -> Node:
         if indices.is_in_range(index, value(size)):
@@ -142,8 +143,12 @@ class _Planner:
 
     def _scatter(self, builder: Builder, node: Node) -> Node:
         job, strategy = Scatter(*node.args), self._strategy(node)
-        fill = _fill_value(job.values) if job.reduce == "sum" and self._key(node) in self.planned else None
-        if strategy is Strategy.STREAMED and fill is None:
+        has_plan = self._key(node) in self.planned
+        fill = _fill_value(job.values) if job.reduce == "sum" and has_plan else None
+        streams = strategy is Strategy.STREAMED and fill is None
+        if streams and not (has_plan and (job.reduce == "mean" or not job.include_self)):
+            if checked := self.checks.get((self._key(node), False)):  # it is narrower, and likely in the cache
+                job = job._replace(index=checked, wraps=False)
             return builder.trace(lambda *args: expansions.by_streaming(Scatter(*args)), *job)
         checked = self._checked(builder, job.index, builder.size(value(job.base).shape[job.dim]), job.wraps)
         job = job._replace(index=checked, wraps=False)
@@ -157,23 +162,14 @@ class _Planner:
         if value(checked).dim() > 1:
             return builder.trace(lambda *args: expansions.by_plan_of_elements(Scatter(*args)), *job)
         plan = self._plan(builder, node, checked)
+        if streams:
+            by_streaming = lambda job, plan: expansions.by_streaming(Scatter(*job), Plan(*plan))
+            return builder.trace(by_streaming, tuple(job), tuple(plan))
         if fill is not None:
             decisions.applied("scatter", f"counted from the offsets ({plan.how})", node)
-        return builder.trace(
-            lambda job, plan: expansions.by_plan(Scatter(*job), Plan(*plan), fill), tuple(job), tuple(plan)
-        )
-
-
-def _gathers(values: Node) -> bool:
-    seen, stack = {values}, [values]
-    while stack:
-        node = stack.pop()
-        if node.target in (primitives.take, aten.index.Tensor, aten.gather.default):
-            return True
-        fresh = [n for n in node.all_input_nodes if n not in seen] if is_pointwise(node) or is_view(node) else []
-        seen.update(fresh)
-        stack += fresh
-    return False
+        by_own_index = any(gather.args[-1] is checked for gather in indices.gathers_behind(job.values))
+        by_plan = lambda job, plan: expansions.by_plan(Scatter(*job), Plan(*plan), fill, by_own_index)
+        return builder.trace(by_plan, tuple(job), tuple(plan))
 
 
 def _fill_value(values: Node) -> Any:

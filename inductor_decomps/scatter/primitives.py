@@ -39,9 +39,9 @@ def segment_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Ten
     return index.new_empty(rows + 1, dtype=dtype), index.new_empty(0 if is_sorted else edges, dtype=dtype)
 
 
-@primitive("(Tensor values, Tensor offsets, Tensor? order, str reduce, str how) -> Tensor")
-def segment_reduce(values: Tensor, offsets: Tensor, order: Tensor | None, reduce: str, how: str) -> Tensor:
-    """`how` says where the plan came from, for the record."""
+@primitive("(Tensor values, Tensor offsets, Tensor? order, str reduce, str how, Tensor? index) -> Tensor")
+def segment_reduce(values: Tensor, offsets: Tensor, *_: object) -> Tensor:
+    """`how` says where the plan came from, for the record. `index` is the plan's own, if the values gather by it."""
     return values.new_empty(values.shape[0], offsets.shape[0] - 1, *values.shape[2:], dtype=accumulator(values.dtype))
 
 
@@ -57,5 +57,17 @@ def rounded(values: Tensor) -> Tensor:
     return torch.empty_like(values)
 
 
+@primitive("(Tensor values) -> Tensor")
+def staged(values: Tensor) -> Tensor:
+    """A few costly numbers for each edge, stored by a C++ kernel that fills its vectors across edges."""
+    return values.new_empty(values.shape)
+
+
+@primitive("(Tensor terms) -> Tensor")
+def edge_sums(terms: Tensor) -> Tensor:
+    """On the CPU, (edges, heads, features) summed over the features."""
+    return terms.new_empty(terms.shape[:2], dtype=accumulator(terms.dtype))
+
+
 # The arguments that each primitive's kernels compute in place.
-INLINED = {segment_reduce: (0,), stream_reduce: (0,)}
+INLINED = {segment_reduce: (0,), stream_reduce: (0,), staged: (0,), edge_sums: (0,)}

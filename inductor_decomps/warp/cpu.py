@@ -26,6 +26,8 @@ TILE_ELEMENTS = 8192
 PLANES_AT_ONCE = 4
 # With channels across the lanes, a sweep takes a cache line of each pixel.
 PIXEL_CHANNELS_AT_ONCE = 16
+# Pixels that lie apart, as one attention head's do, map to few cache sets. This many reads of each repay a dense copy.
+READS_THAT_REPAY_A_COPY = 12
 
 
 def _tile(warp: Warp, points: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Lowers the warp primitives to the kernels of their device."""
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -32,9 +33,19 @@ def _warp(image: ir.TensorBox, grid: Sequence[ir.TensorBox], points: Sequence[An
     return Warp.of(image.get_size(), compute_dtype(image.get_dtype()), grid, points, options)
 
 
+def _source(image: ir.TensorBox, warp: Warp) -> Strided:
+    """The image in place, or on the CPU a dense copy of one that is read often and whose pixels lie apart."""
+    source = Strided.of(image)
+    has_gaps = warp.is_deep(source) and hint(source.strides[-1]) > hint(warp.channels)
+    reads = hint(math.prod(warp.points)) * warp.taps**warp.rank / max(hint(math.prod(warp.size)), 1)
+    is_worth_copying = has_gaps and reads >= cpu.READS_THAT_REPAY_A_COPY and _backend(image) is cpu
+    return Strided.copy_of(image, channels_last=True) if is_worth_copying else source
+
+
 @lowers(primitives.sample)
 def _sample(image: ir.TensorBox, *where: Any) -> ir.TensorBox:
-    return _recorded(_backend(image).sample(_warp(image, *where), Strided.of(image), image.get_dtype()))
+    warp = _warp(image, *where)
+    return _recorded(_backend(image).sample(warp, _source(image, warp), image.get_dtype()))
 
 
 @lowers(primitives.sample_sum)
@@ -44,21 +55,21 @@ def _sample_sum(image: ir.TensorBox, grid: Any, points: Any, options: Any, weigh
         samples = _recorded(_backend(image).sample(warp, Strided.of(image), warp.dtype))
         return lowering.sum_(lowering.mul(samples, lowering.to_dtype(weight, warp.dtype)), [-1], True)
     source = Strided.find(image)
-    if source is None or not source.is_unit_stride(1):  # each pixel is read many times, so this copy pays
-        source = Strided.copy_of(image, channels_last=True)
+    # Each pixel is read many times, so a copy that puts its channels together pays.
+    source = _source(image, warp) if source and source.is_unit_stride(1) else Strided.copy_of(image, channels_last=True)
     return _recorded(_backend(image).sample_sum(warp, source, weights))
 
 
 @lowers(primitives.sample_dot)
 def _sample_dot(image: ir.TensorBox, grid: Any, points: Any, options: Any, weight: ir.TensorBox) -> ir.TensorBox:
     warp = _warp(image, grid, points, options)
-    return _recorded(_backend(image).dots(warp, Strided.of(image), Operand(weight), slopes=False))
+    return _recorded(_backend(image).dots(warp, _source(image, warp), Operand(weight), slopes=False))
 
 
 @lowers(primitives.sample_slopes)
 def _sample_slopes(image: ir.TensorBox, grid: Any, points: Any, options: Any, grad: ir.TensorBox) -> ir.TensorBox:
     warp = _warp(image, grid, points, options)
-    return _recorded(_backend(image).dots(warp, Strided.of(image), Operand(grad), slopes=True))
+    return _recorded(_backend(image).dots(warp, _source(image, warp), Operand(grad), slopes=True))
 
 
 @lowers(primitives.sample_moments)

@@ -13,7 +13,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import FLOATS, compute_dtype
-from ..graph.editing import CAST, RESHAPES, Builder, argument, calls, same, users, value
+from ..graph.editing import CAST, RESHAPES, Builder, argument, calls, reached, same, users, value
 from . import primitives
 
 aten = torch.ops.aten
@@ -57,12 +57,7 @@ def fuse_weighted_sums(graph: Graph) -> None:
 
 
 def _downstream(samples: Sequence[Node]) -> set[Node]:
-    found, stack = set(samples), list(samples)
-    while stack:
-        fresh = [user for user in stack.pop().users if user.target in _PASSES_SAMPLES_ON and user not in found]
-        found.update(fresh)
-        stack += fresh
-    return found
+    return reached(samples, lambda node: (user for user in node.users if user.target in _PASSES_SAMPLES_ON))
 
 
 def _products_to_sums(graph: Graph, carriers: set[Node]) -> None:

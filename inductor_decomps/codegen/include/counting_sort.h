@@ -67,7 +67,12 @@ void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets,
   }
   offsets[rows] = total;
   each_part([=](Offset* own, int64_t first, int64_t last) {
-    _Pragma("GCC unroll 4") for (int64_t i = first; i < last; i++) order[own[keys[i]]++] = i;
+    constexpr int64_t AHEAD = 24;  // the parts' runs share cache lines, which must come over from other cores
+    _Pragma("GCC unroll 4") for (int64_t i = first; i < last - AHEAD; i++) {
+      __builtin_prefetch(order + own[keys[i + AHEAD]], 1);
+      order[own[keys[i]]++] = i;
+    }
+    for (int64_t i = std::max(first, last - AHEAD); i < last; i++) order[own[keys[i]]++] = i;
   });
 }
 

@@ -47,6 +47,23 @@ DECOMPS_INLINE void walk_ahead(const void* at, int64_t bytes = WALK_STEP) {
   }
 }
 
+// Requests `rows` runs of memory, a slice for each call. A loop that only computes calls it, so that the loop after it,
+// which only loads, does not wait.
+struct Fetcher {
+  const char* at = nullptr;
+  int64_t rows = 0, pitch = 0, slice = 0;
+
+  Fetcher() = default;
+  template <class S> Fetcher(const S* first, int64_t rows, int64_t pitch, int64_t length, int64_t calls)
+      : at((const char*)first), rows(rows), pitch(pitch * sizeof(S)), slice(ceil_div(length * sizeof(S), calls)) {}
+  DECOMPS_INLINE void operator()() {
+    for (int64_t row = 0; row < rows; row++) {
+      for (int64_t done = 0; done < slice; done += 64) __builtin_prefetch(at + row * pitch + done, 0, 2);
+    }
+    at += slice;
+  }
+};
+
 // Portable versions. `at_least` and `at_most` turn a NaN into the bound.
 
 template <class V> DECOMPS_INLINE V mad(V a, V b, V c) { return a * b + c; }
@@ -63,6 +80,12 @@ template <class V> DECOMPS_INLINE void transpose(V* v) {
   V t[LANES];
   UNROLLED(i, LANES) UNROLLED(l, LANES) t[i][l] = v[l][i];
   UNROLLED(i, LANES) v[i] = t[i];
+}
+// Lane l of the result is v[lanes[l]].
+template <class V> DECOMPS_INLINE V permute(V v, Ints lanes) {
+  V picked;
+  UNROLLED(l, LANES) picked[l] = v[lanes[l]];
+  return picked;
 }
 // Lane l of the result is the sum of v[l].
 template <class V> DECOMPS_INLINE V sum_each(const V* v) {
@@ -98,6 +121,8 @@ DECOMPS_INLINE Floats at_most(Floats x, Floats bound) { return _mm256_min_ps(x, 
 DECOMPS_INLINE Floats round_down(Floats x) { return _mm256_floor_ps(x); }
 DECOMPS_INLINE Floats round_to_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 DECOMPS_INLINE int lanes_set(Ints mask) { return _mm256_movemask_ps((Floats)mask); }
+DECOMPS_INLINE Floats permute(Floats v, Ints lanes) { return _mm256_permutevar8x32_ps(v, (__m256i)lanes); }
+DECOMPS_INLINE Ints permute(Ints v, Ints lanes) { return (Ints)permute((Floats)v, lanes); }
 
 // Transposes the lower halves of four vectors, and their upper halves.
 DECOMPS_INLINE void transpose_halves(Floats* v) {
@@ -256,6 +281,16 @@ DECOMPS_INLINE Ints dot_pairs(Ints a, Ints b) {
   return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 #else
   return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+// Each half of the result has that half of v[0], then of v[1], v[2] and v[3], clamped to bytes.
+DECOMPS_INLINE Ints saturated_halves(const Ints* v) {
+#ifdef DECOMPS_X86
+  return (Ints)_mm256_packus_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]), _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+#else
+  uint8_t out[32];
+  for (int i = 0; i < 32; i++) out[i] = std::clamp(v[i / 4 % 4][i / 16 * 4 + i % 4], 0, 255);
+  return read<Ints>(out);
 #endif
 }
 // The lanes, clamped to bytes.

@@ -67,12 +67,28 @@ DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64
 }
 
 // A filter may read this many elements past its last tap, and write this many past its last output.
-constexpr int64_t SPARE = 2 * LANES;
+// It calls `fetch` once for every eight outputs.
+constexpr int64_t SPARE = 4 * LANES;
 
 // Filters a line of `channels` interleaved channels, tap by tap. `line` is addressed as if it began at pixel 0.
 template <int Taps, class T, class S, class Out>
-DECOMPS_INLINE void filter_pixels(const Table<T>& table, int64_t outputs, int64_t channels, const S* line, Out* to) {
+DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t channels, const S* line, Out* to, Fetcher fetch) {
+  if constexpr (Taps > 4 && Taps <= 16) if (channels <= LANES) {
+    // Counts that vary are mispredicted, so take every tap. The spare ones' zero weights are right for finite pixels.
+    Mask<T> spoiled = {};
+    for (int64_t i = 0; i < outputs; i++) {
+      if (i % LANES == 0) fetch();
+      const S* first = line + table.start[i] * channels;
+      Vec<T> sums[2] = {};
+      UNROLLED(k, Taps) sums[k % 2] = mad(load<T>(first + k * channels), all(table.weight(i, k)), sums[k % 2]);
+      const Vec<T> sum = sums[0] + sums[1];
+      spoiled |= sum != sum;
+      table.put(to + i * channels, sum);
+    }
+    if (!(lanes_set(spoiled) & ((1 << channels) - 1))) return;
+  }
   for (int64_t i = 0; i < outputs; i++, to += channels) {
+    if (i % LANES == 0) fetch();
     const S* first = line + table.start[i] * channels;
     auto sum = [&](auto constant, int64_t c, int count) DECOMPS_LAMBDA {
       Vec<T> sums[constant] = {};
@@ -91,9 +107,9 @@ DECOMPS_INLINE void filter_pixels(const Table<T>& table, int64_t outputs, int64_
   }
 }
 
-// Filters a line of one channel, eight outputs at a time.
-template <int Taps, class T, class S, class Out>
-DECOMPS_INLINE void filter_plane(const Table<T>& table, int64_t outputs, const S* line, Out* to) {
+// Filters a line of one channel, eight outputs at a time. If it `Enlarges`, their pixels for a tap mostly lie in one vector.
+template <int Taps, bool Enlarges, class T, class S, class Out>
+DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S* line, Out* to, Fetcher fetch) {
   constexpr int GROUP = Taps == 1 || Taps == 2 ? Taps : 4;
   auto one = [&](int64_t i) DECOMPS_LAMBDA {
     T sum = T(line[table.start[i]]) * table.weight(i, 0);
@@ -106,10 +122,15 @@ DECOMPS_INLINE void filter_plane(const Table<T>& table, int64_t outputs, const S
   }
   Mask<T> spoiled = {};
   for (int64_t i = 0; i < outputs; i += LANES) {
+    fetch();
+    const int64_t first = table.start[i];
+    const bool close = Enlarges && table.start[i + LANES - 1] - first < LANES;
+    const Ints lanes = load<int32_t>(table.start + i) - all(table.start[i]);
     Vec<T> sum = {};
     _Pragma("GCC unroll 2") for (int64_t k = 0; k < (Taps ? Taps : table.taps); k += GROUP) {
       Vec<T> taps[GROUP];
-      Convert<T, S>::template runs<GROUP>(line + k, table.start + i, taps);
+      if (__builtin_expect(close, Enlarges)) UNROLLED(t, GROUP) taps[t] = permute(load<T>(line + first + k + t), lanes);
+      else Convert<T, S>::template runs<GROUP>(line + k, table.start + i, taps);
       Vec<T> part = taps[0] * load<T>(table.weights + k * table.pitch + i);
       UNROLLED(t, GROUP - 1) part = mad(taps[t + 1], load<T>(table.weights + (k + t + 1) * table.pitch + i), part);
       sum = k ? sum + part : part;
@@ -124,15 +145,17 @@ DECOMPS_INLINE void filter_plane(const Table<T>& table, int64_t outputs, const S
   }
 }
 
-// For bytes with up to four channels: two pixels to a vector, and two taps to a multiply.
+// For bytes with up to four channels: outputs i and i + 4 share a vector, and two taps a multiply.
 template <int Channels> struct BytePairs {
-  static constexpr int64_t size(int64_t outputs, int64_t taps) { return ceil_div(outputs, 2) * ceil_div(taps, 2); }
+  static constexpr int64_t size(int64_t outputs, int64_t taps) { return ceil_div(outputs, LANES) * 4 * ceil_div(taps, 2); }
 
   static void pack(const Table<int32_t>& table, int64_t outputs, Ints* pairs) {
-    for (int64_t i = 0; i < outputs; i += 2) for (int64_t k = 0; k < table.taps; k += 2) {
-      auto pair = [&](int64_t at) { return int32_t(uint16_t(table.weight(at, k)) | uint32_t(k + 1 < table.taps ? table.weight(at, k + 1) : 0) << 16); };
-      const int32_t a = pair(i), b = pair(i + 1);
-      *pairs++ = Ints{a, a, a, a, b, b, b, b};
+    for (int64_t first = 0; first < outputs; first += LANES) for (int64_t i = first; i < first + 4; i++) {
+      for (int64_t k = 0; k < table.taps; k += 2) {
+        auto pair = [&](int64_t at) { return int32_t(uint16_t(table.weight(at, k)) | uint32_t(k + 1 < table.taps ? table.weight(at, k + 1) : 0) << 16); };
+        const int32_t a = pair(i), b = pair(i + 4);
+        *pairs++ = Ints{a, a, a, a, b, b, b, b};
+      }
     }
   }
 
@@ -146,19 +169,31 @@ template <int Channels> struct BytePairs {
     return words;
   }
 
+  // Closes the gaps between each half's four pixels.
+  static DECOMPS_INLINE Ints packed(Ints pixels) {
+    uint8_t from[32];
+    _Pragma("GCC unroll 32") for (int i = 0; i < 32; i++) from[i] = (i % 16 / Channels * 4 + i % 16 % Channels) % 16;
+    return pick_bytes(pixels, read<Ints>(from));
+  }
+
   template <int Taps>
-  static DECOMPS_INLINE void filter(const Table<int32_t>& table, const Ints* pairs, int64_t outputs, const uint8_t* line, uint8_t* to) {
+  static DECOMPS_INLINE void filter(const Table<int32_t> table, const Ints* pairs, int64_t outputs, const uint8_t* line, uint8_t* to, Fetcher fetch) {
     const int64_t taps = Taps ? Taps : table.taps;
-    for (int64_t i = 0; i < outputs; i += 2, to += 2 * Channels) {
-      const uint8_t *a = line + table.start[i] * Channels, *b = line + table.start[i + 1] * Channels;
-      Ints sum = all(1 << (table.bits - 1));
-      _Pragma("GCC unroll 8") for (int64_t k = 0; k < taps; k += 4) {
-        const Ints bytes = load_halves(a + k * Channels, b + k * Channels);
-        sum += dot_pairs(pick_bytes(bytes, pattern(0)), *pairs++);
-        if (taps > 2) sum += dot_pairs(pick_bytes(bytes, pattern(2)), *pairs++);
+    for (int64_t first = 0; first < outputs; first += LANES, to += LANES * Channels) {
+      fetch();
+      Ints sums[4];
+      UNROLLED(i, 4) {
+        const uint8_t *a = line + int64_t(table.start[first + i]) * Channels, *b = line + int64_t(table.start[first + i + 4]) * Channels;
+        Ints sum = all(1 << (table.bits - 1));
+        _Pragma("GCC unroll 8") for (int64_t k = 0; k < taps; k += 4) {
+          const Ints bytes = load_halves(a + k * Channels, b + k * Channels);
+          sum += dot_pairs(pick_bytes(bytes, pattern(0)), *pairs++);
+          if (taps > 2) sum += dot_pairs(pick_bytes(bytes, pattern(2)), *pairs++);
+        }
+        sums[i] = sum >> table.bits;
       }
-      const uint64_t bytes = saturated(sum >> table.bits);
-      std::memcpy(to, &bytes, 4), std::memcpy(to + Channels, (const char*)&bytes + 4, 4);
+      const Ints bytes = packed(saturated_halves(sums));
+      std::memcpy(to, &bytes, 16), std::memcpy(to + 4 * Channels, (const char*)&bytes + 16, 16);
     }
   }
 };

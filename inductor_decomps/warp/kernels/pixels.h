@@ -104,13 +104,18 @@ DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, 
   for (int64_t i = 0; i < count; i += LANES, dots += COUNT) {
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
-    _Pragma("GCC unroll 1") for (int tap = 0; tap < COUNT; tap++) {
-      const S* corner = first + Taps<W>::step(image, tap);
-      Vec<T> sums[LANES] = {};
-      for (int64_t c = 0; c < channels; c += LANES) UNROLLED(l, LANES) {
-        sums[l] = mad(load<T>(corner + w.offset[l] + c, channels - c), load<T>(other + (i + l) * channels + c, channels - c), sums[l]);
+    constexpr int AT_ONCE = std::min(COUNT, 4);  // taps that share each load of `other`
+    _Pragma("GCC unroll 1") for (int top = 0; top < COUNT; top += AT_ONCE) {
+      Vec<T> partial[AT_ONCE][LANES];
+      _Pragma("GCC unroll 1") for (int l = 0; l < LANES; l++) {
+        Vec<T> sums[AT_ONCE] = {};
+        _Pragma("GCC unroll 4") for (int64_t c = 0; c < channels; c += LANES) {
+          const Vec<T> factor = load<T>(other + (i + l) * channels + c, channels - c);
+          UNROLLED(t, AT_ONCE) sums[t] = mad(load<T>(first + w.offset[l] + Taps<W>::step(image, top + t) + c, channels - c), factor, sums[t]);
+        }
+        UNROLLED(t, AT_ONCE) partial[t][l] = sums[t];
       }
-      dots[tap] = sum_each(sums);
+      UNROLLED(t, AT_ONCE) dots[top + t] = sum_each(partial[t]);
     }
   }
 }

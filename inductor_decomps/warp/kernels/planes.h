@@ -1,4 +1,5 @@
 // Warping with points across the lanes: for planar, strided, and narrow channels-last images.
+// `fetch(i)` requests the next tile's inputs for the points from i on.
 #include "warp/kernels/window.h"
 
 namespace decomps::warp {
@@ -12,9 +13,9 @@ DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) 
   else UNROLLED(s, W::TAPS) Loader::template runs<C>(row + image.step(0, s), w.offset, taps + s * C);
 }
 
-// The hardware cannot follow a slanted walk, so ask for what later lines will need.
+// The hardware cannot follow a slanted walk, so ask for what later lines, or a volume's later slices, will need.
 template <class S, class W, class G> DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, int lane = LANES / 2) {
-  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 4) * image.stride[1]);
+  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 4) * image.stride[1] + (W::RANK == 3 ? (W::TAPS + 1) * image.stride[W::RANK - 1] : 0));
 }
 
 template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
@@ -33,9 +34,10 @@ DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* o
 }
 
 // Samples `groups` groups of C interleaved channels, `group_stride` apart, into rows of `count` points.
-template <int C, bool InRuns, class W, class S, class G, class T>
-void sample_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, T* rows, int64_t pitch) {
+template <int C, bool InRuns, class W, class S, class G, class T, class Fetch>
+void sample_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, T* rows, int64_t pitch, Fetch fetch) {
   for (int64_t i = 0; i < count; i += LANES) {
+    fetch(i);
     const Placement placement = windows[i / LANES].placement;
     if (placement == INSIDE) {
       const W w = windows[i / LANES];  // a copy can stay in registers across the stores
@@ -60,10 +62,11 @@ void sample_planes(const S* first, int64_t group_stride, int groups, const G ima
 }
 
 // Adds to each tap's dot product over channels, dots[vector][row][slot], the terms of `groups` groups.
-template <int C, bool InRuns, class W, class S, class G, class T>
-void dot_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, const T* rows, int64_t pitch, bool start, Vec<T>* dots) {
+template <int C, bool InRuns, class W, class S, class G, class T, class Fetch>
+void dot_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, const T* rows, int64_t pitch, bool start, Vec<T>* dots, Fetch fetch) {
   constexpr int K = W::TAPS, ROWS_AT_ONCE = K == 2 ? W::ROWS : 1;
   for (int64_t i = 0; i < count; i += LANES, dots += W::ROWS * K) {
+    fetch(i);
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
     _Pragma("GCC unroll 1") for (int top = 0; top < W::ROWS; top += ROWS_AT_ONCE) {
@@ -111,13 +114,14 @@ DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image,
 
 // Adds `count` points' gradients. Neighbouring points' boxes overlap, and a load that straddles a recent store stalls,
 // so a block of vectors is visited lane by lane.
-template <int C, class W, class G, class T>
-void spread_planes(T* first, int64_t plane_stride, const G image, const W* windows, int64_t count, const T* grad, int64_t pitch, int low, int high) {
+template <int C, class W, class G, class T, class Fetch>
+void spread_planes(T* first, int64_t plane_stride, const G image, const W* windows, int64_t count, const T* grad, int64_t pitch, int low, int high, Fetch fetch) {
   constexpr int64_t BLOCK = 8 * LANES;
   for (int64_t begin = 0; begin < count; begin += BLOCK) {
     const int64_t end = std::min(begin + BLOCK, count);
     auto each_point = [&](auto whole) DECOMPS_LAMBDA {
       _Pragma("GCC unroll 1") for (int l = 0; l < LANES; l++) {
+        fetch(begin + l * LANES);
         const W* w = windows + begin / LANES;
         for (int64_t i = begin + l; i < end; i += LANES, w++) {
           if (w->placement == INSIDE) spread_point<C, false, whole>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);

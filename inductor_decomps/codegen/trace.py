@@ -1,0 +1,71 @@
+"""A loader's ops as data, to be examined or run again."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import sympy
+from torch._inductor import ir
+from torch._inductor.ops_handler import DefaultHandler
+from torch._inductor.utils import sympy_index_symbol
+from torch._inductor.virtualized import V, ops
+
+
+@dataclass(eq=False)
+class Step:
+    """One op of a traced loader."""
+
+    op: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    masked: bool
+
+
+class Trace(DefaultHandler):
+    """What a loader does at one symbolic index. Equal ops are one step."""
+
+    def __init__(self, load: Callable[[Sequence[sympy.Expr]], Any], index: Sequence[sympy.Expr]) -> None:
+        self._steps: dict[Any, Step] = {}
+        self._symbols: dict[Step, sympy.Symbol] = {}
+        self._mask_depth = 0
+        with V.set_ops_handler(self), mock.patch.object(ir.FlexibleLayout, "allow_indexing", True):
+            result = load(list(index))
+        self.result: Step = getattr(result, "value", result)
+        self.steps = list(self._steps.values())
+        # The `indirect_indexing` step behind each symbol that stands for a loaded index.
+        self.indirect = {symbol: step for step, symbol in self._symbols.items()}
+
+    def _default(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        step = Step(name, args, kwargs, self._mask_depth > 0)
+        # Numbers go by their text, because 0.0 equals -0.0.
+        parts = (repr(arg) if isinstance(arg, float | int | list) else arg for arg in (*args, *kwargs.values()))
+        step = self._steps.setdefault(step if step.masked else (name, *kwargs, *parts), step)
+        return (step, step) if name == "frexp" else step
+
+    def masked(self, mask: Any, body: Callable[[], Any], other: Any) -> Step:
+        self._mask_depth += 1
+        body()
+        self._mask_depth -= 1
+        return self._default("masked", (mask, body, other), {})
+
+    def indirect_indexing(self, value: Step, size: Any, check: bool = True, wrap_neg: bool = True) -> sympy.Symbol:
+        step = self._default("indirect_indexing", (value, size, check, wrap_neg), {})
+        return self._symbols.setdefault(step, sympy_index_symbol(f"gathered{len(self._symbols)}"))
+
+    def loads(self) -> Iterator[Step]:
+        return (step for step in self.steps if step.op == "load")
+
+    def replay(self, steps: Sequence[Step], index: Mapping[sympy.Symbol, Any], known: Mapping[Step, Any]) -> Any:
+        """Runs `steps`, and what they need apart from `known`, at another index. None of them may be masked."""
+        done = dict(known)
+
+        def run(part: Any) -> Any:
+            if isinstance(part, sympy.Expr):
+                loaded = [symbol for symbol in self.indirect if part.has(symbol)]
+                return part.xreplace({**index, **{symbol: run(self.indirect[symbol]) for symbol in loaded}})
+            if isinstance(part, Step) and part not in done:
+                done[part] = getattr(ops, part.op)(*map(run, part.args), **part.kwargs)
+            return done[part] if isinstance(part, Step) else part
+
+        return [*map(run, steps)][-1]
