@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inductor_decomps.resize import cuda
+from inductor_decomps.resize import cpu, cuda
 from inductor_decomps.scatter import strategy
 from tests.support import FLOATS, LAYOUTS, check
 
@@ -39,6 +39,7 @@ CONSUMERS = st.sampled_from(
 
 @pytest.fixture(autouse=True)
 def _schedules_for_large_inputs(monkeypatch):
+    monkeypatch.setattr(cpu, "SHORTEST_WALK", 0)
     monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
     monkeypatch.setattr(strategy, "GPU_SORTED_ELEMENTS", 0)
 

@@ -40,6 +40,9 @@ class Operand:
     @classmethod
     def stored(cls, tensor: ir.TensorBox) -> "Operand":
         """`tensor` as a whole, contiguous buffer, for a kernel to take its address."""
+        if isinstance(tensor.data, ir.StorageBox) and len(tensor.get_size()) == 1:  # it has one layout, so no copy
+            tensor.realize()
+            ir.as_storage_and_layout(tensor, freeze=True)
         found = tensor.data.data if isinstance(tensor.data, ir.StorageBox) else None
         if not (isinstance(found, ir.Buffer) and type(found.layout) is ir.FixedLayout and found.layout.is_contiguous()):
             tensor = ir.ExternKernel.copy_input(tensor)

@@ -1,13 +1,14 @@
 """Triton kernels from templates. The template shapes the tiles; Inductor writes the producers and consumers in them."""
 
 import functools
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
-from torch._inductor import ir
+from torch._inductor import config, ir
 from torch._inductor.codegen.triton import TritonScheduling, texpr
 from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.select_algorithm import PartialRender, SymbolicGridFn, TritonTemplateKernel, identity
@@ -38,12 +39,16 @@ def triton_kernel(
     accumulator: torch.dtype,
     writes: Sequence[ir.TensorBox] = (),
     fuses_epilogue: bool = True,
+    tunable: bool = False,
     **arguments: Any,
 ) -> ir.TensorBox:
-    """The result of the kernel in the file `template`, which sees `arguments` and a `TritonKernel` named `k`."""
+    """The result of the kernel in the file `template`, which sees `arguments` and a `TritonKernel` named `k`.
+
+    A `tunable` kernel can be run again, and gives the same bits with any number of warps.
+    """
 
     def make_render(output: ir.Buffer, hint_override: int | None = None) -> tuple[Any, Any]:
-        kernel = TritonKernel(node, output, sympy.sympify(programs), warps, accumulator)
+        kernel = TritonKernel(node, output, sympy.sympify(programs), warps, accumulator, tunable)
         return kernel, functools.partial(kernel.source, template, arguments)
 
     layout, order = in_memory_order(layout)
@@ -67,10 +72,10 @@ class TritonKernel(Addresses, TritonTemplateKernel):
     """The methods that a Triton template calls, as `k`."""
 
     def __init__(
-        self, node: _Node, output: ir.Buffer, programs: sympy.Expr, warps: int, accumulator: torch.dtype
+        self, node: _Node, output: ir.Buffer, programs: sympy.Expr, warps: int, accumulator: torch.dtype, tunable: bool
     ) -> None:
         self._index_type = _index_type(node)
-        self.accumulator, self.order = accumulator, node.order
+        self.accumulator, self.order, self.tunable = accumulator, node.order, tunable
         super().__init__(
             kernel_name=str(Placeholder.KERNEL_NAME),
             input_nodes=(),
@@ -86,6 +91,18 @@ class TritonKernel(Addresses, TritonTemplateKernel):
     @property
     def index_dtype(self) -> str:
         return self._index_type
+
+    def jit_lines(self) -> str:
+        """Under max-autotune, Inductor also times half and twice as much of the tile for each thread."""
+        lines = super().jit_lines()
+        overwrites_an_input = self.args.inplace_buffers or self.mutations
+        if not (self.tunable and (config.max_autotune or config.max_autotune_pointwise)) or overwrites_an_input:
+            return lines
+        choices = [
+            {"num_warps": warps, "num_stages": 1} for warps in (self.num_warps // 2, self.num_warps, self.num_warps * 2)
+        ]
+        meta = " ".join(re.findall(r"\b(?:triton|inductor)_meta=.*", lines))
+        return f"@triton_heuristics.user_autotune(\n    configs={choices}, {meta} filename=__file__\n)\n@triton.jit\n"
 
     def source(self, template: str, arguments: dict[str, Any]) -> PartialRender:
         code = templates().get_template(template).render(k=self, **arguments)

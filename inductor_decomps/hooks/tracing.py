@@ -42,10 +42,13 @@ def _name_bad_warps() -> None:
                 raise RuntimeError(f"grid_sampler(): {fault}") from None
             raise
 
-    for table, key in ((torch._decomp.decomposition_table, op), (op.py_kernels, meta)):
-        if key in table:
-            table[key] = functools.wraps(table[key])(functools.partial(explained, table[key]))
-    op._dispatch_cache.clear()
+    def wrapped(stock: Any) -> Any:
+        return stock and functools.wraps(stock)(functools.partial(explained, stock))
+
+    table = torch._decomp.decomposition_table
+    if op in table:
+        table[op] = wrapped(table[op])
+    dispatch.assign(op, {meta: wrapped(op.py_kernels.get(meta))})
 
 
 def _refuse_empty_resizes() -> None:

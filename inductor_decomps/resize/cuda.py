@@ -42,6 +42,7 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
             layout,
             programs=_strips(job),
             warps=WARPS,
+            tunable=True,
             accumulator=job.dtype,
             image=Operand(job.image),
             tables=job.tables,

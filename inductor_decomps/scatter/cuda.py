@@ -1,11 +1,13 @@
 """Schedules of the Triton scatter kernels."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
-from torch._inductor import ir
+from torch._inductor import ir, lowering
 from torch._inductor.runtime.runtime_utils import next_power_of_2
 from torch._inductor.virtualized import ops
 from torch.utils._sympy.functions import CeilDiv, FloorDiv
@@ -15,11 +17,17 @@ from ..codegen.operand import Operand
 from ..codegen.triton import triton_kernel
 from .reference import accumulator, identity
 
+aten = torch.ops.aten
+
 # A first pass reduces each run of this many sorted edges that lies inside one row, so that no program has a hub alone.
 CHUNK = 256
 # A program is one warp, with a tile of about this many elements: rows by edges by features.
 TILE_ELEMENTS, MOST_FEATURES = 512, 128
 EDGES_AT_ONCE = 8
+# The keys that one program sorts. Sixteen for each thread keep most of the work in registers.
+RADIX_BLOCK, RADIX_WARPS = 2048, 4
+# A radix digit's bits. With fewer a warp's threads share counters; with more the counters outnumber half of the keys.
+SHORTEST_DIGIT, LONGEST_DIGIT = 5, 10
 
 
 def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> ir.TensorBox:
@@ -34,6 +42,52 @@ def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dt
         return ops.to_dtype(ops.maximum(ops.minimum(row, limit - ops.constant(1, torch.int64)), zero), dtype)
 
     return ir.Pointwise.create(device=index.device, dtype=dtype, inner_fn=body, ranges=index.size)
+
+
+def _radix_sort(keys: ir.TensorBox, bits: int, dtype: torch.dtype) -> tuple[ir.TensorBox, ir.TensorBox]:
+    """A stable sort of the low `bits` bits. `torch.sort` takes all 32, and moves 64-bit positions."""
+    device, (edges,) = keys.get_device(), keys.get_size()
+    bits = max(bits, SHORTEST_DIGIT)
+    digit_bits = math.ceil(bits / math.ceil(bits / LONGEST_DIGIT))
+    blocks = FloorDiv(edges, RADIX_BLOCK) + 1  # never none
+    shared = {"blocks": blocks, "size": RADIX_BLOCK, "digits": 2**digit_bits, "accumulator": torch.int32}
+    kernel = functools.partial(triton_kernel, programs=blocks, warps=RADIX_WARPS, fuses_epilogue=False, **shared)
+    order: Any = None
+    ends: list[Operand] = []
+    for shift in range(0, bits, digit_bits):
+        digit = {"keys": Operand.stored(keys), "shift": shift}
+        table = dense_layout(device, torch.int32, [(2**digit_bits + 1) * blocks])
+        counts = kernel("scatter/kernels/count.py.jinja", table, **digit)
+        ends.append(Operand.stored(lowering.lowerings[aten.cumsum.default](counts, 0, dtype)))
+        old_order = order and Operand.stored(order)
+        order = lowering.empty_strided([edges], None, dtype=dtype, device=device)
+        keys = kernel(
+            "scatter/kernels/place.py.jinja",
+            dense_layout(device, torch.int32, [edges]),
+            writes=[order],
+            order=old_order,
+            new_order=order,
+            ends=ends[-1],
+            first_ends=ends[0],
+            **digit,
+        )
+    return keys, order
+
+
+def segment_plan(
+    index: ir.TensorBox, rows: sympy.Expr, is_sorted: bool, dtype: torch.dtype, row_bits: int | None
+) -> tuple[ir.TensorBox, ir.TensorBox]:
+    device = index.get_device()
+    if is_sorted:
+        keys, order = index, lowering.empty_strided([0], None, dtype=dtype, device=device)
+    elif row_bits is None:
+        keys, order = lowering.lowerings[aten.sort.stable](index, stable=True)
+    else:
+        keys, order = _radix_sort(index, row_bits, dtype)
+    row = lambda at: ops.index_expr(at[0], keys.get_dtype())
+    starts = ir.Pointwise.create(device=device, dtype=keys.get_dtype(), inner_fn=row, ranges=[rows + 1])
+    offsets = lowering.lowerings[aten.searchsorted.Tensor](keys, starts, out_int32=dtype == torch.int32)
+    return offsets, lowering.to_dtype(order, dtype)
 
 
 def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox | None, reduce: str) -> ir.TensorBox:

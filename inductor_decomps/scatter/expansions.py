@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import uses_triton
 from . import primitives, reference
 from .signatures import Scatter
+from .strategy import MOST_RADIX_BITS
 
 aten = torch.ops.aten
 
@@ -23,16 +25,12 @@ class Plan(NamedTuple):
 
 
 def make_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
-    order = None
-    if not uses_triton(index.device):
-        offsets, order = primitives.segment_plan(index, rows, is_sorted)
-        return offsets, None if is_sorted else order
-    if not is_sorted:  # a radix sort's time follows the width of its keys
-        short = isinstance(rows, int) and rows < 2**15
-        index, order = torch.sort(index.to(torch.int16) if short else index, stable=True)
-    starts = torch.arange(rows + 1, device=index.device, dtype=primitives.index_dtype(rows))
-    narrow = primitives.index_dtype(index.shape[0]) == torch.int32
-    return torch.searchsorted(index, starts.to(index.dtype), out_int32=narrow), order
+    # This guard cannot wait for the lowering: a backward is compiled after its guards are fixed.
+    row_bits = None
+    if uses_triton(index.device) and not is_sorted and guard_or_false(rows <= 2**MOST_RADIX_BITS):
+        row_bits = (rows - 1).bit_length() if isinstance(rows, int) else MOST_RADIX_BITS
+    offsets, order = primitives.segment_plan(index, rows, is_sorted, row_bits)
+    return offsets, None if is_sorted else order
 
 
 def by_plan(job: Scatter, plan: Plan, fill: Any = None, gathers_by_index: bool = False) -> Tensor:

@@ -54,8 +54,11 @@ def _rounded(values: ir.TensorBox) -> ir.TensorBox:
 
 
 @lowers(primitives.segment_plan)
-def _segment_plan(index: ir.TensorBox, rows: Any, is_sorted: bool) -> tuple[ir.TensorBox, ir.TensorBox]:
-    return cpu.segment_plan(index, sympy.sympify(rows), is_sorted, V.graph.current_node.meta["val"][0].dtype)
+def _segment_plan(index: ir.TensorBox, rows: Any, is_sorted: bool, row_bits: int | None) -> tuple[Any, Any]:
+    dtype = V.graph.current_node.meta["val"][0].dtype
+    if _backend(index) is cuda:
+        return cuda.segment_plan(index, sympy.sympify(rows), is_sorted, dtype, row_bits)
+    return cpu.segment_plan(index, sympy.sympify(rows), is_sorted, dtype)
 
 
 @lowers(primitives.segment_reduce)

@@ -110,9 +110,8 @@ class _Planner:
         source = node.args[0]
         if node.target is aten.gather.default:
             dim, shape = node.args[1] % max(value(source).dim(), 1), list(value(node).shape)
-            fits = shape and same(
-                [*shape[:dim], *value(source).shape[dim : dim + 1], *shape[dim + 1 :]], value(source).shape
-            )
+            whole = list(value(source).shape)
+            fits = shape and whole and same([*shape[:dim], whole[dim], *shape[dim + 1 :]], whole)
             given = [(dim, node.args[2])] if fits else []
         else:
             given = [(dim, index) for dim, index in enumerate(node.args[1]) if index is not None]

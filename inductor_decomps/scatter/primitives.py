@@ -31,11 +31,14 @@ def take(source: Tensor, dim: int, index: Tensor) -> Tensor:
     return source.new_empty([*source.shape[:dim], *index.shape, *source.shape[dim + 1 :]])
 
 
-@primitive("(Tensor index, SymInt rows, bool is_sorted) -> (Tensor, Tensor)")
-def segment_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor]:
-    """Row r's edges are order[offsets[r]:offsets[r + 1]], ascending. A sorted index needs, and gets, no order."""
+@primitive("(Tensor index, SymInt rows, bool is_sorted, int? row_bits) -> (Tensor, Tensor)")
+def segment_plan(index: Tensor, rows: int, is_sorted: bool, row_bits: int | None) -> tuple[Tensor, Tensor]:
+    """Row r's edges are order[offsets[r]:offsets[r + 1]], ascending. A sorted index needs, and gets, no order.
+
+    `row_bits` is enough bits for every row, if the device has a use for that.
+    """
     edges = index.shape[0]
-    dtype = index_dtype(edges)
+    dtype = index_dtype(2 * edges)  # a radix sort's totals overhang the edges
     return index.new_empty(rows + 1, dtype=dtype), index.new_empty(0 if is_sorted else edges, dtype=dtype)
 
 

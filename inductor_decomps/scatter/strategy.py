@@ -19,7 +19,9 @@ class Strategy(enum.Enum):
 
 # Narrower rows do not fill a vector or a cache line, so visiting them out of order costs more than it saves.
 CPU_SORTED_FEATURES, GPU_SORTED_FEATURES = 8, 16
-# A GPU sort takes some 16 launches, which fewer values than this do not repay.
+# A GPU plan sorts this many bits in two passes. By its count of instructions, a third would not beat `torch.sort`.
+MOST_RADIX_BITS = 20
+# A GPU plan takes 8 launches or more, which fewer values than this do not repay.
 GPU_SORTED_ELEMENTS = 2**24
 # With this many rows for each edge, rewriting every row costs more than updating a few.
 # It takes more if the base must be filled anyway, and in half precision, where the update in place rounds each sum.

@@ -75,12 +75,14 @@ def _order(deep: bool) -> str:
 
 def sample(warp: Warp, image: Strided, dtype: torch.dtype) -> Result:
     layout, deep = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points]), warp.is_deep(image)
-    return _kernel("sample", warp, layout, _tile(warp, deep), image=image), f"Triton sampling, {_order(deep)}"
+    result = _kernel("sample", warp, layout, _tile(warp, deep), image=image, tunable=True)
+    return result, f"Triton sampling, {_order(deep)}"
 
 
 def sample_sum(warp: Warp, image: Strided, weight: Operand) -> Result:
     layout = dense_layout(warp.device, warp.dtype, [warp.batch, warp.channels, *warp.points[:-1], 1], True)
-    result = _kernel("sample_sum", warp, layout, _tile(warp, True, whole_lines=True), image=image, weight=weight)
+    tile = _tile(warp, True, whole_lines=True)
+    result = _kernel("sample_sum", warp, layout, tile, image=image, weight=weight, tunable=True)
     return result, f"Triton weighted sum of samples, {_order(True)}"
 
 

@@ -101,7 +101,8 @@ LAST, EDGES = torch.channels_last, ((10**6,), torch.int64, None)
         (pyramid, [((8, 19, n, n), torch.float32, LAST) for n in (128, 512)], "strips", 1, []),
         (labels, [(4, 150, 128, 128)], "gather", 1, []),
         (shrink, [(4, 3, 720, 1281)], "2 passes", 2, []),
-        (layer, [(50_000, 64), EDGES, EDGES], "sorted segment sum", 4, ["aten.sort"]),
+        (layer, [(50_000, 64), EDGES, EDGES], "sorted segment sum", 10, []),
+        (layer, [(2**20 + 1, 64), EDGES, EDGES], "sorted segment sum", 4, ["aten.sort"]),
         (layer, [(50_000, 2), EDGES, EDGES], "atomics", 3, []),
     ],
 )
@@ -109,3 +110,15 @@ def test_kernels_for_cuda_tensors(fn, shapes, strategy, kernels, aten_calls):
     result = on_fake_cuda(fn, *shapes)
     assert strategy in result.strategies[0]
     assert (len(result.kernels), result.aten_calls) == (kernels, aten_calls)
+
+
+@pytest.mark.parametrize(
+    ("fn", "shapes", "choices"),
+    [(warp, [(2, 3, 45, 57), (2, 2, 3)], 3), (warp_backward, [(2, 3, 9, 9), (2, 9, 9, 2)], 0)],
+)
+def test_max_autotune_times_only_kernels_that_can_run_again(fn, shapes, choices):
+    with torch._inductor.config.patch(max_autotune=True):
+        kernels = on_fake_cuda(fn, *shapes).kernels
+    assert (
+        sum(kernel.source.count("'num_warps': ") for kernel in kernels if "user_autotune" in kernel.source) == choices
+    )

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from inductor_decomps.resize import cuda
+from inductor_decomps.resize import cpu, cuda
 from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of, run
 
 aten = torch.ops.aten
@@ -23,7 +23,8 @@ def image(*shape, dtype=torch.float32, layout="contiguous", train=False):
 
 
 @pytest.fixture(autouse=True)
-def _strips_for_small_images(monkeypatch):
+def _schedules_for_large_images(monkeypatch):
+    monkeypatch.setattr(cpu, "SHORTEST_WALK", 0)
     monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
 
 
@@ -146,6 +147,30 @@ def test_values_that_are_not_finite_spread_as_in_eager(target, shape, options):
     x = image(1, 2, *shape)
     x[0, 0].flatten()[2], x[0, 1].flatten()[-3] = -torch.inf if len(shape) == 1 else torch.nan, torch.nan
     check(resizer(**options), x, fires=": ", target=target)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_what_a_filter_reads_beyond_its_taps_does_not_count(layout):
+    def fn(x):
+        view = x[..., :41]
+        return F.interpolate(view, (30, 9), mode="bilinear", antialias=True), F.interpolate(
+            view, (9, 90), mode="bicubic"
+        )
+
+    x = image(1, 3, 8, 45)
+    x[..., 41:], x[0, 1, 3, 20] = torch.nan, torch.nan
+    check(fn, layout(x), fires=": ")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_costly_consumer_of_few_interleaved_channels_is_vectorised_across_pixels(dtype):
+    def fn(x, gain, mask):
+        y = (F.interpolate(x, size=(9, 21), mode="bilinear") / gain).tanh()
+        return y, y * mask, y.abs() > 2
+
+    x, gain = image(2, 3, 5, 7, dtype=dtype, layout="channels_last"), torch.tensor([1, 2, 4], dtype=dtype)
+    result = check(fn, x, gain.view(3, 1, 1), torch.rand(2, 1, 9, 21) > 0.5, fires="linear")
+    assert "stage0_buf" in result.kernels[0].source
 
 
 @pytest.mark.parametrize(("mode", "scale"), [("nearest", 1.15), ("bilinear", 1.15), ("nearest", 2.1)])

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from inductor_decomps import SegmentPlan, segment_reduce
+from tests.conftest import every_case
 from tests.scatter.test_values import _sort_small_problems, spread  # noqa: F401
 from tests.support import assert_matches, check, eager
 
@@ -48,6 +49,43 @@ def test_attention_stores_no_messages(target):
     )
     assert plans_made(result) == 2
     assert result.intermediate_bytes < MESSAGE_BYTES
+
+
+@every_case
+@pytest.mark.parametrize(
+    ("heads", "features", "dtype", "dynamic"),
+    [(3, 21, torch.float64, True), (5, 9, torch.float32, False)],
+)
+def test_attention_scores_get_kernels_of_their_own(heads, features, dtype, dynamic):
+    def case(nodes, edges):
+        x, a = (torch.randn(nodes, *shape, dtype=dtype, requires_grad=True) for shape in ([heads, features], [heads]))
+        return x, torch.randint(nodes, (2, edges)), a
+
+    def fn(x, edges, a):
+        return attention(x, edges, a.reshape(-1, heads))
+
+    also = [case(6, 1203)] * dynamic
+    result = check(fn, *case(NODES, 2511), fires="each edge's features", dynamic=dynamic, also=also)
+    assert dynamic or any("across edges" in strategy for strategy in result.strategies)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_products_of_gathered_rows(dtype):
+    def fn(x, edges):
+        return (x[edges[0]] * x[edges[1]]).sum(-1), (x[edges[0]] - x[0]).square().sum(1, keepdim=True)
+
+    x = torch.randn(NODES, 19, dtype=dtype).index_fill(0, torch.tensor(3), torch.nan)
+    check(fn, x, torch.randint(NODES, (2, 77)), fires="each edge's features")
+
+
+def test_a_row_is_known_inside_its_own_reduction_however_long_it_is():
+    def fn(x, edges):
+        messages = (x[edges[0]] - x[edges[1]]).relu() * x[edges[1].flip(0)]
+        return torch.zeros_like(x).index_add(0, edges[1], messages)
+
+    edges = torch.randint(NODES, (2, 9000)) * torch.randint(2, (9000,))
+    result = check(fn, torch.randn(NODES, 16), edges, fires="sorted")
+    assert any("16L*row" in kernel.source.split("fold_edges")[1] for kernel in result.kernels[-1:])
 
 
 def test_one_dynamic_kernel_serves_the_expected_width_and_others():

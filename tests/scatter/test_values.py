@@ -100,7 +100,7 @@ def test_no_edges():
 
 
 def test_scalars():
-    fn = lambda b, i, v: (b.index_add(0, i, v), b.scatter_add(0, i, v), b.index_select(0, i))
+    fn = lambda b, i, v: (b.index_add(0, i, v), b.scatter_add(0, i, v), b.index_select(0, i), b.gather(0, i[None]))
     check(fn, torch.tensor(2.0), torch.tensor(0), torch.tensor(3.0), fires="streamed")
 
 

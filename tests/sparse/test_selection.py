@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from inductor_decomps import sparse
-from inductor_decomps.hooks import emulation
+from inductor_decomps.hooks import emulation, interpreter
 from inductor_decomps.sparse import cpu, cuda
 
 
@@ -16,7 +16,7 @@ def device(target, monkeypatch):
 
         def launch(name, count, *args, **constants):
             grid = (-(-count // cuda.BLOCK),)
-            emulation.interpret(getattr(selection, name), grid, *args, count, BLOCK=cuda.BLOCK, **constants)
+            interpreter.interpret(getattr(selection, name), grid, *args, count, BLOCK=cuda.BLOCK, **constants)
 
         monkeypatch.setattr(cuda, "_launch", launch)
         monkeypatch.setattr(cpu, "select", cuda.select)

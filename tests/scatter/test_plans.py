@@ -1,0 +1,41 @@
+"""The order of a plan shows in a float sum's last bits, so these compare plans themselves, with a stable sort."""
+
+import pytest
+import torch
+
+from inductor_decomps.scatter import expansions
+from tests.conftest import every_case, needs_triton
+from tests.support import check, run
+
+
+def indices(rows, edges):
+    random = torch.randint(rows, (edges,))
+    nearly_sorted = random.sort().values
+    nearly_sorted[2048 % edges] = 0  # the only fall is between two blocks
+    return [random, random.sort().values, nearly_sorted, (random * (random % 3 == 0)), torch.full([edges], rows - 1)]
+
+
+@every_case
+@pytest.mark.parametrize(
+    ("rows", "edges", "dynamic"), [(37, 40_000, False), (1025, 4096, False), (70, 2500, True), (1, 9, False)]
+)
+def test_a_plan_is_a_stable_sort(target, rows, edges, dynamic):
+    def plan(index, nodes):
+        return expansions.make_plan(index, nodes.shape[0], False)
+
+    cases = [(index.int(), torch.empty(rows)) for index in indices(rows, edges)]
+    cases += [(torch.randint(2000, (9,)).int(), torch.empty(2000))] * dynamic
+    torch._dynamo.allow_in_graph(expansions.make_plan)
+    result = run(plan, *cases[0], also=cases[1:], target=target, dynamic=dynamic)
+    assert (len(result.graphs), [call for call in result.aten_calls if "sort" in call]) == (1, [])
+    for (index, nodes), offsets, order in zip(cases, result.results[::2], result.results[1::2], strict=True):
+        assert order.tolist() == index.argsort(stable=True).tolist()
+        assert offsets.tolist() == [0, *index.bincount(minlength=len(nodes)).cumsum(0).tolist()]
+
+
+@needs_triton
+def test_more_rows_than_the_radix_sort_takes(monkeypatch, deterministic):
+    monkeypatch.setattr(expansions, "MOST_RADIX_BITS", 3)
+    fn = lambda x, index: torch.zeros_like(x).index_add(0, index, x[index.flip(0)])
+    x, index = torch.randn(9, 16, requires_grad=True), torch.randint(9, (700,))
+    assert check(fn, x, index, fires="own plan", target="triton").aten_calls == ["aten.sort"] * 2
