@@ -15,7 +15,7 @@ from .packing import LANES
 TILE_ELEMENTS = 4096
 # A result of this many elements is not in the core's own cache. Prefetching it gains more than tiles do,
 # so lines of up to this many elements stay whole, and it is written in order.
-SHORTEST_WALK, LONGEST_WALKED_LINE = 2**19, 16384
+SHORTEST_WALK, LONGEST_WALKED_LINE = 2**19, 32768
 # A producer is not inlined where more of its lines than this would be held at once.
 MOST_HELD_LINES = 64
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.

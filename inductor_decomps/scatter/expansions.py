@@ -57,7 +57,7 @@ def by_plan_of_elements(job: Scatter) -> Tensor:
     return by_plan(flat, Plan(*make_plan(index, job.base.numel(), False), "own plan")).view(job.base.shape)
 
 
-def by_streaming(job: Scatter, plan: Plan | None = None) -> Tensor:
+def by_streaming(job: Scatter, plan: Plan | None = None, base_is_zero: bool = False) -> Tensor:
     """A plan, if the graph has one anyway, gives the counts."""
     rows, by_rows = job.base.shape[job.dim], job.index.dim() == 1
     index = job.index[None, :, None] if by_rows else _three_dimensional(job.index, job.dim)
@@ -74,6 +74,8 @@ def by_streaming(job: Scatter, plan: Plan | None = None) -> Tensor:
             (rows,) if by_rows else job.base.shape
         )
 
+    if base_is_zero and job.reduce == "sum":  # adding it would take a pass of its own
+        return reduced("sum").to(job.base.dtype)
     return reference.combined(job, reduced, plan.counts if plan else count)
 
 

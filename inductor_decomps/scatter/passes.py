@@ -148,7 +148,8 @@ class _Planner:
         if streams and not (has_plan and (job.reduce == "mean" or not job.include_self)):
             if checked := self.checks.get((self._key(node), False)):  # it is narrower, and likely in the cache
                 job = job._replace(index=checked, wraps=False)
-            return builder.trace(lambda *args: expansions.by_streaming(Scatter(*args)), *job)
+            from_zero = _fill_value(job.base) == 0
+            return builder.trace(lambda *args: expansions.by_streaming(Scatter(*args), None, from_zero), *job)
         checked = self._checked(builder, job.index, builder.size(value(job.base).shape[job.dim]), job.wraps)
         job = job._replace(index=checked, wraps=False)
         if strategy is Strategy.IN_PLACE:

@@ -37,6 +37,23 @@ template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each)
 template <bool Walks = false, class T, class Line, class Out>
 DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64_t length, Out* to) {
   const int count = table.count(i);
+  if constexpr (sizeof(T) == 8) {  // compilers keep a vector of eight doubles in memory
+    typedef T Four __attribute__((vector_size(32)));
+    int64_t at = 0;
+    for (; at + 16 <= length; at += 16) {
+      Four sums[4] = {};
+      for (int k = 0; k < count; k++) UNROLLED(b, 4) {
+        const auto* from = line(k) + at + 4 * b;
+        sums[b] += Four{T(from[0]), T(from[1]), T(from[2]), T(from[3])} * table.weight(i, k);
+      }
+      UNROLLED(b, 4) std::memcpy(to + at + 4 * b, sums + b, sizeof(Four));
+    }
+    for (; at < length; at++) {
+      to[at] = 0;
+      for (int k = 0; k < count; k++) to[at] += T(line(k)[at]) * table.weight(i, k);
+    }
+    return;
+  }
   auto few = [&](auto constant) DECOMPS_LAMBDA {
     constexpr int N = constant;
     decltype(line(0)) lines[N];
@@ -111,13 +128,13 @@ DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t
 template <int Taps, bool Enlarges, class T, class S, class Out>
 DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S* line, Out* to, Fetcher fetch) {
   constexpr int GROUP = Taps == 1 || Taps == 2 ? Taps : 4;
-  auto one = [&](int64_t i) DECOMPS_LAMBDA {
+  auto one = [&](int64_t i, int count) DECOMPS_LAMBDA {
     T sum = T(line[table.start[i]]) * table.weight(i, 0);
-    for (int k = 1; k < table.count(i); k++) sum += T(line[table.start[i] + k]) * table.weight(i, k);
-    return table.count(i) ? sum : 0;
+    for (int k = 1; k < count; k++) sum += T(line[table.start[i] + k]) * table.weight(i, k);
+    return count ? sum : 0;
   };
   if constexpr (sizeof(T) == 8) {  // simd.h has no shuffles for doubles
-    for (int64_t i = 0; i < outputs; i++) to[i] = one(i);
+    for (int64_t i = 0; i < outputs; i++) to[i] = Taps && table.count(i) == Taps ? one(i, Taps) : one(i, table.count(i));
     return;
   }
   Mask<T> spoiled = {};
@@ -141,7 +158,7 @@ DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S*
   // Taps past an output's count were multiplied by zero, which is right unless one of them was not finite.
   if constexpr (std::is_floating_point_v<T>) {
     if (!lanes_set(spoiled)) return;
-    for (int64_t i = 0; i < outputs; i++) if (to[i] != to[i]) to[i] = one(i);
+    for (int64_t i = 0; i < outputs; i++) if (to[i] != to[i]) to[i] = one(i, table.count(i));
   }
 }
 
