@@ -20,6 +20,8 @@ SHORTEST_WALK, LONGEST_WALKED_LINE = 2**19, 32768
 MOST_HELD_LINES = 64
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
 SHUFFLE_COST = 4
+# The columns that `find_largest` keeps in registers.
+COMPARED_AT_ONCE = 4 * LANES
 
 
 def _addressable(job: Job) -> Strided | None:
@@ -56,6 +58,8 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
     walks = not lines_first and line <= LONGEST_WALKED_LINE and hint(sympy.prod(layout.size)) >= SHORTEST_WALK
     elements = LONGEST_WALKED_LINE if walks and job.step(-1) <= 1 else TILE_ELEMENTS
     columns = max(int(elements / hint(inner) / max(job.step(-1), 1)) // LANES, 1) * LANES
+    if job.argmax:  # its lines hold every channel
+        columns = max(TILE_ELEMENTS // hint(job.image.get_size()[1]) // COMPARED_AT_ONCE, 2) * COMPARED_AT_ONCE
     line_dtype = torch.uint8 if job.fixed_point else job.dtype
     taps = static(job.taps(-1))
     result = cpp_kernel(

@@ -254,6 +254,22 @@ def test_argmax_stores_no_large_tensor(target, labels, layout):
     assert result.intermediate_bytes == 0
 
 
+@pytest.mark.parametrize(
+    ("shape", "options", "producer"),
+    [
+        ((70, 9, 50), {"mode": "bicubic", "size": (37, 141)}, torch.clone),
+        ((5, 40, 33), {"mode": "bilinear", "size": (7, 9), "antialias": True}, torch.sin),
+        ((5, 3, 4, 5), {"mode": "trilinear", "size": (5, 9, 35)}, torch.clone),
+        ((5, 30), {"mode": "linear", "size": 41}, torch.clone),
+    ],
+    ids=name,
+)
+def test_argmax_in_every_order_of_passes(shape, options, producer):
+    x = image(2, *shape)
+    x[0].flatten(1)[:, :2] = -torch.inf if options["mode"] == "linear" else 0  # ties go to the first channel
+    check(lambda x: F.interpolate(producer(x), **options).argmax(1), x, fires="with argmax")
+
+
 def test_the_gradient_is_the_same_on_any_number_of_threads():
     x = image(1, 2, 90, 80, train=True)
     out = torch.compile(resizer(mode="bicubic", scale_factor=3), backend="inductor_decomps")(x)

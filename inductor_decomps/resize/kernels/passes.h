@@ -1,6 +1,7 @@
 // The two passes of a separable resize: mixing whole lines, and filtering along one.
 #include "codegen/include/simd.h"
 #include <algorithm>
+#include <limits>
 
 namespace decomps::resize {
 
@@ -215,14 +216,25 @@ template <int Channels> struct BytePairs {
   }
 };
 
-// Keeps each element's largest value so far, and its channel. As in eager, the first NaN wins.
-template <class T> DECOMPS_INLINE void keep_largest(const T* values, int64_t length, int64_t channel, T* best, T* where) {
-  for (int64_t i = 0; i < length; i += LANES) {
-    const Vec<T> value = load<T>(values + i), old = channel ? load<T>(best + i) : value;
-    const Mask<T> better = ~(value <= old) & (old == old);
-    store(best + i, choose(better, value, old));
-    store(where + i, channel ? choose(better, all(T(channel)), load<T>(where + i)) : Vec<T>{});
-  }
+// For each element, the channel in which the weighted sum of `count` lines is largest. As in eager, the first NaN wins.
+// A line's channels are `pitch` apart.
+template <class Line, class Weight, class T>
+DECOMPS_INLINE void find_largest(int count, Line line, Weight weight, int64_t channels, int64_t pitch, int64_t length, T* where) {
+  constexpr int N = SPARE / LANES;  // comparisons in flight
+  auto compare = [&](int count) DECOMPS_LAMBDA {
+    for (int64_t i = 0; i < length; i += N * LANES) {
+      Vec<T> best[N], found[N] = {}, number = {};
+      UNROLLED(b, N) best[b] = all(-std::numeric_limits<T>::infinity());
+      for (int64_t channel = 0, at = i; channel < channels; channel++, at += pitch, number += 1) UNROLLED(b, N) {
+        Vec<T> value = load<T>(line(0) + at + b * LANES) * weight(0);
+        for (int k = 1; k < count; k++) value = mad(load<T>(line(k) + at + b * LANES), all(weight(k)), value);
+        const Mask<T> better = ~(value <= best[b]) & (best[b] == best[b]);
+        best[b] = choose(better, value, best[b]), found[b] = choose(better, number, found[b]);
+      }
+      UNROLLED(b, N) store(where + i + b * LANES, found[b]);
+    }
+  };
+  count == 2 ? compare(2) : compare(count);
 }
 
 }  // namespace decomps::resize
