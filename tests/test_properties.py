@@ -103,5 +103,9 @@ def test_scatters(target, data):
         tensor(data, [*shape[:dim], rows, *shape[dim + 1 :]], dtype, train),
     )
     varies = [size if d == dim or data.draw(st.integers(0, 4)) == 4 else 1 for d, size in enumerate(shape)]
-    op = lambda values, base, index: base.scatter_reduce(dim, index.expand(shape), values, reduce, include_self=own)
+
+    def op(values, base, index):
+        result = base.scatter_reduce(dim, index.expand(shape), values, reduce, include_self=own)
+        return result.clone()  # a consumer may overwrite it, and an extreme's gradient needs it
+
     verify(data, op, values, base, torch.randint(rows, varies), target=target)

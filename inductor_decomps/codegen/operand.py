@@ -68,8 +68,9 @@ class Operand:
 
         class Known(WrapperHandler):
             def load(self, buffer: str, index: sympy.Expr) -> Any:
-                is_known = buffer == name and index == position
-                return self._inner.index_expr(value, torch.int64) if is_known else self._inner.load(buffer, index)
+                if (buffer, index) == (name, position):
+                    return self._inner.index_expr(value, V.graph.get_dtype(name))
+                return self._inner.load(buffer, index)
 
         def load(index: Sequence[sympy.Expr]) -> Any:
             with V.set_ops_handler(Known(V.get_ops_handler())):

@@ -162,11 +162,11 @@ class _Planner:
         if value(checked).dim() > 1:
             return builder.trace(lambda *args: expansions.by_plan_of_elements(Scatter(*args)), *job)
         plan = self._plan(builder, node, checked)
+        if streams or fill is not None:
+            decisions.applied("scatter", f"counted from the offsets ({plan.how})", node)
         if streams:
             by_streaming = lambda job, plan: expansions.by_streaming(Scatter(*job), Plan(*plan))
             return builder.trace(by_streaming, tuple(job), tuple(plan))
-        if fill is not None:
-            decisions.applied("scatter", f"counted from the offsets ({plan.how})", node)
         by_own_index = any(gather.args[-1] is checked for gather in indices.gathers_behind(job.values))
         by_plan = lambda job, plan: expansions.by_plan(Scatter(*job), Plan(*plan), fill, by_own_index)
         return builder.trace(by_plan, tuple(job), tuple(plan))

@@ -108,7 +108,7 @@ def test_the_thread_count_can_change_after_compiling():
 PORTABLE = (
     "(test_sampling and channels_last-21) or (test_uint8_is_exactly and 3-channels_last-bilinear)"
     " or (test_resize_add_relu and contiguous) or (test_hubs and True-amax)"
-    " or (test_every_option and bicubic-reflection)"
+    " or (test_every_option and bicubic-reflection) or (test_argmax_in_every_order and 70)"
 )
 
 
