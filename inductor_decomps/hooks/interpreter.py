@@ -29,26 +29,29 @@ class _Libdevice:
         return call
 
 
-def _running(reduction: Any, tensors: Any, axis: int) -> list[Any]:
+def _running(reduction: Any, tensor: Any, axis: int) -> Any:
     """An inclusive scan in a few steps on whole arrays. The interpreter's own takes a step for each element."""
-    arrays = [numpy.moveaxis(tensor.handle.data.copy(), axis, 0) for tensor in tensors]
-    for step in range((len(arrays[0]) - 1).bit_length()):
-        distance = 2**step
-        operands = [*(numpy.roll(array, distance, 0) for array in arrays), *arrays]
-        combined = reduction.combine_fn.fn(*map(reduction.to_tensor, operands, [t.dtype for t in tensors] * 2))
-        for array, result in zip(arrays, combined if isinstance(combined, tuple) else [combined]):
-            array[distance:] = result.handle.data[distance:]
-    return [numpy.moveaxis(array, 0, axis) for array in arrays]
+    array = numpy.moveaxis(tensor.handle.data.copy(), axis, 0)
+    for step in range((len(array) - 1).bit_length()):
+        operands = (reduction.to_tensor(side, tensor.dtype) for side in (numpy.roll(array, 2**step, 0), array))
+        array[2**step :] = reduction.combine_fn.fn(*operands).handle.data[2**step :]
+    return numpy.moveaxis(array, 0, axis)
 
 
-def _scan(scan: Any, tensors: Any) -> list[Any]:
-    return [scan.to_tensor(array, t.dtype) for array, t in zip(_running(scan, tensors, scan.axis), tensors)]
+def _scan(scan: Any, tensor: Any) -> Any:
+    return scan.to_tensor(_running(scan, tensor, scan.axis), tensor.dtype)
 
 
-def _reduce(reduction: Any, tensors: Any) -> list[Any]:
-    tensors, axis = reduction.unravel(tensors, reduction.axis)
-    totals = (array.take([-1] if reduction.keep_dims else -1, axis) for array in _running(reduction, tensors, axis))
-    return [reduction.to_tensor(total, tensor.dtype) for total, tensor in zip(totals, tensors)]
+def _reduce(reduction: Any, tensor: Any) -> Any:
+    (tensor,), axis = reduction.unravel([tensor], reduction.axis)
+    totals = _running(reduction, tensor, axis).take([-1] if reduction.keep_dims else -1, axis)
+    return reduction.to_tensor(totals, tensor.dtype)
+
+
+def _for_one_tensor(owner: type, name: str, faster: Callable[..., Any]) -> Any:
+    """Inductor's reductions of several tensors, such as argmax, use `not`, which is interpreted only on scalars."""
+    stock = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda op, ts: [faster(op, ts[0])] if len(ts) == 1 else stock(op, ts))
 
 
 def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
@@ -103,8 +106,8 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
         mock.patch.multiple(
             builder, create_fma=fused_multiply_add, cast_impl=cast, create_assert=check, binary_op=binary
         ),
-        mock.patch.object(interpreter.ScanOps, "generic_scan", _scan),
-        mock.patch.object(interpreter.ReduceOps, "generic_reduce", _reduce),
+        _for_one_tensor(interpreter.ScanOps, "generic_scan", _scan),
+        _for_one_tensor(interpreter.ReduceOps, "generic_reduce", _reduce),
         mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         mock.patch.object(interpreter.interpreter_builder, "options", types.SimpleNamespace(**options)),
         _with_libdevice(function),

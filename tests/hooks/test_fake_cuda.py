@@ -59,9 +59,10 @@ def on_fake_cuda(fn, *shapes):
         graph.output((graph.call_function(fn, inputs),))
         with recorded() as graphs, decisions.collected() as made:
             compile_with_rules(torch.fx.GraphModule({}, graph), args, rules.NAMES, {}, None)
-        for kernel in graphs[0].kernels:
-            PyCodeCache.load(kernel.source)
-        assert [bool(kernel.assemble().asm["cubin"]) for kernel in loaded] == [True] * len(graphs[0].kernels)
+        sources = {kernel.source for kernel in graphs[0].kernels}
+        for source in sources:
+            PyCodeCache.load(source)
+        assert [bool(kernel.assemble().asm["cubin"]) for kernel in loaded] == [True] * len(sources)
     return Run([], graphs, made)
 
 
