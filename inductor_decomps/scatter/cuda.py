@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -50,8 +50,16 @@ def _radix_sort(keys: ir.TensorBox, bits: int, dtype: torch.dtype) -> tuple[ir.T
     bits = max(bits, SHORTEST_DIGIT)
     digit_bits = math.ceil(bits / math.ceil(bits / LONGEST_DIGIT))
     blocks = FloorDiv(edges, RADIX_BLOCK) + 1  # never none
-    shared = {"blocks": blocks, "size": RADIX_BLOCK, "digits": 2**digit_bits, "accumulator": torch.int32}
-    kernel = functools.partial(triton_kernel, programs=blocks, warps=RADIX_WARPS, fuses_epilogue=False, **shared)
+    kernel: Callable[..., ir.TensorBox] = functools.partial(
+        triton_kernel,
+        programs=blocks,
+        warps=RADIX_WARPS,
+        accumulator=torch.int32,
+        fuses_epilogue=False,
+        blocks=blocks,
+        size=RADIX_BLOCK,
+        digits=2**digit_bits,
+    )
     order: Any = None
     ends: list[Operand] = []
     for shift in range(0, bits, digit_bits):
