@@ -16,13 +16,15 @@ from torch._inductor.virtualized import V, ops
 
 from . import vectors
 from .headers import expand_includes
-from .kernel import Addresses, KernelNode, hint, in_memory_order, templates
+from .kernel import Addresses, KernelNode, hint, in_memory_order, static, templates
 from .loops import COUNTERS, Index, local_array, substitute
 from .operand import Operand
 from .prefetch import next_run, prefetches
 from .staging import nest
 
 _SIGNATURE = "<SIGNATURE>"
+# A longer local array goes on the heap, to spare the threads' stacks.
+LONGEST_FIXED_ARRAY = 1024
 
 
 class _Node(KernelNode, ir.CppTemplateBuffer):
@@ -41,6 +43,7 @@ def cpp_kernel(
     """The result of the kernel in the file `template`, which sees `arguments` and a `CppKernel` named `k`."""
 
     def make_render(node: _Node, epilogue_nodes: Sequence[ir.ComputedBuffer] = (), **_: Any) -> tuple[Any, Any]:
+        node.keep_result()
         kernel = CppKernel(node, list(epilogue_nodes), raises_index_error)
         return kernel, functools.partial(kernel.source, template, arguments)
 
@@ -108,6 +111,14 @@ class CppKernel(Addresses, CppTemplateKernel):
     def stores_directly(self, dtype: torch.dtype) -> bool:
         """Whether values of `dtype` can be written straight to `output()`."""
         return not self.epilogues and self.node.get_dtype() == dtype
+
+    def array(self, buffer: str, dtype: torch.dtype, size: Index) -> str:
+        """Declares a local array for `inline` and `result`. The compiler can keep a small, fixed one in registers."""
+        element, count = self.type(dtype), sympy.prod(size)
+        if 0 < (static(count) or 0) <= LONGEST_FIXED_ARRAY:
+            return f"alignas(64) {element} {buffer}[{static(count)}];"
+        owner = buffer.removesuffix("_buf") + "s"
+        return f"Scratch<{element}> {owner}({self.expr(count)});\n{element}* __restrict__ {buffer} = {owner}.get();"
 
     def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol, in_order: str) -> str:
         return prefetches(self, operand, index, near, far, edge, in_order)

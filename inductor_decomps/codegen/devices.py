@@ -13,9 +13,9 @@ def uses_triton(device: torch.device) -> bool:
     return device.type == "cuda" or config.cpu_backend == "triton"
 
 
-def has_one_thread() -> bool:
-    """Whether C++ is being compiled for one thread. Dynamo compiles again if torch's number of threads changes."""
-    return (config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()) == 1
+def thread_count() -> int:
+    """How many threads C++ is being compiled for. Dynamo compiles again if torch's number changes."""
+    return config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

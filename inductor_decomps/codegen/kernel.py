@@ -122,6 +122,10 @@ class KernelNode:
         inverse = sorted(range(len(order)), key=order.__getitem__)
         return result if order == sorted(order) else ir.TensorBox(ir.PermuteView.create(result.data, inverse))
 
+    def keep_result(self) -> None:
+        """A kernel that runs only for its `writes` still needs somewhere to put its result."""
+        V.graph.removed_buffers.discard(self.name)  # type: ignore[attr-defined]
+
     def operands(self) -> list[Operand | Strided]:
         return [value for value in self.arguments if isinstance(value, Operand | Strided)]
 

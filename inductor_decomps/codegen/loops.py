@@ -17,7 +17,7 @@ from .vectors import with_faster_calls
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
-# A loop shorter than this would be one masked vector, which is slower than scalar code.
+# A loop shorter than this would be one masked vector, which is slower than scalar code. So is a gather for each lane.
 SHORTEST_VECTOR_LOOP = 8
 # Unless it has one of these, which scalar code turns into branches or calls.
 SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", "exp", "log", "sigmoid", "tanh"}
@@ -84,7 +84,8 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         short = (static(length) or SHORTEST_VECTOR_LOOP) < SHORTEST_VECTOR_LOOP
         gathers = (static(length) or 0) >= SHORTEST_GATHERED_VECTOR and any(s.op == "indirect_indexing" for s in steps)
-        scalar = short and not gathers and not any(step.op in SLOW_AS_SCALARS for step in steps)
+        by_lane = any(step.op == "indirect_indexing" and step.depends_on(parts[0]) for step in steps)
+        scalar = (by_lane or (short and not gathers)) and not any(step.op in SLOW_AS_SCALARS for step in steps)
         with config.patch({"cpp.simdlen": 1} if scalar else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     code = with_faster_calls(code)

@@ -40,11 +40,7 @@ def nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, body: C
         for number, load in enumerate(loads)
     }
     last, dense = stages[loads[-1]], local.layout.make_indexer()
-    lines = []
-    for number, stage in enumerate(stages.values()):
-        element = kernel.type(stage.get_dtype())
-        lines.append(f"Scratch<{element}> stage{number}({kernel.expr(sympy.prod(size))});")
-        lines.append(f"{element}* __restrict__ {stage.name} = stage{number}.get();")
+    lines = [kernel.array(stage.name, stage.get_dtype(), size) for stage in stages.values()]
 
     def copies(at: Index) -> Any:
         """In one loop, so that their cache misses overlap."""

@@ -21,6 +21,10 @@ class Step:
     kwargs: dict[str, Any]
     masked: bool
 
+    def depends_on(self, symbol: sympy.Symbol) -> bool:
+        steps = (arg.depends_on(symbol) for arg in self.args if isinstance(arg, Step))
+        return any(isinstance(arg, sympy.Expr) and arg.has(symbol) for arg in self.args) or any(steps)
+
 
 class Trace(DefaultHandler):
     """What a loader does at one symbolic index. Equal ops are one step."""

@@ -48,6 +48,7 @@ def triton_kernel(
     """
 
     def make_render(output: ir.Buffer, hint_override: int | None = None) -> tuple[Any, Any]:
+        node.keep_result()
         kernel = TritonKernel(node, output, sympy.sympify(programs), warps, accumulator, tunable)
         return kernel, functools.partial(kernel.source, template, arguments)
 

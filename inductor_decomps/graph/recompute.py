@@ -1,4 +1,4 @@
-"""Makes the backward recompute cheap, large tensors, which the partitioner would save for an op it does not know."""
+"""Steers the partitioner, which splits a joint graph into a forward and a backward and does not know our ops."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -21,7 +21,7 @@ def _stored_elements(node: Node) -> int:
 
 
 def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
-    """Marks each root, and its producers, where doing so saves only graph inputs and smaller tensors instead."""
+    """Has the backward recompute each root, and its producers, where that saves only inputs and smaller tensors."""
     costs: dict[Node, int] = {}
     chosen: set[Node] = set()
 
@@ -45,3 +45,9 @@ def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
             chosen.remove(node)
             node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=_REGION)
             stack += tensor_inputs(node)
+
+
+def keep_in_its_phase(node: Node) -> None:
+    """Stops the partitioner from running a node of the backward in the forward too."""
+    if node.meta.get("partitioner_tag") == "is_backward":
+        node.meta["partitioner_tag"] = "must_be_in_backward"

@@ -9,7 +9,7 @@ from torch._inductor import compile_fx, config, custom_graph_pass
 from torch._inductor.decomposition import select_decomp_table
 
 from .. import decisions, rules
-from ..codegen.devices import DEVICES, has_one_thread
+from ..codegen.devices import DEVICES, thread_count
 from . import dispatch, neighbours
 
 # torch 2.11 has no passes that ask whether they run for inference.
@@ -63,7 +63,7 @@ def compile_with_rules(
         return None
     loaded = [rules.load(rule) for rule in names]
     neighbours.install()
-    key = " ".join([rules.source_hash(), *names, "serial" if has_one_thread() else "threaded"])
+    key = " ".join([rules.source_hash(), *names, f"{thread_count()} threads"])
 
     def setting(option: str) -> Any:
         return settings.get(option, getattr(config, option))

@@ -1,25 +1,24 @@
 """Schedules of the C++ scatter kernels."""
 
+import functools
+from typing import Any
+
 import sympy
 import torch
 from torch._inductor import ir, lowering
 
 from ..codegen.cpp import cpp_kernel
-from ..codegen.devices import has_one_thread
-from ..codegen.kernel import Variables, dense_layout, hint, static
+from ..codegen.devices import thread_count
+from ..codegen.kernel import Variables, dense_layout, hint
 from ..codegen.operand import Operand
 from ..codegen.prefetch import LONGEST_PREFETCH
 from .reference import accumulator
-from .strategy import CPU_SORTED_FEATURES
+from .strategy import CPU_SORTED_FEATURES, EDGES_PER_ROW_AND_PART
 
 aten = torch.ops.aten
 
 COMBINE = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
-# A row of up to this many features is summed in a local array, which the compiler keeps in registers as far as it can.
-MOST_LOCAL_FEATURES = 1024
-# Streaming splits the edges into parts with their own results, each with at least this many edges for each row,
-EDGES_PER_ROW_AND_PART = 8
-# and this many elements; but there are no more parts than this. None of them depends on the number of threads.
+# A streamed part has at least this many elements. Narrow rows have up to this many parts, on any number of threads.
 ELEMENTS_PER_PART, MOST_PARTS = 2**15, 16
 # The elements that streaming evaluates at a time, and the most features among them.
 STREAM_BLOCK, STREAM_FEATURES = 1024, 32
@@ -63,7 +62,6 @@ def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox |
         reduce=reduce,
         combine=COMBINE[reduce],
         dtype=dtype,
-        is_local=lambda sizes: 0 < (static(sympy.prod(sizes)) or 0) <= MOST_LOCAL_FEATURES,
     )
 
 
@@ -75,7 +73,8 @@ def gathering_by_row(values: Operand, index: ir.TensorBox) -> Operand:
 
 
 def staged(values: Operand) -> ir.TensorBox:
-    layout, edges = dense_layout(values.device, values.dtype, values.size), STREAM_BLOCK // hint(values.size[1])
+    layout = dense_layout(values.device, values.dtype, values.size)
+    edges = max(STREAM_BLOCK // max(hint(sympy.prod(values.size[1:])), 1), 1)
     return cpp_kernel("scatter/kernels/staged.cpp.jinja", layout, fuses_epilogue=False, values=values, block=edges)
 
 
@@ -85,36 +84,44 @@ def edge_sums(terms: Operand) -> ir.TensorBox:
     return cpp_kernel("scatter/kernels/edge_sums.cpp.jinja", layout, fuses_epilogue=False, values=terms, dtype=dtype)
 
 
-def stream_reduce(values: Operand, index: Operand, rows: sympy.Expr, reduce: str, wraps: bool) -> ir.TensorBox:
+def _merged(parts: ir.TensorBox, reduce: str) -> ir.TensorBox:
+    each = (lowering.select(parts, 0, part) for part in range(parts.get_size()[0]))
+    return functools.reduce(lowering.lowerings[getattr(aten, COMBINE[reduce])], each)
+
+
+def stream_reduce(
+    values: Operand, index: Operand, rows: sympy.Expr, reduce: str, wraps: bool, counts: bool, count_dtype: torch.dtype
+) -> tuple[ir.TensorBox, ir.TensorBox]:
+    """Splits the edges into parts, each with a result of its own."""
     outer, edges, features = values.size
-    dtype, width = accumulator(values.dtype), min(hint(features), STREAM_FEATURES)
-    common = {"values": values, "index": index, "rows": rows, "reduce": reduce, "wraps": wraps, "dtype": dtype}
-    is_vector = not (index.varies_along(0) or index.varies_along(2))
-    if hint(features) >= CPU_SORTED_FEATURES and is_vector and has_one_thread():
-        return cpp_kernel(
-            "scatter/kernels/stream_rows.cpp.jinja",
-            dense_layout(values.device, dtype, [outer, rows, features]),
-            fuses_epilogue=False,
-            raises_index_error=True,
-            combine=COMBINE[reduce],
-            row_bytes=min(hint(features) * dtype.itemsize, LONGEST_PREFETCH),
-            **common,
-        )
-    wanted = MOST_PARTS // (hint(outer) * -(-hint(features) // width))
-    parts = max(
-        1, min(wanted, hint(edges) // (EDGES_PER_ROW_AND_PART * hint(rows)), hint(edges) * width // ELEMENTS_PER_PART)
-    )
+    dtype, device, by_rows = accumulator(values.dtype), values.device, not index.varies_along(2)
+    width, schedule = hint(features), dict[str, Any]()
+    if width >= CPU_SORTED_FEATURES and by_rows and not index.varies_along(0):
+        template, wanted = "stream_rows", -(-thread_count() // hint(outer))
+        schedule = {"combine": COMBINE[reduce], "row_bytes": min(width * dtype.itemsize, LONGEST_PREFETCH)}
+    else:
+        width = min(width, STREAM_FEATURES)
+        template, wanted = "stream", MOST_PARTS // (hint(outer) * -(-hint(features) // width))
+        schedule = {"by_rows": by_rows, "block": (STREAM_BLOCK // width, width)}
+    repaid = min(hint(edges) // (EDGES_PER_ROW_AND_PART * hint(rows)), hint(edges) * width // ELEMENTS_PER_PART)
+    parts = max(min(wanted, repaid), 1)
+    counted = [parts, outer, rows, 1 if by_rows else features] if counts else [0]
+    tallies = lowering.empty_strided(counted, None, dtype=count_dtype, device=device)
     partial = cpp_kernel(
-        "scatter/kernels/stream.cpp.jinja",
-        dense_layout(values.device, dtype, [parts, outer, rows, features]),
+        f"scatter/kernels/{template}.cpp.jinja",
+        dense_layout(device, dtype, [parts, outer, rows, features]),
+        writes=[tallies] if counts else [],
         fuses_epilogue=False,
         raises_index_error=True,
-        by_rows=not index.varies_along(2),
+        values=values,
+        index=index,
+        rows=rows,
+        reduce=reduce,
+        wraps=wraps,
+        dtype=dtype,
         parts=parts,
-        block=(STREAM_BLOCK // width, width),
-        **common,
+        tallies=tallies if counts else None,
+        **schedule,
     )
-    result = lowering.select(partial, 0, 0)
-    for part in range(1, parts):
-        result = lowering.lowerings[getattr(aten, COMBINE[reduce])](result, lowering.select(partial, 0, part))
-    return result
+    totals = lowering.expand(_merged(tallies, "sum"), [outer, rows, features]) if counts else tallies
+    return _merged(partial, reduce), totals

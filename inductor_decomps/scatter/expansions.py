@@ -34,14 +34,15 @@ def make_plan(index: Tensor, rows: int, is_sorted: bool) -> tuple[Tensor, Tensor
 
 
 def by_plan(job: Scatter, plan: Plan, fill: Any = None, gathers_by_index: bool = False) -> Tensor:
-    def reduced(reduce: str) -> Tensor:
-        if fill is not None:
-            counts = reference.along(plan.counts(), job.dim, job.base.dim())
-            return counts.to(reference.accumulator(job.base.dtype)) * job.values.new_full((), fill)
+    """`fill` is the value of every edge, if they are known to be the same."""
+    if fill is not None:
+        counts = reference.along(plan.counts(), job.dim, job.base.dim())
+        reduced = counts.to(reference.accumulator(job.base.dtype)) * job.values.new_full((), fill)
+    else:
         values = job.values.reshape(math.prod(job.values.shape[: job.dim]), *job.values.shape[job.dim :])
         index = job.index if gathers_by_index else None
-        return primitives.segment_reduce(values, plan.offsets, plan.order, reduce, plan.how, index).view(job.base.shape)
-
+        reduced = primitives.segment_reduce(values, plan.offsets, plan.order, job.folding, plan.how, index)
+        reduced = reduced.view(job.base.shape)
     return reference.combined(job, reduced, plan.counts)
 
 
@@ -57,26 +58,16 @@ def by_plan_of_elements(job: Scatter) -> Tensor:
     return by_plan(flat, Plan(*make_plan(index, job.base.numel(), False), "own plan")).view(job.base.shape)
 
 
-def by_streaming(job: Scatter, plan: Plan | None = None, base_is_zero: bool = False) -> Tensor:
-    """A plan, if the graph has one anyway, gives the counts."""
-    rows, by_rows = job.base.shape[job.dim], job.index.dim() == 1
-    index = job.index[None, :, None] if by_rows else _three_dimensional(job.index, job.dim)
-
-    def reduced(reduce: str) -> Tensor:
-        values = _three_dimensional(job.values, job.dim)
-        return primitives.stream_reduce(values, index.expand(values.shape), rows, reduce, job.wraps).view(
-            job.base.shape
-        )
-
-    def count() -> Tensor:
-        ones = index.new_ones(index.shape, dtype=primitives.index_dtype(index.shape[1]))
-        return primitives.stream_reduce(ones, index, rows, "sum", job.wraps).view(
-            (rows,) if by_rows else job.base.shape
-        )
-
-    if base_is_zero and job.reduce == "sum":  # adding it would take a pass of its own
-        return reduced("sum").to(job.base.dtype)
-    return reference.combined(job, reduced, plan.counts if plan else count)
+def by_streaming(job: Scatter, base_is_zero: bool) -> Tensor:
+    values, rows, shape = _three_dimensional(job.values, job.dim), job.base.shape[job.dim], job.base.shape
+    index = job.index[None, :, None] if job.index.dim() == 1 else _three_dimensional(job.index, job.dim)
+    is_final = base_is_zero and job.reduce == "sum"  # adding the base could take a pass of its own
+    reduced, counts = primitives.stream_reduce(
+        values, index.expand(values.shape), rows, job.folding, job.wraps, job.needs_counts and not is_final
+    )
+    if is_final:
+        return reduced.view(shape).to(job.base.dtype)
+    return reference.combined(job, reduced.view(shape), lambda: counts.view(shape))
 
 
 def in_place(job: Scatter) -> Tensor:

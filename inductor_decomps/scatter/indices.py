@@ -70,7 +70,8 @@ def identity(index: Node, *sizes: Any) -> Hashable:
     while _is_copy(index):
         index = index.args[0]
     tensor = value(index)
-    return _root(index), *map(_expression, (*tensor.shape, *tensor.stride(), tensor.storage_offset(), *sizes))
+    geometry = (*tensor.shape, *tensor.stride(), tensor.storage_offset(), *sizes)
+    return _root(index), tensor.is_neg(), *map(_expression, geometry)
 
 
 def source_of(index: Node) -> Node:
@@ -87,6 +88,10 @@ def source_of(index: Node) -> Node:
             index = index.args[0]
         else:
             return index
+
+
+def is_row_gather(node: Node) -> bool:
+    return node.target is primitives.take and node.args[1] == 0 and value(node.args[2]).dim() == 1
 
 
 def gathers_behind(values: Node) -> list[Node]:

@@ -46,6 +46,15 @@ def _take(source: ir.TensorBox, dim: int, index: ir.TensorBox) -> ir.TensorBox:
     return _pointwise(source, [*size[:dim], *index.get_size(), *size[dim + 1 :]], body)
 
 
+@lowers(primitives.reordered)
+def _reordered(values: ir.TensorBox, order: ir.TensorBox) -> ir.TensorBox:
+    result = _take(values, 0, order)
+    if _backend(values) is cpu:
+        return cpu.staged(Operand(result))
+    result.realize()
+    return result
+
+
 @lowers(primitives.rounded)
 def _rounded(values: ir.TensorBox) -> ir.TensorBox:
     load, dtype = values.make_loader(), values.get_dtype()
@@ -86,6 +95,9 @@ def _edge_sums(terms: ir.TensorBox) -> ir.TensorBox:
 
 
 @lowers(primitives.stream_reduce)
-def _stream_reduce(values: ir.TensorBox, index: ir.TensorBox, rows: Any, reduce: str, wraps: bool) -> ir.TensorBox:
+def _stream_reduce(
+    values: ir.TensorBox, index: ir.TensorBox, rows: Any, reduce: str, wraps: bool, counts: bool
+) -> tuple[ir.TensorBox, ir.TensorBox]:
     decisions.applied("scatter", f"C++ streamed {reduce}", V.graph.current_node)
-    return cpu.stream_reduce(Operand(values), Operand(index), sympy.sympify(rows), reduce, wraps)
+    count_dtype = V.graph.current_node.meta["val"][1].dtype
+    return cpu.stream_reduce(Operand(values), Operand(index), sympy.sympify(rows), reduce, wraps, counts, count_dtype)

@@ -31,6 +31,12 @@ def take(source: Tensor, dim: int, index: Tensor) -> Tensor:
     return source.new_empty([*source.shape[:dim], *index.shape, *source.shape[dim + 1 :]])
 
 
+@primitive("(Tensor values, Tensor order) -> Tensor")
+def reordered(values: Tensor, order: Tensor) -> Tensor:
+    """`values[order]` for a plan's order. Unlike a `take`, it is stored."""
+    return values.new_empty(values.shape)
+
+
 @primitive("(Tensor index, SymInt rows, bool is_sorted, int? row_bits) -> (Tensor, Tensor)")
 def segment_plan(index: Tensor, rows: int, is_sorted: bool, row_bits: int | None) -> tuple[Tensor, Tensor]:
     """Row r's edges are order[offsets[r]:offsets[r + 1]], ascending. A sorted index needs, and gets, no order.
@@ -48,10 +54,15 @@ def segment_reduce(values: Tensor, offsets: Tensor, *_: object) -> Tensor:
     return values.new_empty(values.shape[0], offsets.shape[0] - 1, *values.shape[2:], dtype=accumulator(values.dtype))
 
 
-@primitive("(Tensor values, Tensor index, SymInt rows, str reduce, bool wraps) -> Tensor")
-def stream_reduce(values: Tensor, index: Tensor, rows: int, reduce: str, wraps: bool) -> Tensor:
-    """On the CPU, in the edges' own order. Both are 3-D, and `index` is checked here."""
-    return values.new_empty(values.shape[0], rows, values.shape[2], dtype=accumulator(values.dtype))
+@primitive("(Tensor values, Tensor index, SymInt rows, str reduce, bool wraps, bool counts) -> (Tensor, Tensor)")
+def stream_reduce(values: Tensor, index: Tensor, rows: int, *options: object) -> tuple[Tensor, Tensor]:
+    """On the CPU, in the edges' own order. Both are 3-D, and `index` is checked here.
+
+    The second result is each element's number of values, if `counts` asks for it.
+    """
+    shape, counts = (values.shape[0], rows, values.shape[2]), options[-1]
+    reduced = values.new_empty(shape, dtype=accumulator(values.dtype))
+    return reduced, index.new_empty(shape if counts else 0, dtype=index_dtype(values.shape[1]))
 
 
 @primitive("(Tensor values) -> Tensor")

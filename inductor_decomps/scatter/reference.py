@@ -32,14 +32,11 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     return vector if vector.dim() == rank else vector.view(vector.shape[0], *[1] * (rank - dim - 1))
 
 
-def combined(job: Scatter, reduced: Callable[[str], Tensor], count: Callable[[], Tensor]) -> Tensor:
+def combined(job: Scatter, reduced: Tensor, count: Callable[[], Tensor]) -> Tensor:
     """The result, given each row's reduction in the accumulator's type, and its number of values."""
-    reduce, dtype = "sum" if job.reduce == "mean" else job.reduce, job.base.dtype
-    result = reduced(reduce)
-    base = job.base.to(result.dtype)
-    if job.include_self:
-        result = COMBINE[reduce](result, base)
-    if job.reduce == "mean" or not job.include_self:
+    dtype, base = job.base.dtype, job.base.to(reduced.dtype)
+    result = COMBINE[job.folding](reduced, base) if job.include_self else reduced
+    if job.needs_counts:
         counts = along(count(), job.dim, base.dim())
         if job.reduce == "mean":
             divisor = counts + 1 if job.include_self else counts.clamp(min=1)
@@ -61,7 +58,7 @@ def by_atomics(job: Scatter) -> Tensor:
     def count() -> Tensor:
         return reduced("sum", torch.ones_like(job.index, dtype=torch.int32), job.dim if job.index.dim() > 1 else 0)
 
-    return combined(job, reduced, count)
+    return combined(job, reduced(job.folding), count)
 
 
 def _checked(index: Tensor, size: int, wraps: bool) -> Tensor:

@@ -2,11 +2,16 @@ import functools
 
 from ..graph.inlining import keep_inlined
 from ..rules import Rule
-from . import decomposition, lowering, passes, primitives, scores  # noqa: F401 (lowering registers itself)
+from . import decomposition, gathers, lowering, planning, primitives, saving, scores  # noqa: F401 (lowering registers itself)
 
 RULE = Rule(
     decompositions=decomposition.TABLE,
-    joint_passes=(passes.round_compared_values, passes.plan_scatters, passes.recompute_messages),
+    joint_passes=(
+        saving.round_compared_values,
+        gathers.check_gathers,
+        planning.plan_scatters,
+        saving.recompute_messages,
+    ),
     post_grad_passes=(
         scores.stage_narrow_scores,
         scores.sum_features,

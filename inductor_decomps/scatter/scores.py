@@ -19,12 +19,12 @@ MOST_TERMS = 4096
 COSTLY, MOST_REPEATED_GATHERS = (aten.exp.default, aten.sigmoid.default, aten.tanh.default), 3
 
 
-def _is_per_edge(node: Node) -> bool:
-    """Whether `node` is a float tensor in a C++ graph, computed from rows gathered along its first dimension."""
-    tensor, gathers = value(node), indices.gathers_behind(node)
-    if tensor.dtype not in FLOATS or uses_triton(tensor.device) or not gathers:
-        return False
-    return all(g.target is primitives.take and g.args[1] == 0 and value(g.args[2]).dim() == 1 for g in gathers)
+def _row_gathers(node: Node) -> int:
+    """How many gathers a float tensor in a C++ graph is computed from, if all take rows along its first dimension."""
+    if value(node).dtype not in FLOATS or uses_triton(value(node).device):
+        return 0
+    gathers = indices.gathers_behind(node)
+    return len(gathers) if all(map(indices.is_row_gather, gathers)) else 0
 
 
 def _count_readers(node: Node) -> int:
@@ -39,9 +39,9 @@ def stage_narrow_scores(graph: Graph) -> None:
         scores = value(node)
         width = scores.shape[1] if scores.dim() == 2 else None
         is_narrow = isinstance(width, int) and 1 < width < CPU_SORTED_FEATURES and scores.is_contiguous()
-        if not is_narrow or scores.dtype != compute_dtype(scores.dtype) or not _is_per_edge(node):
+        if not is_narrow or scores.dtype != compute_dtype(scores.dtype) or not (gathers := _row_gathers(node)):
             continue
-        is_costly = node.target in COSTLY or len(indices.gathers_behind(node)) > MOST_REPEATED_GATHERS
+        is_costly = node.target in COSTLY or gathers > MOST_REPEATED_GATHERS
         if is_costly and _count_readers(node) > 1:
             stored = Builder(node.next).call(primitives.staged, node, like=node)
             node.replace_all_uses_with(stored, lambda user, stored=stored: user is not stored)
@@ -55,7 +55,7 @@ def sum_features(graph: Graph) -> None:
         if len(shape) not in (2, 3) or [d % len(shape) for d in dims or ()] != [len(shape) - 1]:
             continue
         fits = example(shape[-1]) >= CPU_SORTED_FEATURES and 0 < example(math.prod(shape[1:])) <= MOST_TERMS
-        if fits and example(shape[0]) > 0 and dtype == value(terms).dtype and _is_per_edge(terms):
+        if fits and example(shape[0]) > 0 and dtype == value(terms).dtype and _row_gathers(terms):
 
             def summed(terms: Tensor, keeps_dim: bool) -> Tensor:
                 sums = primitives.edge_sums(terms if terms.dim() == 3 else terms[:, None]).to(terms.dtype)

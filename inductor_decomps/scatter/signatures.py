@@ -45,6 +45,15 @@ class Scatter(NamedTuple):
     include_self: bool
     wraps: bool  # whether a negative index counts from the end
 
+    @property
+    def folding(self) -> str:
+        """How two values combine."""
+        return "sum" if self.reduce == "mean" else self.reduce
+
+    @property
+    def needs_counts(self) -> bool:
+        return self.reduce == "mean" or not self.include_self
+
 
 # Carries out a Scatter, and checks an index against a size; the kernels and the reference each have their own.
 class Implementation(NamedTuple):

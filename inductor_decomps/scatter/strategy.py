@@ -5,8 +5,9 @@ import math
 
 import torch
 
-from ..codegen.devices import HALVES, has_one_thread, uses_triton
+from ..codegen.devices import HALVES, thread_count, uses_triton
 from ..graph.editing import example
+from .reference import accumulator
 from .signatures import Scatter
 
 
@@ -28,6 +29,10 @@ GPU_SORTED_ELEMENTS = 2**24
 ROWS_PER_EDGE, RELUCTANT_ROWS_PER_EDGE = 4, 64
 # Rewriting this many elements costs no more than calling a kernel.
 FREE_ELEMENTS = 2**14
+# A streamed part has a result of its own to clear and to merge, which takes this many edges for each row to repay,
+EDGES_PER_ROW_AND_PART = 8
+# and wide rows are only faster to stream while all those results stay in the last-level cache.
+MOST_STREAMED_BYTES = 2**24
 
 
 def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool, gathers: bool) -> Strategy:
@@ -44,10 +49,19 @@ def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool, g
         return Strategy.IN_PLACE
     features = example(math.prod(job.values.shape[job.dim + 1 :]))
     if not triton:
-        # Sorting a plain sum only serves to share it among threads, and reading out of order is slower.
-        plain = job.reduce == "sum" and job.values.dim() == job.dim + 2 and not (gathers or is_sorted or has_plan)
-        sorts = by_rows and features >= CPU_SORTED_FEATURES and not (plain and has_one_thread())
-        return Strategy.SORTED if sorts else Strategy.STREAMED
+        if not by_rows or features < CPU_SORTED_FEATURES:
+            return Strategy.SORTED if is_sorted and has_plan else Strategy.STREAMED
+        reads_in_order = job.values.dim() == job.dim + 2 and not (gathers or is_sorted or has_plan)
+        return Strategy.STREAMED if reads_in_order and _streams_wide_rows(job, rows, edges) else Strategy.SORTED
     repays_sort = features >= GPU_SORTED_FEATURES and example(job.values.numel()) >= GPU_SORTED_ELEMENTS
     free_plan = has_plan or (is_sorted and edges > rows)
     return Strategy.SORTED if by_rows and (repays_sort or free_plan) else Strategy.ATOMICS
+
+
+def _streams_wide_rows(job: Scatter, rows: int, edges: int) -> bool:
+    """Sorting reads the values out of order, at half the speed. In return its threads share one result."""
+    parts = thread_count()
+    if parts == 1 and job.reduce == "sum":  # as stock does, whatever the size
+        return True
+    fits = parts * example(job.base.numel()) * accumulator(job.base.dtype).itemsize <= MOST_STREAMED_BYTES
+    return fits and edges >= EDGES_PER_ROW_AND_PART * parts * rows

@@ -11,6 +11,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:index_reduce")
 @pytest.fixture(autouse=True)
 def _sort_small_problems(monkeypatch):
     monkeypatch.setattr(strategy, "GPU_SORTED_ELEMENTS", 0)
+    monkeypatch.setattr(strategy, "MOST_STREAMED_BYTES", 0)
+
+
+@pytest.fixture
+def usual_strategies(monkeypatch):
+    monkeypatch.undo()
 
 
 def problem(*features, dtype=torch.float32, train=False, edges=EDGES, rows=ROWS):
@@ -149,7 +155,7 @@ def test_hubs(target, reduce, ordered):
 def test_results_are_the_same_on_any_number_of_threads(features):
     base, index, values = problem(*features, edges=200_000, rows=300)
     index[::2] = 7
-    results, order = [], torch.randperm(len(index))  # with no gather, one thread would choose another strategy
+    results, order = [], torch.randperm(len(index))  # with no gather, wide rows have a part for each thread
     for threads in (1, 2, 5):
         torch.set_num_threads(threads)
         results += run(lambda b, i, v, o: b.index_add(0, i, v[o]), base, index, values, order).results
@@ -157,15 +163,28 @@ def test_results_are_the_same_on_any_number_of_threads(features):
     assert_matches([results[0]], [base.double().index_add(0, index, values[order].double()).float()])
 
 
-@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.bfloat16, False), (torch.float32, True)])
-def test_one_thread_streams_a_plain_sum(dtype, dynamic):
-    torch.set_num_threads(1)
-    fn = lambda b, i, v: b.index_add(0, i, v * 2).relu()
+@pytest.mark.parametrize(
+    ("threads", "reduce", "dtype", "dynamic"),
+    [(1, "sum", torch.bfloat16, False), (2, "mean", torch.float32, True), (3, "amax", torch.int32, False)],
+)
+def test_many_edges_for_each_row_are_streamed_in_parts(threads, reduce, dtype, dynamic, usual_strategies):
+    torch.set_num_threads(threads)
+    fn = lambda b, i, v: b.scatter_reduce(0, spread(i, v), v * 2, reduce, include_self=reduce == "sum").relu()
     others = [problem(37, dtype=dtype, edges=50, train=True)] * dynamic
-    base, index, values = problem(20, dtype=dtype, edges=2100, train=True)
-    check(fn, base, index, values, also=others, fires="streamed", dynamic=dynamic)
+    base, index, values = problem(20, dtype=dtype, edges=5100, train=True)
+    result = check(fn, base, index, values, also=others, fires="streamed", dynamic=dynamic)
+    assert any(f"PARTS = {threads}, BLOCK" in kernel.source for kernel in result.kernels)
     with pytest.raises(IndexError, match="index -1"):
-        run(fn, base, index.index_fill(0, torch.tensor(2099), -1), values, dynamic=dynamic)
+        run(fn, base, index.index_fill(0, torch.tensor(5099), -1), values, dynamic=dynamic)
+
+
+def test_a_streamed_mean_along_a_middle_dimension_counts_as_it_goes(usual_strategies):
+    def fn(b, i, v):
+        return [b[..., :n].index_reduce(1, i, v[..., :n], "mean", include_self=False) for n in (3, 9)]
+
+    base, index, values = problem(2, 9, edges=9000)
+    result = check(fn, base.transpose(0, 1), index, values.transpose(0, 1), fires="streamed")
+    assert result.strategies == ["C++ streamed sum"] * 2
 
 
 def test_an_index_found_sorted_at_run_time():

@@ -41,6 +41,7 @@ template <int Bytes> DECOMPS_INLINE void prefetch(const void* at) {
 constexpr int64_t WALK_STEP = 256;
 DECOMPS_INLINE void walk_ahead(const void* at, int64_t bytes = WALK_STEP) {
   constexpr uintptr_t BLOCK = 65536, PARTS = WALK_STEP / 64;
+  if (bytes < WALK_STEP && int64_t(uintptr_t(at) % WALK_STEP) >= bytes) return;  // short rows share a step
   for (int64_t done = 0; done < bytes; done += WALK_STEP) {
     const uintptr_t now = uintptr_t(at) + done, first = (now & -BLOCK) + BLOCK + now % BLOCK / PARTS;
     UNROLLED(part, int(PARTS)) __builtin_prefetch((const void*)(first + part * (BLOCK / PARTS)), 0, 2);

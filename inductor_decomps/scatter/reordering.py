@@ -1,0 +1,136 @@
+"""Moves per-edge work into a plan's order, so that kernels read their indices, weights and scores in sequence.
+
+A scatter does not care in which order its edges come. So tensors that begin at gathers, and end only in scatters,
+may be computed for the edges in any order, if the indices and whatever else they read are put in that order too.
+"""
+
+import collections
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+import torch
+from torch.fx import Graph, Node, map_arg
+
+from ..codegen.devices import FLOATS
+from ..graph.editing import RESHAPES, Builder, example, is_pointwise, reached, same, tensor_inputs, value
+from . import indices, primitives
+from .signatures import INTEGERS
+from .strategy import CPU_SORTED_FEATURES
+
+aten = torch.ops.aten
+
+# Reordering reads each index and weight out of order once, which is what one reduction would do anyway.
+PASSES_THAT_REPAY_REORDERING = 2
+
+_SAME_ORDER = (*RESHAPES, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.alias.default)
+
+
+class Group(NamedTuple):
+    """Connected tensors with one entry for each edge, and all their other users, in the graph's order."""
+
+    members: set[Node]
+    scatters: list[Node]
+
+
+def groups_to_reorder(graph: Graph, sorts: Mapping[Node, Hashable]) -> dict[Node, Group]:
+    """The group of each scatter that should take its edges in the order of that group's first scatter.
+
+    `sorts` gives the index of each scatter whose index the graph sorts.
+    """
+    groups = [group for group in _movable_groups(graph) if group.scatters[0] in sorts] if sorts else []
+    passes = collections.Counter(sorts.get(node) for group in groups for node in group.scatters)
+    groups = [group for group in groups if passes[sorts[group.scatters[0]]] >= PASSES_THAT_REPAY_REORDERING]
+
+    # An index that is sorted both before and after another's reordering would need two plans.
+    leaders = {node: sorts[group.scatters[0]] for group in groups for node in group.scatters}
+    versions = collections.Counter(index for index, _ in {(sorts[n], leaders.get(n, sorts[n])) for n in sorts})
+    costly = {node for node in leaders if node in sorts and leaders[node] != sorts[node] and versions[sorts[node]] > 1}
+    return {node: group for group in groups if costly.isdisjoint(group.scatters) for node in group.scatters}
+
+
+def _movable_groups(graph: Graph) -> Iterator[Group]:
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if indices.is_row_gather(node) or _works_edge_by_edge(node, found):
+            found.add(node)
+    left = set(found)
+    while left:
+        members = reached([min(left)], lambda node: _neighbours(node, found))
+        left -= members
+        outside = [(user, node) for node in members for user in node.users if not _continues(user, members)]
+        given = {operand for node in members if _continues(node, members) for operand in _per_edge_operands(node)}
+        if outside and all(_scatters(*pair) for pair in outside) and all(map(_is_cheap_to_copy, given - members)):
+            yield Group(members, sorted(user for user, _ in outside))
+
+
+def _continues(node: Node, members: set[Node]) -> bool:
+    """Whether `node` is computed from other members. A gather begins afresh, even if it reads one."""
+    return node in members and node.target is not primitives.take
+
+
+def _neighbours(node: Node, found: set[Node]) -> list[Node]:
+    operands = found.intersection(node.all_input_nodes) if _continues(node, found) else ()
+    return [*operands, *(user for user in node.users if _continues(user, found))]
+
+
+def _works_edge_by_edge(node: Node, found: set[Node]) -> bool:
+    operands, result = [value(operand) for operand in node.all_input_nodes if operand in found], value(node)
+    if not operands or not isinstance(result, torch.Tensor):
+        return False
+    if not all(same(operand.shape[:1], result.shape[:1]) for operand in operands):
+        return False
+    if node.target is aten.sum.dim_IntList:
+        return bool(node.args[1]) and all(dim % operands[0].dim() for dim in node.args[1])
+    if is_pointwise(node) or node.target in (aten.expand.default, primitives.rounded):
+        return all(operand.dim() == result.dim() for operand in operands)
+    return node.target in _SAME_ORDER
+
+
+def _per_edge_operands(node: Node) -> list[Node]:
+    if node.target is primitives.take:
+        return [node.args[2]]
+    rank = value(node).dim() if is_pointwise(node) else None
+    varying = (operand for operand in tensor_inputs(node) if rank in (None, value(operand).dim()))
+    return [operand for operand in varying if rank is None or not same(value(operand).shape[0], 1)]
+
+
+def _scatters(user: Node, node: Node) -> bool:
+    if user.target is not primitives.scatter:
+        return False
+    base, dim, index = user.args[:3]
+    return node not in (base, index) and dim == 0 and value(index).dim() == 1
+
+
+def _is_cheap_to_copy(node: Node) -> bool:
+    """Wide rows, such as an edge's own features, are not."""
+    tensor = value(node)
+    return (
+        tensor.dtype in (*FLOATS, *INTEGERS, torch.bool) and example(math.prod(tensor.shape[1:])) < CPU_SORTED_FEATURES
+    )
+
+
+class Reordering:
+    """Copies of a graph's nodes with their edges in `order`. Each is made once, where it is first needed."""
+
+    def __init__(self, order: Node) -> None:
+        self.order = order
+        self.copies: dict[Hashable, Node] = {}
+
+    def stored(self, builder: Builder, node: Node) -> Node:
+        key = indices.identity(node), value(node).dtype
+        if key not in self.copies:
+            self.copies[key] = builder.call(primitives.reordered, node, self.order)
+        return self.copies[key]
+
+    def computed(self, builder: Builder, root: Node, members: set[Node]) -> Node:
+        missing = members - self.copies.keys()
+        needed = reached([root], lambda node: node.all_input_nodes if _continues(node, missing) else ())
+        for node in sorted(needed & missing):
+            operands = _per_edge_operands(node)
+            moved = {each: self.copies[each] if each in members else self.stored(builder, each) for each in operands}
+            args, kwargs = map_arg((node.args, node.kwargs), lambda each, moved=moved: moved.get(each, each))
+            if node.target is primitives.take:  # its source stays, even if it is the index as well
+                args = (node.args[0], *args[1:])
+            self.copies[node] = builder.call(node.target, *args, like=node, **kwargs)
+        return self.copies[root]
