@@ -64,6 +64,8 @@ aten.grid_sampler_2d_backward: C++ image gradient, each thread owning its part
 aten.affine_grid_generator_backward: C++ theta's gradient, points across the lanes
 aten.upsample_bilinear2d: linear: C++ lines filtered, then mixed
 aten.upsample_bilinear2d_backward: linear transposed: C++ lines mixed, then filtered
+aten.index_add: edges put in sorted order
+aten.index_put: edges put in sorted order
 aten.index_add: C++ sorted segment sum (own plan)
 aten.index_put: C++ sorted segment sum (own plan)""",
     )

@@ -3,6 +3,7 @@
 import sympy
 import torch
 from torch._inductor import ir
+from torch._inductor.virtualized import V
 
 from ..codegen.cpp import cpp_kernel
 from ..codegen.kernel import hint, static
@@ -20,7 +21,9 @@ SHORTEST_WALK, LONGEST_WALKED_LINE = 2**19, 32768
 MOST_HELD_LINES = 64
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
 SHUFFLE_COST = 4
-# The columns that `find_largest` keeps in registers.
+# From this many channels, in whole vectors, filtering along a line is as cheap as mixing and can write the result.
+WIDE_PIXEL = 2 * LANES
+# The columns that `find_largest` keeps in registers: `SPARE` in passes.h.
 COMPARED_AT_ONCE = 4 * LANES
 
 
@@ -35,10 +38,16 @@ def _addressable(job: Job) -> Strided | None:
     return Strided.copy_of(job.image, job.channels_last) if hint(held) > MOST_HELD_LINES else None
 
 
+def _is_wide(inner: int) -> bool:
+    return inner >= WIDE_PIXEL and inner % LANES == 0
+
+
 def _mixes_lines_first(job: Job, inner: int) -> bool:
     """Whichever order leaves less to filter along lines. For uint8, eager's rounding fixes the order."""
     if len(job.size) == 1 or job.fixed_point:
         return False
+    if _is_wide(inner) and job.step(-2) <= 1:  # a short source line is mixed, and no long result line is held
+        return True
     line_taps, column_taps = hint(job.taps(-2)), hint(job.taps(-1))
     along = column_taps * (SHUFFLE_COST if inner < LANES else 1)
     return line_taps * job.step(-1) + along < min(job.step(-2), line_taps) * along + line_taps
@@ -49,13 +58,23 @@ def _fetches(job: Job, source: Strided | None) -> bool:
     return bool(source) and len(job.size) == 2 and job.step(-2) > 1 and hint(job.image.get_numel()) >= SHORTEST_WALK
 
 
+def _copy_pixels(job: Job) -> ir.TensorBox:
+    """Inductor's own loop fuses into anything, even a `cat`, but is slow unless it knows the number of channels."""
+    has_consumers = any(user.op != "output" for user in V.graph.current_node.users)
+    if has_consumers and static(job.image.get_size()[1]):
+        return pointwise.resample(job)[0]
+    image = Operand(job.image)
+    return cpp_kernel("resize/kernels/pixels.cpp.jinja", job.layout(), image=image, tables=job.tables, size=job.size)
+
+
 def resample(job: Job) -> tuple[ir.TensorBox, str]:
     inner = job.image.get_size()[1] if job.channels_last else sympy.S.One
     if job.resize.picks and hint(inner) >= LANES:
-        return pointwise.resample(job)[0], "C++ copy of whole pixels"
+        return _copy_pixels(job), "C++ copy of whole pixels"
     source, lines_first = _addressable(job), _mixes_lines_first(job, hint(inner))
     layout, line = job.layout(), hint(job.size[-1] * inner)
-    walks = not lines_first and line <= LONGEST_WALKED_LINE and hint(sympy.prod(layout.size)) >= SHORTEST_WALK
+    writes_result = not lines_first or _is_wide(hint(inner))
+    walks = writes_result and line <= LONGEST_WALKED_LINE and hint(sympy.prod(layout.size)) >= SHORTEST_WALK
     elements = LONGEST_WALKED_LINE if walks and job.step(-1) <= 1 else TILE_ELEMENTS
     columns = max(int(elements / hint(inner) / max(job.step(-1), 1)) // LANES, 1) * LANES
     if job.argmax:  # its lines hold every channel

@@ -1,11 +1,15 @@
 """Schedules of the C++ scatter kernels."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.utils import sympy_dot
+from torch._inductor.virtualized import ops
 
 from ..codegen.cpp import cpp_kernel
 from ..codegen.devices import thread_count
@@ -32,21 +36,56 @@ def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dt
     )
 
 
-def segment_plan(
-    index: ir.TensorBox, rows: sympy.Expr, is_sorted: bool, dtype: torch.dtype
-) -> tuple[ir.TensorBox, ir.TensorBox]:
+def positions(index: ir.TensorBox, dtype: torch.dtype) -> ir.TensorBox:
+    position = lambda at: ops.index_expr(at[0], dtype)
+    return ir.Pointwise.create(device=index.get_device(), dtype=dtype, inner_fn=position, ranges=index.get_size())
+
+
+def _sort(
+    index: ir.TensorBox, rows: sympy.Expr, dtype: torch.dtype, carried: Sequence[ir.TensorBox], word: torch.dtype
+) -> tuple[ir.TensorBox, ir.TensorBox, list[int]]:
+    """The offsets; a record of `carried` for each edge, in sorted order; and where each field starts and ends."""
     device, (edges,) = index.get_device(), index.get_size()
-    order = lowering.empty_strided([0 if is_sorted else edges], None, dtype=dtype, device=device)
+    starts = [0, *itertools.accumulate(int(sympy.prod(tensor.get_size()[1:])) for tensor in carried)]
+    records = lowering.empty_strided([edges * starts[-1]], None, dtype=word, device=device)
     offsets = cpp_kernel(
         "scatter/kernels/plan.cpp.jinja",
         dense_layout(device, dtype, [rows + 1]),
-        writes=[] if is_sorted else [order],
+        writes=[records] if carried else [],
         fuses_epilogue=False,
         index=Operand.stored(index),
         rows=rows,
-        order=None if is_sorted else order,
+        carried=[(Operand(tensor), accumulator(tensor.get_dtype()), start) for tensor, start in zip(carried, starts)],
+        records=records,
+        pitch=starts[-1],
     )
-    return offsets, order
+    return offsets, records, starts
+
+
+def segment_plan(
+    index: ir.TensorBox, rows: sympy.Expr, is_sorted: bool, dtype: torch.dtype
+) -> tuple[ir.TensorBox, ir.TensorBox]:
+    return _sort(index, rows, dtype, [] if is_sorted else [positions(index, dtype)], dtype)[:2]
+
+
+def carrying_plan(
+    index: ir.TensorBox, rows: sympy.Expr, carried: Sequence[ir.TensorBox], dtype: torch.dtype
+) -> list[ir.TensorBox]:
+    offsets, records, starts = _sort(index, rows, dtype, carried, torch.int32)
+    load = records.make_loader()
+
+    def field(like: ir.TensorBox, start: int) -> ir.TensorBox:
+        size, own, wide = like.get_size(), like.get_dtype(), accumulator(like.get_dtype())
+        strides = [starts[-1], *ir.FlexibleLayout.contiguous_strides(size[1:])]
+
+        def body(at: Sequence[sympy.Expr]) -> Any:
+            word = load([start + sympy_dot(at, strides)])
+            word = word if wide == torch.int32 else ops.to_dtype_bitcast(word, wide, torch.int32)
+            return word if own == wide else ops.to_dtype(word, own, src_dtype=wide)
+
+        return ir.Pointwise.create(device=like.get_device(), dtype=own, inner_fn=body, ranges=size)
+
+    return [offsets, *map(field, carried, starts)]
 
 
 def segment_reduce(values: Operand, offsets: ir.TensorBox, order: ir.TensorBox | None, reduce: str) -> ir.TensorBox:
@@ -102,7 +141,11 @@ def stream_reduce(
     else:
         width = min(width, STREAM_FEATURES)
         template, wanted = "stream", MOST_PARTS // (hint(outer) * -(-hint(features) // width))
-        schedule = {"by_rows": by_rows, "block": (STREAM_BLOCK // width, width)}
+        schedule = {
+            "by_rows": by_rows,
+            "is_narrow": hint(features) < CPU_SORTED_FEATURES,
+            "block": (STREAM_BLOCK // width, width),
+        }
     repaid = min(hint(edges) // (EDGES_PER_ROW_AND_PART * hint(rows)), hint(edges) * width // ELEMENTS_PER_PART)
     parts = max(min(wanted, repaid), 1)
     counted = [parts, outer, rows, 1 if by_rows else features] if counts else [0]

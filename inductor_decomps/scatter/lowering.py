@@ -70,6 +70,12 @@ def _segment_plan(index: ir.TensorBox, rows: Any, is_sorted: bool, row_bits: int
     return cpu.segment_plan(index, sympy.sympify(rows), is_sorted, dtype)
 
 
+@lowers(primitives.carrying_plan)
+def _carrying_plan(index: ir.TensorBox, rows: Any, carried: list[ir.TensorBox], with_order: bool) -> list[Any]:
+    dtype = V.graph.current_node.meta["val"][0].dtype
+    return cpu.carrying_plan(index, sympy.sympify(rows), [*carried, *[cpu.positions(index, dtype)] * with_order], dtype)
+
+
 @lowers(primitives.segment_reduce)
 def _segment_reduce(
     values: ir.TensorBox, offsets: ir.TensorBox, order: ir.TensorBox | None, reduce: str, how: str, index: Any

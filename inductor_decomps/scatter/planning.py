@@ -8,15 +8,18 @@ import torch
 from torch.fx import Graph, Node
 
 from .. import decisions, segments
+from ..codegen.devices import uses_triton
 from ..graph.editing import Builder, calls, is_fresh, is_view, value
 from ..graph.recompute import keep_in_its_phase
 from . import expansions, indices, primitives, reference
 from .expansions import Plan
-from .reordering import Group, Reordering, groups_to_reorder
+from .reordering import Group, Reordering, carried_messages, groups_to_reorder
 from .signatures import Scatter
 from .strategy import Strategy, choose
 
 aten = torch.ops.aten
+
+HELD = "held plan"
 
 
 def plan_scatters(graph: Graph) -> None:
@@ -32,20 +35,21 @@ class _Planner:
         self.strict: set[Hashable] = set()  # the indices that some op refuses to wrap
         self.checks: dict[Hashable, Node] = {}
         self.plans: dict[Hashable, Plan] = {}
+        self.used: set[Node] = set()  # the offsets of each plan that a scatter has used
         self.groups: dict[Node, Group] = {}  # of each scatter whose edges are to be reordered
-        self.reorderings: dict[Node, Reordering] = {}  # by a plan's order, and by a group's first scatter
+        self.orders: dict[Node, Node] = {}  # of each group's first scatter
+        self.reorderings: dict[Node, Reordering] = {}  # for each order
 
     def rewrite(self) -> None:
         markers = calls(self.graph, segments.held_index)
         for marker in markers:
             _, offsets, order = marker.args
-            self.plans[self._trust(marker, value(offsets).shape[0] - 1)] = Plan(offsets, order, "held plan")
+            self.plans[self._trust(marker, value(offsets).shape[0] - 1)] = Plan(offsets, order, HELD)
         self._survey()
         for node in calls(self.graph, primitives.scatter, primitives.checked_index):
             builder = Builder(node)
             if node.target is primitives.scatter:
-                if node in self.groups:
-                    self._reorder(builder, node)
+                self._reorder(builder, node)
                 builder.replace(self._scatter(builder, node))
             else:
                 index, size, wraps = node.args
@@ -104,8 +108,7 @@ class _Planner:
     def _plan(self, builder: Builder, node: Node) -> Plan:
         job, key = self._with_checked_index(builder, node), self._key(node)
         if key in self.plans:
-            plan = self.plans[key]
-            return plan if plan.how == "held plan" else plan._replace(how="shared plan")
+            return self.plans[key]
         is_sorted, rows = self._is_sorted(node), builder.size(value(job.base).shape[job.dim])
         offsets, order = builder.trace(expansions.make_plan, job.index, rows, is_sorted)
         keep_in_its_phase(offsets.args[0])  # or its order could be made in the forward, and its offsets again later
@@ -113,19 +116,29 @@ class _Planner:
         return self.plans[key]
 
     def _reorder(self, builder: Builder, node: Node) -> None:
-        """Gives `node` its edges in the order of the plan of its group's first scatter."""
-        group, key = self.groups[node], self._key(node)
-        if node is group.scatters[0]:
-            plan = self._plan(builder, node)
-            decisions.applied("scatter", f"edges put in sorted order ({plan.how})", node)
-            self.reorderings[node] = self.reorderings.setdefault(plan.order, Reordering(plan.order))
-        reordering, job = self.reorderings[group.scatters[0]], self._with_checked_index(builder, node)
-        index, values = reordering.stored(builder, job.index), reordering.computed(builder, job.values, group.members)
+        """Puts a scatter's edges in the order of its group's first scatter, and then in its own, where that pays."""
+        if group := self.groups.get(node):
+            if node is group.scatters[0]:
+                self.orders[node] = self._plan(builder, node).order
+            self._move(builder, node, self.orders[group.scatters[0]], group.members)
+        job, plan = Scatter(*node.args), self.plans.get(self._key(node))
+        sorts_here = not (uses_triton(value(node).device) or self._is_sorted(node) or (plan and plan.how == HELD))
+        sorts_rows = sorts_here and job.dim == 0 and self._strategy(node) is Strategy.SORTED
+        if sorts_rows and (members := carried_messages(job.values)):
+            self._move(builder, node, self._plan(builder, node).order, members)
+
+    def _move(self, builder: Builder, node: Node, order: Node, members: set[Node]) -> None:
+        key, job = self._key(node), self._with_checked_index(builder, node)
+        if order not in self.reorderings:
+            decisions.applied("scatter", "edges put in sorted order", node)
+            self.reorderings[order] = Reordering(order)
+        reordering = self.reorderings[order]
+        index, values = reordering.stored(builder, job.index), reordering.computed(builder, job.values, members)
         node.args = tuple(job._replace(index=index, values=values))
         new_key = self._trust(index, value(job.base).shape[0])
         if key in self.planned:
             self.planned.add(new_key)
-        if key in self.plans and self.plans[key].order is reordering.order:
+        if key in self.plans and self.plans[key].order is order:
             self.plans[new_key] = self.plans[key]._replace(order=None)
 
     def _scatter(self, builder: Builder, node: Node) -> Node:
@@ -144,6 +157,9 @@ class _Planner:
         if value(job.index).dim() > 1:
             return builder.trace(lambda *args: expansions.by_plan_of_elements(Scatter(*args)), *job)
         plan = self._plan(builder, node)
+        if plan.offsets in self.used and plan.how != HELD:
+            plan = plan._replace(how="shared plan")
+        self.used.add(plan.offsets)
         if fill is not None:
             decisions.applied("scatter", f"counted from the offsets ({plan.how})", node)
         by_own_index = any(gather.args[-1] is job.index for gather in indices.gathers_behind(job.values))

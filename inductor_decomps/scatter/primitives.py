@@ -13,6 +13,10 @@ def index_dtype(limit: int) -> torch.dtype:
     return torch.int32 if guard_or_false(limit < 2**31 - 2**12) else torch.int64
 
 
+def _plan_dtype(index: Tensor) -> torch.dtype:
+    return index_dtype(2 * index.shape[0])  # a radix sort's totals overhang the edges
+
+
 @primitive("(Tensor base, int dim, Tensor index, Tensor values, str reduce, bool include_self, bool wraps) -> Tensor")
 def scatter(base: Tensor, *_: object) -> Tensor:
     """A `Scatter`, kept whole until a pass has seen where its index comes from."""
@@ -43,9 +47,16 @@ def segment_plan(index: Tensor, rows: int, is_sorted: bool, row_bits: int | None
 
     `row_bits` is enough bits for every row, if the device has a use for that.
     """
-    edges = index.shape[0]
-    dtype = index_dtype(2 * edges)  # a radix sort's totals overhang the edges
+    edges, dtype = index.shape[0], _plan_dtype(index)
     return index.new_empty(rows + 1, dtype=dtype), index.new_empty(0 if is_sorted else edges, dtype=dtype)
+
+
+@primitive("(Tensor index, SymInt rows, Tensor[] carried, bool with_order) -> Tensor[]")
+def carrying_plan(index: Tensor, rows: int, carried: list[Tensor], with_order: bool) -> list[Tensor]:
+    """On the CPU: a plan's offsets, each of `carried` in its order, and then that order if it is wanted."""
+    offsets = index.new_empty(rows + 1, dtype=_plan_dtype(index))
+    order = index.new_empty(index.shape, dtype=offsets.dtype)
+    return [offsets, *(tensor.new_empty(tensor.shape) for tensor in carried), *[order] * with_order]
 
 
 @primitive("(Tensor values, Tensor offsets, Tensor? order, str reduce, str how, Tensor? index) -> Tensor")

@@ -6,15 +6,15 @@ may be computed for the edges in any order, if the indices and whatever else the
 
 import collections
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node, map_arg
 
 from ..codegen.devices import FLOATS
-from ..graph.editing import RESHAPES, Builder, example, is_pointwise, reached, same, tensor_inputs, value
-from . import indices, primitives
+from ..graph.editing import RESHAPES, Builder, example, is_pointwise, is_view, reached, same, tensor_inputs, value
+from . import carrying, indices, primitives
 from .signatures import INTEGERS
 from .strategy import CPU_SORTED_FEATURES
 
@@ -49,18 +49,39 @@ def groups_to_reorder(graph: Graph, sorts: Mapping[Node, Hashable]) -> dict[Node
     return {node: group for group in groups if costly.isdisjoint(group.scatters) for node in group.scatters}
 
 
-def _movable_groups(graph: Graph) -> Iterator[Group]:
+def carried_messages(values: Node) -> set[Node] | None:
+    """The wide tensors that make up a scatter's values, if a sort can carry all else that they read for an edge.
+
+    These may have other users: a kernel computes them afresh in any case.
+    """
+    is_step = lambda node: is_pointwise(node) or is_view(node) or node.target is primitives.rounded
+    behind = reached([values], lambda node: tensor_inputs(node) if is_step(node) and not _is_narrow(node) else ())
+    found = _gathered(sorted(node for node in behind if not _is_narrow(node)))
+    members = found & reached([values], lambda node: node.all_input_nodes if _continues(node, found) else ())
+    return members if members and sum(map(carrying.words, _given(members))) <= carrying.MOST_WORDS else None
+
+
+def _gathered(nodes: Iterable[Node]) -> set[Node]:
+    """The gathers of rows among `nodes`, and what is computed from them edge by edge."""
     found: set[Node] = set()
-    for node in graph.nodes:
+    for node in nodes:
         if indices.is_row_gather(node) or _works_edge_by_edge(node, found):
             found.add(node)
+    return found
+
+
+def _given(members: set[Node]) -> set[Node]:
+    return {operand for node in members for operand in _per_edge_operands(node)} - members
+
+
+def _movable_groups(graph: Graph) -> Iterator[Group]:
+    found = _gathered(graph.nodes)
     left = set(found)
     while left:
         members = reached([min(left)], lambda node: _neighbours(node, found))
         left -= members
         outside = [(user, node) for node in members for user in node.users if not _continues(user, members)]
-        given = {operand for node in members if _continues(node, members) for operand in _per_edge_operands(node)}
-        if outside and all(_scatters(*pair) for pair in outside) and all(map(_is_cheap_to_copy, given - members)):
+        if outside and all(_scatters(*pair) for pair in outside) and all(map(_is_cheap_to_copy, _given(members))):
             yield Group(members, sorted(user for user, _ in outside))
 
 
@@ -102,12 +123,12 @@ def _scatters(user: Node, node: Node) -> bool:
     return node not in (base, index) and dim == 0 and value(index).dim() == 1
 
 
+def _is_narrow(node: Node) -> bool:
+    return example(math.prod(value(node).shape[1:])) < CPU_SORTED_FEATURES
+
+
 def _is_cheap_to_copy(node: Node) -> bool:
-    """Wide rows, such as an edge's own features, are not."""
-    tensor = value(node)
-    return (
-        tensor.dtype in (*FLOATS, *INTEGERS, torch.bool) and example(math.prod(tensor.shape[1:])) < CPU_SORTED_FEATURES
-    )
+    return value(node).dtype in (*FLOATS, *INTEGERS, torch.bool) and _is_narrow(node)
 
 
 class Reordering:

@@ -2,7 +2,7 @@ import functools
 
 from ..graph.inlining import keep_inlined
 from ..rules import Rule
-from . import decomposition, gathers, lowering, planning, primitives, saving, scores  # noqa: F401 (lowering registers itself)
+from . import carrying, decomposition, gathers, lowering, planning, primitives, saving, scores  # noqa: F401 (lowering registers itself)
 
 RULE = Rule(
     decompositions=decomposition.TABLE,
@@ -15,6 +15,7 @@ RULE = Rule(
     post_grad_passes=(
         scores.stage_narrow_scores,
         scores.sum_features,
+        carrying.carry_in_sorts,
         functools.partial(keep_inlined, operands=primitives.INLINED, also_cheap=[primitives.take]),
     ),
 )

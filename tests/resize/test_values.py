@@ -93,6 +93,26 @@ def test_layouts_and_dtypes(target, shape, layout, dtype, options):
 
 
 @pytest.mark.parametrize(
+    ("shape", "dtype", "mode", "consumer"),
+    [
+        ((9, 5, 6), torch.uint8, "nearest", None),
+        ((21, 3, 4, 5), torch.bfloat16, "nearest-exact", torch.relu),
+        ((24, 5, 6), torch.float32, "bicubic", None),
+    ],
+    ids=name,
+)
+def test_wide_pixels_with_a_number_of_channels_that_changes(shape, dtype, mode, consumer):
+    def fn(x):
+        y = F.interpolate(x, (7, 11, 13)[1 - len(shape) :], mode=mode)
+        return consumer(y) if consumer else y
+
+    first, second = (image(2, shape[0] + more, *shape[1:], dtype=dtype, layout="channels_last") for more in (0, 11))
+    fires = "whole pixels" if "nearest" in mode else "mixed, then filtered"
+    (graph,) = check(fn, first, also=[(second,)], fires=fires, dynamic=True).graphs
+    assert sum("decomps::" in k.source and "parallel(" in k.source for k in graph.kernels) == 1
+
+
+@pytest.mark.parametrize(
     ("channels", "layout", "options"),
     [
         (3, "channels_last", {"mode": "bilinear", "size": (9, 11), "antialias": True}),

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from inductor_decomps import SegmentPlan, segment_reduce
-from inductor_decomps.scatter import reordering
+from inductor_decomps.scatter import carrying, reordering
 from tests.conftest import every_case
 from tests.scatter.test_values import _sort_small_problems, spread  # noqa: F401
 from tests.support import assert_matches, check, eager
@@ -100,6 +100,34 @@ def test_edges_keep_their_order_where_it_can_be_seen(spoil):
     check(fn, x.detach(), edges[:, :16], torch.rand(16, 16), fires="sorted")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "heads", "words"), [(torch.bfloat16, 1, 3), (torch.float32, 3, 5), (torch.float64, 1, 1)]
+)
+def test_a_sort_carries_what_fits_in_its_records(dtype, heads, words):
+    def fn(x, edges, weight, kept):
+        messages = x[edges[0]].where(kept[:, None, None], 0) * weight[..., None]
+        return torch.zeros_like(x).index_add(0, edges[1], messages)
+
+    def case(edges):
+        x, weight = torch.randn(NODES, heads, 9, dtype=dtype), torch.randn(heads, EDGES, dtype=dtype).T
+        return x, edges, weight, torch.rand(EDGES) < 0.7
+
+    edges = graph()[1]
+    result = check(fn, *case(edges), also=[case(edges.sort().values)], fires="sorted")
+    assert any(f"group_by_key<{words}>(in_ptr" in kernel.source for kernel in result.kernels)
+
+
+def test_a_sort_carries_its_order_too_and_nothing_that_depends_on_it():
+    def fn(x, edges, wide):
+        first = x.index_add(0, edges[1], x[edges[0]])
+        second = x.index_add(0, edges[1], x[edges[0]] * wide)
+        return second, x.index_add(0, edges[1], x[edges[0]] * first[:, 0].repeat(50)[:EDGES, None])
+
+    x, edges = graph(16)
+    result = check(fn, x.detach(), edges, torch.randn(EDGES, 16), fires="put in sorted order")
+    assert sum("group_by_key<2>(in_ptr" in kernel.source for kernel in result.kernels) == 1
+
+
 def test_reordering_sorts_each_index_once():
     def fn(x, edges):
         messages = x[edges[0]]
@@ -107,7 +135,7 @@ def test_reordering_sorts_each_index_once():
         return top, x.index_add(0, edges[1], x[edges[0]]), x.index_add(0, edges[1], x[edges[0]])
 
     def sorts(phase):
-        names = {kernel.name for kernel in phase.kernels if "group_by_key(in_ptr" in kernel.source}
+        names = {kernel.name for kernel in phase.kernels if "auto write = " in kernel.source.split('extern "C"')[1]}
         return sum(phase.source.count(f" {name}(") for name in names)
 
     assert [*map(sorts, check(fn, *graph(16), fires="put in sorted order").graphs)] == [1, 1]
@@ -117,8 +145,8 @@ def test_reordering_changes_no_bit(monkeypatch):
     args = (graph(2, 8)[0].detach(), graph()[1], torch.randn(NODES, 2))
     reordered = check(attention, *args, fires="put in sorted order")
     monkeypatch.setattr(reordering, "PASSES_THAT_REPAY_REORDERING", 99)
-    with torch._inductor.config.patch(force_disable_caches=True):
-        plain = check(attention, *args, fires="streamed")
+    monkeypatch.setattr(carrying, "MOST_WORDS", 0)
+    plain = check(attention, *args, fires="streamed")
     assert not is_reordered(plain)
     assert torch.equal(reordered.results[0], plain.results[0])
 

@@ -17,9 +17,9 @@ template <class Key> bool never_decreases(const Key* keys, int64_t count) {
   return std::is_sorted(keys + i, keys + count);
 }
 
-// Fills `offsets`, and `order` unless it is null, from keys that never decrease.
-template <class Key, class Offset>
-void group_sorted(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Offset* order, int threads) {
+// Fills `offsets` from keys that never decrease, and calls `each` on every position.
+template <class Key, class Offset, class Each>
+void group_sorted(const Key* keys, int64_t count, int64_t rows, Offset* offsets, int threads, Each each) {
   offsets[0] = 0;
   parallel(threads, threads, [=](Tasks tasks) {
     for (int64_t part; tasks.next(part);) {
@@ -28,22 +28,20 @@ void group_sorted(const Key* keys, int64_t count, int64_t rows, Offset* offsets,
       const int64_t low = row_at(part), high = part + 1 == threads ? rows : row_at(part + 1);
       const int64_t first = std::lower_bound(keys, keys + count, low) - keys, last = std::lower_bound(keys, keys + count, high) - keys;
       std::fill(offsets + low + 1, offsets + high + 1, 0);
-      _Pragma("GCC unroll 8") for (int64_t i = first; i < last; i++) offsets[int64_t(keys[i]) + 1] = i + 1;
+      _Pragma("GCC unroll 8") for (int64_t i = first; i < last; i++) offsets[int64_t(keys[i]) + 1] = i + 1, each(i);
       Offset end = first;
       for (int64_t row = low; row < high; row++) offsets[row + 1] = end = std::max(end, offsets[row + 1]);
-      if (!order) continue;
-      int64_t i = first;
-      for (; i + LANES <= last; i += LANES) store(order + i, Vec<Offset>{0, 1, 2, 3, 4, 5, 6, 7} + Offset(i));
-      std::iota(order + i, order + last, i);
     }
   });
 }
 
-// Row r's positions become order[offsets[r]] up to order[offsets[r + 1]], ascending, on any number of threads.
-// The keys are in [0, rows).
-template <class Key, class Offset>
-void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Offset* order, int threads) {
-  if (never_decreases(keys, count)) return group_sorted(keys, count, rows, offsets, order, threads);
+// Row r gets the records offsets[r] up to offsets[r + 1], of `Pitch` words each, for its positions in ascending order
+// on any number of threads. `write(record, position)` fills one. The keys are in [0, rows).
+template <int64_t Pitch, class Key, class Offset, class Word, class Write>
+void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Word* records, int threads, Write write) {
+  if (never_decreases(keys, count)) {
+    return group_sorted(keys, count, rows, offsets, threads, [=](int64_t i) DECOMPS_LAMBDA { write(records + i * Pitch, i); });
+  }
 
   // Each part has a counter for every row, and together they should not outnumber the keys.
   const int parts = int(std::clamp<int64_t>(count / rows, 1, threads));
@@ -69,10 +67,10 @@ void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets,
   each_part([=](Offset* own, int64_t first, int64_t last) {
     constexpr int64_t AHEAD = 24;  // the parts' runs share cache lines, which must come over from other cores
     _Pragma("GCC unroll 4") for (int64_t i = first; i < last - AHEAD; i++) {
-      __builtin_prefetch(order + own[keys[i + AHEAD]], 1);
-      order[own[keys[i]]++] = i;
+      __builtin_prefetch(records + own[keys[i + AHEAD]] * Pitch, 1);
+      write(records + own[keys[i]]++ * Pitch, i);
     }
-    for (int64_t i = std::max(first, last - AHEAD); i < last; i++) order[own[keys[i]]++] = i;
+    for (int64_t i = std::max(first, last - AHEAD); i < last; i++) write(records + own[keys[i]]++ * Pitch, i);
   });
 }
 

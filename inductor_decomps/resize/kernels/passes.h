@@ -89,7 +89,7 @@ DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64
 constexpr int64_t SPARE = 4 * LANES;
 
 // Filters a line of `channels` interleaved channels, tap by tap. `line` is addressed as if it began at pixel 0.
-template <int Taps, class T, class S, class Out>
+template <int Taps, bool Walks, class T, class S, class Out>
 DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t channels, const S* line, Out* to, Fetcher fetch) {
   if constexpr (Taps > 4 && Taps <= 16) if (channels <= LANES) {
     // Counts that vary are mispredicted, so take every tap. The spare ones' zero weights are right for finite pixels.
@@ -107,6 +107,7 @@ DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t
   }
   for (int64_t i = 0; i < outputs; i++, to += channels) {
     if (i % LANES == 0) fetch();
+    if (Walks) walk_ahead(to, channels * sizeof(Out));
     const S* first = line + table.start[i] * channels;
     auto sum = [&](auto constant, int64_t c, int count) DECOMPS_LAMBDA {
       Vec<T> sums[constant] = {};

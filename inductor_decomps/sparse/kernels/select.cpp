@@ -176,7 +176,7 @@ struct Scanned {
     KeyNumbers numbers(direct ? 0 : p.selected);
     Scratch<int64_t> slot_of(p.selected);
     for (int64_t j = 0; j < p.selected; j++) slot_of[j] = direct ? p.wanted(j) : numbers.add(p.wanted(j));
-    group_by_key(slot_of.get(), p.selected, slot_count, offsets, order, 1);
+    group_by_key<1>(slot_of.get(), p.selected, slot_count, offsets, order, 1, [](int64_t* to, int64_t j) { *to = j; });
 
     const int64_t parts = status.parts = std::min(threads > 1 ? 4 * threads : 1, MOST_PARTS);
     each_part(parts, threads, [&, *this](int64_t part) {
