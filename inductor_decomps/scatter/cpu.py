@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -134,27 +134,20 @@ def stream_reduce(
     """Splits the edges into parts, each with a result of its own."""
     outer, edges, features = values.size
     dtype, device, by_rows = accumulator(values.dtype), values.device, not index.varies_along(2)
-    width, schedule = hint(features), dict[str, Any]()
-    if width >= CPU_SORTED_FEATURES and by_rows and not index.varies_along(0):
-        template, wanted = "stream_rows", -(-thread_count() // hint(outer))
-        schedule = {"combine": COMBINE[reduce], "row_bytes": min(width * dtype.itemsize, LONGEST_PREFETCH)}
-    else:
-        width = min(width, STREAM_FEATURES)
-        template, wanted = "stream", MOST_PARTS // (hint(outer) * -(-hint(features) // width))
-        schedule = {
-            "by_rows": by_rows,
-            "is_narrow": hint(features) < CPU_SORTED_FEATURES,
-            "block": (STREAM_BLOCK // width, width),
-        }
+    is_narrow = hint(features) < CPU_SORTED_FEATURES
+    whole_rows = by_rows and not (is_narrow or index.varies_along(0))
+    width = hint(features) if whole_rows else min(hint(features), STREAM_FEATURES)
+    wanted = (
+        -(-thread_count() // hint(outer)) if whole_rows else MOST_PARTS // (hint(outer) * -(-hint(features) // width))
+    )
     repaid = min(hint(edges) // (EDGES_PER_ROW_AND_PART * hint(rows)), hint(edges) * width // ELEMENTS_PER_PART)
     parts = max(min(wanted, repaid), 1)
+
     counted = [parts, outer, rows, 1 if by_rows else features] if counts else [0]
     tallies = lowering.empty_strided(counted, None, dtype=count_dtype, device=device)
-    partial = cpp_kernel(
-        f"scatter/kernels/{template}.cpp.jinja",
-        dense_layout(device, dtype, [parts, outer, rows, features]),
+    kernel: Callable[..., ir.TensorBox] = functools.partial(
+        cpp_kernel,
         writes=[tallies] if counts else [],
-        fuses_epilogue=False,
         raises_index_error=True,
         values=values,
         index=index,
@@ -164,7 +157,23 @@ def stream_reduce(
         dtype=dtype,
         parts=parts,
         tallies=tallies if counts else None,
-        **schedule,
     )
-    totals = lowering.expand(_merged(tallies, "sum"), [outer, rows, features]) if counts else tallies
-    return _merged(partial, reduce), totals
+    if whole_rows:
+        result = kernel(
+            "scatter/kernels/stream_rows.cpp.jinja",
+            dense_layout(device, dtype, [outer, rows, features]),
+            fuses_epilogue=not counts,
+            combine=COMBINE[reduce],
+            row_bytes=min(width * dtype.itemsize, LONGEST_PREFETCH),
+        )
+    else:
+        partial = kernel(
+            "scatter/kernels/stream.cpp.jinja",
+            dense_layout(device, dtype, [parts, outer, rows, features]),
+            fuses_epilogue=False,
+            by_rows=by_rows,
+            is_narrow=is_narrow,
+            block=(STREAM_BLOCK // width, width),
+        )
+        result = _merged(partial, reduce)
+    return result, lowering.expand(_merged(tallies, "sum"), [outer, rows, features]) if counts else tallies
