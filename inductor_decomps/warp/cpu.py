@@ -28,6 +28,8 @@ PLANES_AT_ONCE = 4
 PIXEL_CHANNELS_AT_ONCE = 16
 # Pixels that lie apart, as one attention head's do, map to few cache sets. This many reads of each repay a dense copy.
 READS_THAT_REPAY_A_COPY = 12
+# Lines of up to this many points end before the hardware's prefetcher has noticed them.
+LONGEST_SHORT_LINE = 16
 
 
 def _tile(warp: Warp, points: int) -> dict[str, Any]:
@@ -68,8 +70,8 @@ def _points_per_tile(warp: Warp, deep: bool) -> int:
 
 def _kernel(name: str, warp: Warp, layout: ir.Layout, **arguments: Any) -> ir.TensorBox:
     # Eager's vectorised 2-D kernel fuses the multiply-add that makes a pixel coordinate, and its 3-D kernel does not.
-    fused = warp.rank == 2
-    return cpp_kernel(f"warp/kernels/{name}.cpp.jinja", layout, **warp.arguments(), fused=fused, **arguments)
+    arguments |= {"fused": warp.rank == 2, "has_short_lines": hint(warp.points[-1]) <= LONGEST_SHORT_LINE}
+    return cpp_kernel(f"warp/kernels/{name}.cpp.jinja", layout, **warp.arguments(), **arguments)
 
 
 def sample(warp: Warp, image: Strided, dtype: torch.dtype) -> Result:

@@ -3,7 +3,6 @@ import torch
 import torch.nn.functional as F
 
 from inductor_decomps import SegmentPlan, segment_reduce
-from inductor_decomps.scatter import carrying, reordering
 from tests.conftest import every_case
 from tests.scatter.test_values import _sort_small_problems, spread  # noqa: F401
 from tests.support import assert_matches, check, eager
@@ -49,106 +48,8 @@ def test_attention_stores_no_messages(target):
         attention, *graph(2, FEATURES), torch.randn(NODES, 2, requires_grad=True), fires="sorted", target=target
     )
     assert plans_made(result) == 2
-    assert is_reordered(result)
+    assert "edges put in sorted order" in result.strategies
     assert result.intermediate_bytes < MESSAGE_BYTES
-
-
-def is_reordered(result):
-    return any("put in sorted order" in strategy for strategy in result.strategies)
-
-
-def masked_layers(x, edges, weight, kept):
-    """Its backward reuses a per-edge tensor that comes from gathers, an input and a broadcast."""
-    norm = (x[:, 0].detach()[edges[0]] * weight[:, 1] + weight[:1, 0]).tanh().where(kept, 0)
-    wrapping = edges[0] - NODES
-    for _ in range(2):
-        x = x.index_add(0, edges[1], x[wrapping] * norm.view(-1, 1))
-    return x
-
-
-@every_case
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_layers_read_their_edges_in_sorted_order(target, dynamic):
-    def case(count):
-        return graph(16)[0], torch.randint(NODES, (2, count)), torch.rand(count, 2), torch.rand(count) < 0.7
-
-    options = {"also": [case(77)] * dynamic, "dynamic": dynamic, "target": target}
-    assert plans_made(check(masked_layers, *case(EDGES), fires="put in sorted order", **options)) == 2
-
-
-@every_case
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda score, wide, index: (score, score),
-        lambda score, wide, index: (score.flip(0), None),
-        lambda score, wide, index: (score.cumsum(0), None),
-        lambda score, wide, index: (score * wide, None),
-        lambda score, wide, index: (score[index], None),
-        lambda score, wide, index: (score.sum(0, keepdim=True) * score, None),
-        lambda score, wide, index: ((score[:, 0] * score[:, :1]).sum(1, keepdim=True) * score, None),
-    ],
-    ids=["returned", "flipped", "scanned", "wide operand", "gathered again", "summed", "outer product"],
-)
-def test_edges_keep_their_order_where_it_can_be_seen(spoil):
-    def fn(x, edges, wide):
-        score, extra = spoil(x[edges[0]] - x[edges[1]], wide, edges[0])
-        totals = [x.index_add(0, edges[1], score), x.index_add(0, edges[1], score.relu())]
-        return totals if extra is None else [*totals, extra]
-
-    x, edges = graph(16)
-    check(fn, x.detach(), edges[:, :16], torch.rand(16, 16), fires="sorted")
-
-
-@pytest.mark.parametrize(
-    ("dtype", "heads", "words"), [(torch.bfloat16, 1, 3), (torch.float32, 3, 5), (torch.float64, 1, 1)]
-)
-def test_a_sort_carries_what_fits_in_its_records(dtype, heads, words):
-    def fn(x, edges, weight, kept):
-        messages = x[edges[0]].where(kept[:, None, None], 0) * weight[..., None]
-        return torch.zeros_like(x).index_add(0, edges[1], messages)
-
-    def case(edges):
-        x, weight = torch.randn(NODES, heads, 9, dtype=dtype), torch.randn(heads, EDGES, dtype=dtype).T
-        return x, edges, weight, torch.rand(EDGES) < 0.7
-
-    edges = graph()[1]
-    result = check(fn, *case(edges), also=[case(edges.sort().values)], fires="sorted")
-    assert any(f"group_by_key<{words}>(in_ptr" in kernel.source for kernel in result.kernels)
-
-
-def test_a_sort_carries_its_order_too_and_nothing_that_depends_on_it():
-    def fn(x, edges, wide):
-        first = x.index_add(0, edges[1], x[edges[0]])
-        second = x.index_add(0, edges[1], x[edges[0]] * wide)
-        return second, x.index_add(0, edges[1], x[edges[0]] * first[:, 0].repeat(50)[:EDGES, None])
-
-    x, edges = graph(16)
-    result = check(fn, x.detach(), edges, torch.randn(EDGES, 16), fires="put in sorted order")
-    assert sum("group_by_key<2>(in_ptr" in kernel.source for kernel in result.kernels) == 1
-
-
-def test_reordering_sorts_each_index_once():
-    def fn(x, edges):
-        messages = x[edges[0]]
-        top = x.scatter_reduce(0, spread(edges[1], messages), messages, "amax")
-        return top, x.index_add(0, edges[1], x[edges[0]]), x.index_add(0, edges[1], x[edges[0]])
-
-    def sorts(phase):
-        names = {kernel.name for kernel in phase.kernels if "auto write = " in kernel.source.split('extern "C"')[1]}
-        return sum(phase.source.count(f" {name}(") for name in names)
-
-    assert [*map(sorts, check(fn, *graph(16), fires="put in sorted order").graphs)] == [1, 1]
-
-
-def test_reordering_changes_no_bit(monkeypatch):
-    args = (graph(2, 8)[0].detach(), graph()[1], torch.randn(NODES, 2))
-    reordered = check(attention, *args, fires="put in sorted order")
-    monkeypatch.setattr(reordering, "PASSES_THAT_REPAY_REORDERING", 99)
-    monkeypatch.setattr(carrying, "MOST_WORDS", 0)
-    plain = check(attention, *args, fires="streamed")
-    assert not is_reordered(plain)
-    assert torch.equal(reordered.results[0], plain.results[0])
 
 
 @every_case

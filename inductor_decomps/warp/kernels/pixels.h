@@ -1,4 +1,5 @@
 // Warping with channels across the lanes: for channels-last images with many channels.
+// `fetch(i)` requests the next tile's inputs for the points from i on.
 #include "warp/kernels/planes.h"
 
 namespace decomps::warp {
@@ -75,9 +76,10 @@ DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G imag
 }
 
 // sums[line][channel] becomes the sum over a line's `points` of each sample times its weight.
-template <class W, class S, class G, class T>
-DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, int points, const T* weights, T* sums) {
+template <class W, class S, class G, class T, class Fetch>
+DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, int points, const T* weights, T* sums, Fetch fetch) {
   for (int64_t i = 0; i < count; i += LANES) {
+    fetch(i);
     const W& w = windows[i / LANES];
     const Taps<W> taps(w, load<T>(weights + i));
     const int lanes = std::min<int64_t>(LANES, count - i);
@@ -98,10 +100,11 @@ DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, 
 }
 
 // Each tap's dot product with its point's channels in `other`, which has room for a last, whole vector of points.
-template <class W, class S, class G, class T>
-DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, const T* other, Vec<T>* dots) {
+template <class W, class S, class G, class T, class Fetch>
+DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, const T* other, Vec<T>* dots, Fetch fetch) {
   constexpr int COUNT = Taps<W>::COUNT;
   for (int64_t i = 0; i < count; i += LANES, dots += COUNT) {
+    fetch(i);
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
     constexpr int AT_ONCE = std::min(COUNT, 4);  // taps that share each load of `other`
@@ -121,9 +124,10 @@ DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, 
 }
 
 // Adds `count` points' gradients, of `channels` channels each, within [low, high) of the outermost axis.
-template <class W, class G, class T>
-DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, const W* windows, int64_t count, const T* grad, int low, int high) {
+template <class W, class G, class T, class Fetch>
+DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, const W* windows, int64_t count, const T* grad, int low, int high, Fetch fetch) {
   for (int64_t i = 0; i < count; i += LANES) {
+    fetch(i);
     const W& w = windows[i / LANES];
     if (!w.touches(low, high)) continue;
     Taps<W> taps(w, all<T>(1));
