@@ -46,11 +46,11 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def hint(expr: Any) -> int:
+def hint(expr: Any, unknown: int = 8192) -> int:
     """A size's example value. Only for choosing between schedules that are both right for every size."""
     sizevars = V.graph.sizevars
     estimate = getattr(sizevars, "optimization_hint", None) or sizevars.size_hint
-    return int(estimate(sympy.sympify(expr), fallback=8192))
+    return int(estimate(sympy.sympify(expr), fallback=unknown))
 
 
 def static(expr: Any) -> int | None:

@@ -17,6 +17,8 @@ TILE_ELEMENTS = 4096
 # A result of this many elements is not in the core's own cache. Prefetching it gains more than tiles do,
 # so lines of up to this many elements stay whole, and it is written in order.
 SHORTEST_WALK, LONGEST_WALKED_LINE = 2**19, 32768
+# Lines are not worth requesting whole if more bytes than this lie between the pixels that are read.
+LONGEST_FETCHED_GAP = 64
 # A producer is not inlined where more of its lines than this would be held at once.
 MOST_HELD_LINES = 64
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
@@ -55,7 +57,10 @@ def _mixes_lines_first(job: Job, inner: int) -> bool:
 
 def _fetches(job: Job, source: Strided | None) -> bool:
     """Whether to request the next source lines while filtering. That pays where the source is most of the traffic."""
-    return bool(source) and len(job.size) == 2 and job.step(-2) > 1 and hint(job.image.get_numel()) >= SHORTEST_WALK
+    if not source or len(job.size) != 2 or hint(job.image.get_numel()) < SHORTEST_WALK:
+        return False
+    skipped = (job.step(-1) - hint(job.taps(-1))) * hint(source.strides[-1]) * source.stored_dtype.itemsize
+    return job.step(-2) > 1 and skipped <= LONGEST_FETCHED_GAP
 
 
 def _copy_pixels(job: Job) -> ir.TensorBox:

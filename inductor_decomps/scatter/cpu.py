@@ -1,8 +1,7 @@
-"""Schedules of the C++ scatter kernels."""
+"""Schedules of the C++ scatter kernels, apart from those in streaming.py."""
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
@@ -12,20 +11,13 @@ from torch._inductor.utils import sympy_dot
 from torch._inductor.virtualized import ops
 
 from ..codegen.cpp import cpp_kernel
-from ..codegen.devices import thread_count
 from ..codegen.kernel import Variables, dense_layout, hint
 from ..codegen.operand import Operand
-from ..codegen.prefetch import LONGEST_PREFETCH
 from .reference import accumulator
-from .strategy import CPU_SORTED_FEATURES, EDGES_PER_ROW_AND_PART
-
-aten = torch.ops.aten
 
 COMBINE = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
-# A streamed part has at least this many elements. Narrow rows have up to this many parts, on any number of threads.
-ELEMENTS_PER_PART, MOST_PARTS = 2**15, 16
-# The elements that streaming evaluates at a time, and the most features among them.
-STREAM_BLOCK, STREAM_FEATURES = 1024, 32
+# The elements that a kernel evaluates at a time: with what it stages for them, they stay in the first-level cache.
+BLOCK_ELEMENTS = 1024
 
 
 def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> ir.TensorBox:
@@ -113,7 +105,7 @@ def gathering_by_row(values: Operand, index: ir.TensorBox) -> Operand:
 
 def staged(values: Operand) -> ir.TensorBox:
     layout = dense_layout(values.device, values.dtype, values.size)
-    edges = max(STREAM_BLOCK // max(hint(sympy.prod(values.size[1:])), 1), 1)
+    edges = max(BLOCK_ELEMENTS // max(hint(sympy.prod(values.size[1:])), 1), 1)
     return cpp_kernel("scatter/kernels/staged.cpp.jinja", layout, fuses_epilogue=False, values=values, block=edges)
 
 
@@ -121,59 +113,3 @@ def edge_sums(terms: Operand) -> ir.TensorBox:
     dtype = accumulator(terms.dtype)
     layout = dense_layout(terms.device, dtype, terms.size[:2])
     return cpp_kernel("scatter/kernels/edge_sums.cpp.jinja", layout, fuses_epilogue=False, values=terms, dtype=dtype)
-
-
-def _merged(parts: ir.TensorBox, reduce: str) -> ir.TensorBox:
-    each = (lowering.select(parts, 0, part) for part in range(parts.get_size()[0]))
-    return functools.reduce(lowering.lowerings[getattr(aten, COMBINE[reduce])], each)
-
-
-def stream_reduce(
-    values: Operand, index: Operand, rows: sympy.Expr, reduce: str, wraps: bool, counts: bool, count_dtype: torch.dtype
-) -> tuple[ir.TensorBox, ir.TensorBox]:
-    """Splits the edges into parts, each with a result of its own."""
-    outer, edges, features = values.size
-    dtype, device, by_rows = accumulator(values.dtype), values.device, not index.varies_along(2)
-    is_narrow = hint(features) < CPU_SORTED_FEATURES
-    whole_rows = by_rows and not (is_narrow or index.varies_along(0))
-    width = hint(features) if whole_rows else min(hint(features), STREAM_FEATURES)
-    wanted = (
-        -(-thread_count() // hint(outer)) if whole_rows else MOST_PARTS // (hint(outer) * -(-hint(features) // width))
-    )
-    repaid = min(hint(edges) // (EDGES_PER_ROW_AND_PART * hint(rows)), hint(edges) * width // ELEMENTS_PER_PART)
-    parts = max(min(wanted, repaid), 1)
-
-    counted = [parts, outer, rows, 1 if by_rows else features] if counts else [0]
-    tallies = lowering.empty_strided(counted, None, dtype=count_dtype, device=device)
-    kernel: Callable[..., ir.TensorBox] = functools.partial(
-        cpp_kernel,
-        writes=[tallies] if counts else [],
-        raises_index_error=True,
-        values=values,
-        index=index,
-        rows=rows,
-        reduce=reduce,
-        wraps=wraps,
-        dtype=dtype,
-        parts=parts,
-        tallies=tallies if counts else None,
-    )
-    if whole_rows:
-        result = kernel(
-            "scatter/kernels/stream_rows.cpp.jinja",
-            dense_layout(device, dtype, [outer, rows, features]),
-            fuses_epilogue=not counts,
-            combine=COMBINE[reduce],
-            row_bytes=min(width * dtype.itemsize, LONGEST_PREFETCH),
-        )
-    else:
-        partial = kernel(
-            "scatter/kernels/stream.cpp.jinja",
-            dense_layout(device, dtype, [parts, outer, rows, features]),
-            fuses_epilogue=False,
-            by_rows=by_rows,
-            is_narrow=is_narrow,
-            block=(STREAM_BLOCK // width, width),
-        )
-        result = _merged(partial, reduce)
-    return result, lowering.expand(_merged(tallies, "sum"), [outer, rows, features]) if counts else tallies

@@ -40,7 +40,7 @@ def by_plan(job: Scatter, plan: Plan, fill: Any = None, gathers_by_index: bool =
         reduced = counts.to(reference.accumulator(job.base.dtype)) * job.values.new_full((), fill)
     else:
         values = job.values.reshape(math.prod(job.values.shape[: job.dim]), *job.values.shape[job.dim :])
-        index = job.index if gathers_by_index else None
+        index = job.index if gathers_by_index and not uses_triton(values.device) else None
         reduced = primitives.segment_reduce(values, plan.offsets, plan.order, job.folding, plan.how, index)
         reduced = reduced.view(job.base.shape)
     return reference.combined(job, reduced, plan.counts)

@@ -14,7 +14,7 @@ from ..codegen.devices import uses_triton
 from ..codegen.kernel import hint
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
-from . import cpu, cuda, primitives
+from . import cpu, cuda, primitives, streaming
 
 
 def _backend(tensor: ir.TensorBox) -> ModuleType:
@@ -82,9 +82,7 @@ def _segment_reduce(
 ) -> ir.TensorBox:
     language = "Triton" if _backend(values) is cuda else "C++"
     decisions.applied("scatter", f"{language} sorted segment {reduce} ({how})", V.graph.current_node)
-    operand = Operand(values)
-    if index is not None and _backend(values) is cpu:
-        operand = cpu.gathering_by_row(operand, index)
+    operand = Operand(values) if index is None else cpu.gathering_by_row(Operand(values), index)
     return _backend(values).segment_reduce(operand, offsets, order, reduce)
 
 
@@ -103,7 +101,8 @@ def _edge_sums(terms: ir.TensorBox) -> ir.TensorBox:
 @lowers(primitives.stream_reduce)
 def _stream_reduce(
     values: ir.TensorBox, index: ir.TensorBox, rows: Any, reduce: str, wraps: bool, counts: bool
-) -> tuple[ir.TensorBox, ir.TensorBox]:
+) -> tuple[ir.TensorBox, ir.TensorBox | None]:
     decisions.applied("scatter", f"C++ streamed {reduce}", V.graph.current_node)
-    count_dtype = V.graph.current_node.meta["val"][1].dtype
-    return cpu.stream_reduce(Operand(values), Operand(index), sympy.sympify(rows), reduce, wraps, counts, count_dtype)
+    count_dtype = V.graph.current_node.meta["val"][1].dtype if counts else None
+    stream = streaming.Stream(Operand(values), Operand(index), sympy.sympify(rows), reduce, wraps, count_dtype)
+    return streaming.reduce(stream)

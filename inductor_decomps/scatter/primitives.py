@@ -61,7 +61,7 @@ def carrying_plan(index: Tensor, rows: int, carried: list[Tensor], with_order: b
 
 @primitive("(Tensor values, Tensor offsets, Tensor? order, str reduce, str how, Tensor? index) -> Tensor")
 def segment_reduce(values: Tensor, offsets: Tensor, *_: object) -> Tensor:
-    """`how` says where the plan came from, for the record. `index` is the plan's own, if the values gather by it."""
+    """`how` says where the plan came from, for the record. `index` is the plan's own, if C++ gathers by it."""
     return values.new_empty(values.shape[0], offsets.shape[0] - 1, *values.shape[2:], dtype=accumulator(values.dtype))
 
 

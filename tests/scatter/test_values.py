@@ -170,10 +170,11 @@ def test_results_are_the_same_on_any_number_of_threads(features):
 def test_many_edges_for_each_row_are_streamed_in_parts(threads, reduce, dtype, dynamic, usual_strategies):
     torch.set_num_threads(threads)
     fn = lambda b, i, v: b.scatter_reduce(0, spread(i, v), v * 2, reduce, include_self=reduce == "sum").relu()
-    others = [problem(37, dtype=dtype, edges=50, train=True)] * dynamic
     base, index, values = problem(20, dtype=dtype, edges=5100, train=True)
+    others = [(base, index.sort(descending=down).values, values) for down in (False, True)]
+    others += [problem(37, dtype=dtype, edges=50, train=True)] * dynamic
     result = check(fn, base, index, values, also=others, fires="streamed", dynamic=dynamic)
-    assert any(f"PARTS = {threads}, BLOCK" in kernel.source for kernel in result.kernels)
+    assert any("own.reach(" in kernel.source for kernel in result.kernels)
     with pytest.raises(IndexError, match="index -1"):
         run(fn, base, index.index_fill(0, torch.tensor(5099), -1), values, dynamic=dynamic)
 
