@@ -85,5 +85,7 @@ register("sweep/resize/from_1x1", resize, (2, 256, 1, 1), (65, 65), "bilinear", 
 register("sweep/resize/7_to_14", resize, (8, 512, 7, 7), (14, 14), "nearest", train=True)
 register("sweep/resize/by_64", resize, (1, 3, 2048, 2048), (32, 32), "bilinear", True)
 register("sweep/resize/by_64/no_antialias", resize, (4, 3, 2048, 2048), (32, 32), "bilinear")
+for _name, _shape, _last in (("planar", (4, 3, 1024, 1024), False), ("channels_last", (2, 64, 256, 256), True)):
+    register(f"sweep/resize/by_4/{_name}", resize, _shape, (_shape[2] // 4,) * 2, "bilinear", channels_last=_last)
 register("sweep/resize/uint8/planar", resize, (2, 3, 768, 1024), (224, 224), "bilinear", True, torch.uint8)
 register("sweep/resize/float64", resize, (2, 3, 360, 480), (500, 700), "bilinear", dtype=torch.float64)

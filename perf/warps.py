@@ -43,13 +43,15 @@ def affine(
     return Case(warp, (x.requires_grad_(train), theta.requires_grad_(train)), peers)
 
 
-def flow(shape: tuple[int, ...], channels_last: bool = False, train: bool = False) -> Case:
+def flow(
+    shape: tuple[int, ...], channels_last: bool = False, train: bool = False, dtype: torch.dtype = torch.float32
+) -> Case:
     def warp(x: Tensor, offsets: Tensor) -> Tensor:
         axes = torch.meshgrid([torch.linspace(-1, 1, n, device=x.device) for n in x.shape[2:]], indexing="ij")
         return F.grid_sample(x, torch.stack(axes[::-1], -1) + offsets.movedim(1, -1), "bilinear", "border", True)
 
     x, offsets = pixels(*shape, channels_last=channels_last), (pixels(shape[0], len(shape) - 2, *shape[2:]) - 0.5) / 8
-    return Case(warp, (x.requires_grad_(train), offsets.requires_grad_(train)))
+    return Case(warp, (x.to(dtype).requires_grad_(train), offsets.to(dtype).requires_grad_(train)))
 
 
 def attention(train: bool) -> Case:
@@ -82,3 +84,4 @@ register("tiny/warp", affine, (1, 3, 8, 8), "bilinear")
 for _channels, _last in itertools.product((1, 3, 21, 256), (False, True)):
     _shape = (1, _channels, *([131, 97] if _channels > 21 else [401, 397]))
     register(f"sweep/warp/{_channels}{'/channels_last' * _last}", flow, _shape, _last, train=True)
+register("sweep/warp/float64", flow, (4, 3, 256, 256), train=True, dtype=torch.float64)

@@ -1,5 +1,7 @@
 """Schedules of the C++ resize kernel."""
 
+import enum
+
 import sympy
 import torch
 from torch._inductor import ir
@@ -25,8 +27,17 @@ MOST_HELD_LINES = 64
 SHUFFLE_COST = 4
 # From this many channels, in whole vectors, filtering along a line is as cheap as mixing and can write the result.
 WIDE_PIXEL = 2 * LANES
+# Two passes save work only if they enlarge the area more than this, and have no ragged pixels this wide to copy.
+MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
 # The columns that `find_largest` keeps in registers: `SPARE` in passes.h.
 COMPARED_AT_ONCE = 4 * LANES
+
+
+class Passes(enum.Enum):
+    FILTER_FIRST = "lines filtered, then mixed"
+    MIX_FIRST = "lines mixed, then filtered"
+    MIX_ONLY = "lines mixed"
+    BOXES = "both axes at once"
 
 
 def _addressable(job: Job) -> Strided | None:
@@ -55,6 +66,23 @@ def _mixes_lines_first(job: Job, inner: int) -> bool:
     return line_taps * job.step(-1) + along < min(job.step(-2), line_taps) * along + line_taps
 
 
+def _takes_boxes(job: Job, source: Strided | None, inner: int) -> bool:
+    """Whether to blend each output's four source pixels in one pass."""
+    is_linear = job.resize.filter == "linear" and not (job.resize.transposed or job.fixed_point)
+    if not (source and is_linear and len(job.size) == 2 and inner >= LANES):
+        return False
+    is_ragged = inner >= RAGGED_PIXEL and not _is_wide(inner)
+    return is_ragged or job.step(0) * job.step(1) * MOST_ENLARGED_IN_ONE_PASS >= 1
+
+
+def _passes(job: Job, source: Strided | None, inner: int) -> Passes:
+    if len(job.size) > 1 and job.keeps(-1):
+        return Passes.MIX_ONLY
+    if _takes_boxes(job, source, inner):
+        return Passes.BOXES
+    return Passes.MIX_FIRST if _mixes_lines_first(job, inner) else Passes.FILTER_FIRST
+
+
 def _fetches(job: Job, source: Strided | None) -> bool:
     """Whether to request the next source lines while filtering. That pays where the source is most of the traffic."""
     if not source or len(job.size) != 2 or hint(job.image.get_numel()) < SHORTEST_WALK:
@@ -76,11 +104,12 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
     inner = job.image.get_size()[1] if job.channels_last else sympy.S.One
     if job.resize.picks and hint(inner) >= LANES:
         return _copy_pixels(job), "C++ copy of whole pixels"
-    source, lines_first = _addressable(job), _mixes_lines_first(job, hint(inner))
+    source = _addressable(job)
+    passes = _passes(job, source, hint(inner))
     layout, line = job.layout(), hint(job.size[-1] * inner)
-    writes_result = not lines_first or _is_wide(hint(inner))
+    writes_result = passes is Passes.FILTER_FIRST or _is_wide(hint(inner))
     walks = writes_result and line <= LONGEST_WALKED_LINE and hint(sympy.prod(layout.size)) >= SHORTEST_WALK
-    elements = LONGEST_WALKED_LINE if walks and job.step(-1) <= 1 else TILE_ELEMENTS
+    elements = LONGEST_WALKED_LINE if passes is Passes.BOXES or (walks and job.step(-1) <= 1) else TILE_ELEMENTS
     columns = max(int(elements / hint(inner) / max(job.step(-1), 1)) // LANES, 1) * LANES
     if job.argmax:  # its lines hold every channel
         columns = max(TILE_ELEMENTS // hint(job.image.get_size()[1]) // COMPARED_AT_ONCE, 2) * COMPARED_AT_ONCE
@@ -101,12 +130,11 @@ def resample(job: Job) -> tuple[ir.TensorBox, str]:
         dtype=job.dtype,
         line_dtype=line_dtype,
         source_dtype=source.stored_dtype if source else line_dtype,
-        lines_first=lines_first,
+        passes=passes.name,
         enlarges=job.step(-1) <= 1,
         fetches=_fetches(job, source),
         tile_columns=columns,
         walks=walks and hint(job.size[-1]) <= columns,
         one_tile=(static(job.size[-1]) or columns + 1) <= columns,
     )
-    order = "lines mixed, then filtered" if lines_first else "lines filtered, then mixed"
-    return result, f"C++ {'fixed point, ' * job.fixed_point}{order}{', with argmax' * job.argmax}"
+    return result, f"C++ {'fixed point, ' * job.fixed_point}{passes.value}{', with argmax' * job.argmax}"

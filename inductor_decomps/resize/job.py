@@ -56,6 +56,11 @@ class Job:
         """About how many source pixels there are for each output."""
         return hint(self.source[axis]) / hint(self.uncropped[axis])
 
+    def keeps(self, axis: int) -> bool:
+        """Whether an axis is only copied, whatever its size at run time."""
+        has_own_scale = self.resize.scales[axis] not in (None, 1) and not self.resize.align_corners
+        return static(self.source[axis] - self.uncropped[axis]) == 0 and not has_own_scale
+
     def layout(self) -> ir.FixedLayout:
         batch, channels = self.image.get_size()[:2]
         dtype, channels = (torch.int64, 1) if self.argmax else (self.image.get_dtype(), channels)

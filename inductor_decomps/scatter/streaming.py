@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor import ir, lowering
+from torch._inductor.runtime.runtime_utils import last_power_of_2
 
 from ..codegen.cpp import cpp_kernel
 from ..codegen.kernel import dense_layout, hint
@@ -19,6 +20,8 @@ from .strategy import CPU_SORTED_FEATURES, EDGES_PER_ROW_AND_PART
 
 # In blocks, a part has at least this many elements, and there are up to this many parts on any number of threads.
 ELEMENTS_PER_PART, MOST_PARTS = 2**15, 16
+# A larger result is not in the core's own cache. An edge then costs so much that one for each row repays a part.
+CACHED_ELEMENTS = 2**18
 # The most features in a block. Other tasks take the rest, which shares out an index that varies by element.
 BLOCK_FEATURES = 32
 
@@ -83,7 +86,8 @@ def _in_blocks(stream: Stream) -> Result:
     (outer, rows, features), edges = map(hint, stream.shape), hint(stream.values.size[1], UNKNOWN_SIZE)
     width, by_rows = min(features, BLOCK_FEATURES), not stream.index.varies_along(2)
     wanted = MOST_PARTS // (outer * -(-features // width))
-    parts = max(1, min(wanted, edges // (EDGES_PER_ROW_AND_PART * rows), edges * width // ELEMENTS_PER_PART))
+    edges_per_row = EDGES_PER_ROW_AND_PART if rows * width <= CACHED_ELEMENTS else 1
+    parts = last_power_of_2(max(1, min(wanted, edges // (edges_per_row * rows), edges * width // ELEMENTS_PER_PART)))
     tallies = stream.tallies([parts, *stream.shape[:2], 1 if by_rows else stream.shape[2]])
     partial = stream.kernel(
         "stream",

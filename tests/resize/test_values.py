@@ -112,6 +112,28 @@ def test_wide_pixels_with_a_number_of_channels_that_changes(shape, dtype, mode, 
     assert sum("decomps::" in k.source and "parallel(" in k.source for k in graph.kernels) == 1
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, (6, 29)), (torch.bfloat16, (12, 5))], ids=name)
+def test_wide_pixels_shrink_in_one_pass(dtype, size):
+    first, second = (image(2, *shape, dtype=dtype, layout="channels_last") for shape in ((19, 13, 22), (3, 4, 9)))
+    first[0, 3, 4, 5] = torch.nan
+    check(resizer(mode="bilinear", size=size), first, also=[(second,)], fires="both axes at once", dynamic=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "dtype", "options", "consumer"),
+    [
+        ((3, 31, 43), "channels_last", torch.uint8, {"mode": "bicubic", "antialias": True}, lambda y: y),
+        ((3, 5, 21), "gapped", torch.float32, {"mode": "nearest-exact"}, lambda y: y[..., 3:18] + 1),
+        ((4, 5, 6, 7), "contiguous", torch.float32, {"mode": "trilinear"}, lambda y: y.argmax(1)),
+    ],
+    ids=name,
+)
+def test_columns_that_keep_their_size_are_not_filtered(shape, layout, dtype, options, consumer):
+    fn = lambda x: consumer(F.interpolate(x, (*[12] * (len(shape) - 2), x.shape[-1]), **options))
+    result = check(fn, image(2, *shape, dtype=dtype, layout=layout), fires="lines mixed")
+    assert not any("filtered" in strategy for strategy in result.strategies)
+
+
 @pytest.mark.parametrize(
     ("channels", "layout", "options"),
     [

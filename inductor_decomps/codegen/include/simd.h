@@ -1,4 +1,5 @@
 // Vectors of eight lanes. Everything that is specific to an instruction set is here, beside a portable version.
+#include "codegen/include/halves.h"
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -10,7 +11,6 @@
 #endif
 #pragma GCC diagnostic ignored "-Wpsabi"
 
-#define DECOMPS_INLINE inline __attribute__((always_inline))
 #define DECOMPS_LAMBDA __attribute__((always_inline))
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
 
@@ -18,19 +18,37 @@ namespace decomps {
 
 constexpr int LANES = 8;
 template <class T> struct VectorOf { typedef T type __attribute__((vector_size(LANES * sizeof(T)))); };
+template <> struct VectorOf<double> { using type = Halves<double>; };
+template <> struct VectorOf<int64_t> { using type = Halves<int64_t>; };
 template <class T> using Vec = typename VectorOf<T>::type;
 template <class T> using Mask = decltype(Vec<T>{} < Vec<T>{});
 using Floats = Vec<float>;
 using Ints = Vec<int32_t>;
+using Doubles = Vec<double>;
+using Longs = Vec<int64_t>;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int64_t power_of_two_from(int64_t a) { return a <= 1 ? 1 : int64_t(2) << (63 - __builtin_clzll(a - 1)); }
 
 template <class To> DECOMPS_INLINE To read(const void* from) { To value; std::memcpy((void*)&value, from, sizeof value); return value; }
-template <class T> DECOMPS_INLINE Vec<T> all(T x) { return Vec<T>{x, x, x, x, x, x, x, x}; }
+template <class T, class Lane> DECOMPS_INLINE Vec<T> from_lanes(Lane at) {
+  if constexpr (sizeof(T) == 8) return {typename Vec<T>::Half{at(0), at(1), at(2), at(3)}, typename Vec<T>::Half{at(4), at(5), at(6), at(7)}};
+  else return Vec<T>{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+}
+template <class T> DECOMPS_INLINE Vec<T> all(T x) { return from_lanes<T>([=](int) DECOMPS_LAMBDA { return x; }); }
 template <class V, class M> DECOMPS_INLINE V keep(M mask, V x) { return (V)((M)x & mask); }
 template <class V, class M> DECOMPS_INLINE V choose(M mask, V a, V b) { return mask ? a : b; }
+template <class T> DECOMPS_INLINE Halves<T> keep(Longs mask, Halves<T> x) { return {keep(mask.low, x.low), keep(mask.high, x.high)}; }
+template <class T> DECOMPS_INLINE Halves<T> choose(Longs mask, Halves<T> a, Halves<T> b) {
+  return {mask.low < 0 ? a.low : b.low, mask.high < 0 ? a.high : b.high};
+}
+DECOMPS_INLINE Ints truncated(Floats x) { return __builtin_convertvector(x, Ints); }
+DECOMPS_INLINE Ints truncated(Doubles x) {
+  typedef int32_t Four __attribute__((vector_size(16)));
+  const Four low = __builtin_convertvector(x.low, Four), high = __builtin_convertvector(x.high, Four);
+  return Ints{low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+}
 
 template <int Bytes> DECOMPS_INLINE void prefetch(const void* at) {
   UNROLLED(line, ceil_div(Bytes, 64)) __builtin_prefetch((const char*)at + 64 * line);
@@ -68,8 +86,8 @@ struct Fetcher {
 // Portable versions. `at_least` and `at_most` turn a NaN into the bound.
 
 template <class V> DECOMPS_INLINE V mad(V a, V b, V c) { return a * b + c; }
-template <class V> DECOMPS_INLINE V at_least(V x, V bound) { return x > bound ? x : bound; }
-template <class V> DECOMPS_INLINE V at_most(V x, V bound) { return x < bound ? x : bound; }
+template <class V> DECOMPS_INLINE V at_least(V x, V bound) { return choose(x > bound, x, bound); }
+template <class V> DECOMPS_INLINE V at_most(V x, V bound) { return choose(x < bound, x, bound); }
 template <class V> DECOMPS_INLINE V round_down(V x) { UNROLLED(l, LANES) x[l] = std::floor(x[l]); return x; }
 template <class V> DECOMPS_INLINE V round_to_even(V x) { UNROLLED(l, LANES) x[l] = std::nearbyint(x[l]); return x; }
 template <class M> DECOMPS_INLINE int lanes_set(M mask) {
@@ -97,31 +115,31 @@ template <class V> DECOMPS_INLINE V sum_each(const V* v) {
 
 template <class T, class S> struct Convert {
   static DECOMPS_INLINE Vec<T> load(const S* from) {
-    if constexpr (std::is_same_v<T, S>) return read<Vec<T>>(from);
-    Vec<T> v;
-    UNROLLED(l, LANES) v[l] = T(from[l]);
-    return v;
+    if constexpr (!std::is_same_v<T, S>) return from_lanes<T>([&](int l) DECOMPS_LAMBDA { return T(from[l]); });
+    else if constexpr (sizeof(T) == 8) return {read<typename Vec<T>::Half>(from), read<typename Vec<T>::Half>(from + 4)};
+    else return read<Vec<T>>(from);
   }
   // out[i][l] = from[offsets[l] + i], reading nothing else.
   template <int N, class Offset> static DECOMPS_INLINE void runs(const S* from, const Offset* offsets, Vec<T>* out) {
-    UNROLLED(i, N) UNROLLED(l, LANES) out[i][l] = T(from[offsets[l] + i]);
+    UNROLLED(i, N) out[i] = from_lanes<T>([&](int l) DECOMPS_LAMBDA { return T(from[offsets[l] + i]); });
   }
 };
 
 #ifdef DECOMPS_X86
+constexpr int TO_EVEN = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+
 // Inductor compiles with contraction off, so fused multiply-adds are spelled out.
 DECOMPS_INLINE float mad(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 DECOMPS_INLINE Floats mad(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-DECOMPS_INLINE Vec<double> mad(Vec<double> a, Vec<double> b, Vec<double> c) {
-  auto half = [](const Vec<double>& v, int h) DECOMPS_LAMBDA { return read<__m256d>((const double*)&v + 4 * h); };
-  const __m256d halves[2] = {_mm256_fmadd_pd(half(a, 0), half(b, 0), half(c, 0)), _mm256_fmadd_pd(half(a, 1), half(b, 1), half(c, 1))};
-  return read<Vec<double>>(halves);
-}
+DECOMPS_INLINE Doubles mad(Doubles a, Doubles b, Doubles c) { return {_mm256_fmadd_pd(a.low, b.low, c.low), _mm256_fmadd_pd(a.high, b.high, c.high)}; }
 DECOMPS_INLINE Floats at_least(Floats x, Floats bound) { return _mm256_max_ps(x, bound); }
 DECOMPS_INLINE Floats at_most(Floats x, Floats bound) { return _mm256_min_ps(x, bound); }
 DECOMPS_INLINE Floats round_down(Floats x) { return _mm256_floor_ps(x); }
-DECOMPS_INLINE Floats round_to_even(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+DECOMPS_INLINE Floats round_to_even(Floats x) { return _mm256_round_ps(x, TO_EVEN); }
 DECOMPS_INLINE int lanes_set(Ints mask) { return _mm256_movemask_ps((Floats)mask); }
+DECOMPS_INLINE Doubles round_down(Doubles x) { return {_mm256_floor_pd(x.low), _mm256_floor_pd(x.high)}; }
+DECOMPS_INLINE Doubles round_to_even(Doubles x) { return {_mm256_round_pd(x.low, TO_EVEN), _mm256_round_pd(x.high, TO_EVEN)}; }
+DECOMPS_INLINE int lanes_set(Longs mask) { return _mm256_movemask_pd((__m256d)mask.low) | _mm256_movemask_pd((__m256d)mask.high) << 4; }
 DECOMPS_INLINE Floats permute(Floats v, Ints lanes) { return _mm256_permutevar8x32_ps(v, (__m256i)lanes); }
 DECOMPS_INLINE Ints permute(Ints v, Ints lanes) { return (Ints)permute((Floats)v, lanes); }
 
@@ -212,7 +230,10 @@ template <> struct Convert<int32_t, uint8_t> : ConvertTo32Bits<int32_t, uint8_t>
 #endif
 
 template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from) { return Convert<T, S>::load(from); }
-template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v) { std::memcpy(to, &v, sizeof v); }
+template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v) {
+  if constexpr (sizeof(T) == 8) std::memcpy(to, &v.low, sizeof v.low), std::memcpy(to + 4, &v.high, sizeof v.high);
+  else std::memcpy(to, &v, sizeof v);
+}
 
 DECOMPS_INLINE void store_widened(int64_t* to, Ints v) {
 #ifdef DECOMPS_X86

@@ -38,23 +38,6 @@ template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each)
 template <bool Walks = false, class T, class Line, class Out>
 DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64_t length, Out* to) {
   const int count = table.count(i);
-  if constexpr (sizeof(T) == 8) {  // compilers keep a vector of eight doubles in memory
-    typedef T Four __attribute__((vector_size(32)));
-    int64_t at = 0;
-    for (; at + 16 <= length; at += 16) {
-      Four sums[4] = {};
-      for (int k = 0; k < count; k++) UNROLLED(b, 4) {
-        const auto* from = line(k) + at + 4 * b;
-        sums[b] += Four{T(from[0]), T(from[1]), T(from[2]), T(from[3])} * table.weight(i, k);
-      }
-      UNROLLED(b, 4) std::memcpy(to + at + 4 * b, sums + b, sizeof(Four));
-    }
-    for (; at < length; at++) {
-      to[at] = 0;
-      for (int k = 0; k < count; k++) to[at] += T(line(k)[at]) * table.weight(i, k);
-    }
-    return;
-  }
   auto few = [&](auto constant) DECOMPS_LAMBDA {
     constexpr int N = constant;
     decltype(line(0)) lines[N];
@@ -126,6 +109,27 @@ DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t
   }
 }
 
+// Both passes of a bilinear resize at once: reading and writing in one loop keeps memory busy. `line(k)` is output
+// line y's kth source line, addressed as if it began at pixel 0.
+template <class T, class Line>
+DECOMPS_INLINE void blend_boxes(const Table<T>& lines, int64_t y, Line line, const Table<T> columns, int64_t outputs, int64_t channels, T* to) {
+  for (int64_t i = 0; i < outputs; i++, to += channels) {
+    const int64_t first = columns.start[i] * channels;
+    auto box = [&](int height, int width) DECOMPS_LAMBDA {
+      const decltype(line(0)) corners[2] = {line(0) + first, line(height - 1) + first};
+      Vec<T> weights[2][2];
+      UNROLLED(r, height) UNROLLED(k, width) weights[r][k] = all(lines.weight(y, r) * columns.weight(i, k));
+      each_vector(channels, [&](int64_t c, int64_t lanes) DECOMPS_LAMBDA {
+        Vec<T> sum = {};
+        UNROLLED(r, height) UNROLLED(k, width) sum = mad(load<T>(corners[r] + k * channels + c, lanes), weights[r][k], sum);
+        store(to + c, sum, lanes);
+      });
+    };
+    if (lines.count(y) == 2) columns.count(i) == 2 ? box(2, 2) : box(2, 1);
+    else columns.count(i) == 2 ? box(1, 2) : box(1, 1);
+  }
+}
+
 // Filters a line of one channel, eight outputs at a time. If it `Enlarges`, their pixels for a tap mostly lie in one vector.
 template <int Taps, bool Enlarges, class T, class S, class Out>
 DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S* line, Out* to, Fetcher fetch) {
@@ -135,15 +139,11 @@ DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S*
     for (int k = 1; k < count; k++) sum += T(line[table.start[i] + k]) * table.weight(i, k);
     return count ? sum : 0;
   };
-  if constexpr (sizeof(T) == 8) {  // simd.h has no shuffles for doubles
-    for (int64_t i = 0; i < outputs; i++) to[i] = Taps && table.count(i) == Taps ? one(i, Taps) : one(i, table.count(i));
-    return;
-  }
   Mask<T> spoiled = {};
   for (int64_t i = 0; i < outputs; i += LANES) {
     fetch();
     const int64_t first = table.start[i];
-    const bool close = Enlarges && table.start[i + LANES - 1] - first < LANES;
+    const bool close = Enlarges && sizeof(T) == 4 && table.start[i + LANES - 1] - first < LANES;
     const Ints lanes = load<int32_t>(table.start + i) - all(table.start[i]);
     Vec<T> sum = {};
     _Pragma("GCC unroll 2") for (int64_t k = 0; k < (Taps ? Taps : table.taps); k += GROUP) {

@@ -18,7 +18,7 @@ template <class T, Reduce R> constexpr T identity() {
 template <Reduce R, class V> DECOMPS_INLINE V combine(V a, V b) {
   if constexpr (R == Reduce::sum) return a + b;
   else if constexpr (R == Reduce::prod) return a * b;
-  else return b != b ? b : R == Reduce::amax ? (b > a ? b : a) : (b < a ? b : a);
+  else return choose(b != b, b, R == Reduce::amax ? at_least(b, a) : at_most(b, a));
 }
 
 template <Reduce R, class T> DECOMPS_INLINE void fold_row(T* total, const T* row, int64_t width) {

@@ -158,7 +158,7 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
         }
       }
       Ints index[R], offset = {};
-      UNROLLED(a, R) index[a] = __builtin_convertvector(first[a], Ints);
+      UNROLLED(a, R) index[a] = truncated(first[a]);
       if constexpr (U == Use::image_gradient) w.outermost = index[R - 1];
       if (image.fits_32_bits()) {
         UNROLLED(a, R) offset += index[a] * int32_t(image.stride[a]);
