@@ -17,12 +17,14 @@ from .vectors import with_faster_calls
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
-# A loop shorter than this would be one masked vector, which is slower than scalar code. So is a gather for each lane.
+# A loop shorter than this would be one masked vector, which is slower than scalar code.
 SHORTEST_VECTOR_LOOP = 8
 # Unless it has one of these, which scalar code turns into branches or calls.
 SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", "exp", "log", "sigmoid", "tanh"}
 # Or unless it gathers rows of at least this many elements: with fewer loads for each, more misses overlap.
 SHORTEST_GATHERED_VECTOR = 4
+# A gather for each lane is slower than scalar code too, if there is no more to do than these.
+PLAIN_OPS = {"load", "constant", "to_dtype", "to_dtype_bitcast", "indirect_indexing", "add", "sub", "mul", "neg"}
 # Unrolling an outer loop up to this long lets the compiler keep a local array in registers.
 LONGEST_UNROLLED_LOOP = 8
 
@@ -45,6 +47,15 @@ def _step(expr: sympy.Expr, counter: sympy.Symbol) -> sympy.Expr | None:
     return None if sympy.expand(expr - step * counter).has(counter) or step.has(*COUNTERS) else step
 
 
+def _is_faster_as_scalars(trace: Trace, counter: sympy.Symbol, length: int | None) -> bool:
+    used = {step.op for step in trace.steps}
+    if used <= PLAIN_OPS and not trace.varying_with(counter).isdisjoint(trace.indirect.values()):
+        return True
+    if not length or length >= SHORTEST_VECTOR_LOOP or used & SLOW_AS_SCALARS:
+        return False
+    return not (trace.indirect and length >= SHORTEST_GATHERED_VECTOR)
+
+
 def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.Expr, body: Callable[..., Any]) -> str:
     """C++ that sets `target[offset] = body(COUNTERS)` over the size of the local `arrays`, which either may use."""
     local = arrays[0]
@@ -53,8 +64,8 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
     with LocalBufferContext(kernel.args) as scope:
         for array in arrays:
             scope.add_local_buffer(array)
-        steps = Trace(body, list(ranges)).steps
-        indices = (a for step in steps if step.op != "indirect_indexing" for a in step.args)
+        trace = Trace(body, list(ranges))
+        indices = (a for step in trace.steps if step.op != "indirect_indexing" for a in step.args)
         exprs = [offset, *(index for index in indices if isinstance(index, sympy.Expr))]
         exprs = [expr.xreplace(fixed) for expr in exprs]
         loops = [counter for counter in ranges if counter not in fixed] or [COUNTERS[-1]]
@@ -82,10 +93,7 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         dtype, start = V.graph.get_dtype(target), exprs[0].xreplace(values([sympy.S.Zero] * len(size)))
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
-        short = (static(length) or SHORTEST_VECTOR_LOOP) < SHORTEST_VECTOR_LOOP
-        gathers = (static(length) or 0) >= SHORTEST_GATHERED_VECTOR and any(s.op == "indirect_indexing" for s in steps)
-        by_lane = any(step.op == "indirect_indexing" and step.depends_on(parts[0]) for step in steps)
-        scalar = (by_lane or (short and not gathers)) and not any(step.op in SLOW_AS_SCALARS for step in steps)
+        scalar = _is_faster_as_scalars(trace, parts[0], static(length))
         with config.patch({"cpp.simdlen": 1} if scalar else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     code = with_faster_calls(code)

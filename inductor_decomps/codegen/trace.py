@@ -21,10 +21,6 @@ class Step:
     kwargs: dict[str, Any]
     masked: bool
 
-    def depends_on(self, symbol: sympy.Symbol) -> bool:
-        steps = (arg.depends_on(symbol) for arg in self.args if isinstance(arg, Step))
-        return any(isinstance(arg, sympy.Expr) and arg.has(symbol) for arg in self.args) or any(steps)
-
 
 class Trace(DefaultHandler):
     """What a loader does at one symbolic index. Equal ops are one step."""
@@ -59,6 +55,14 @@ class Trace(DefaultHandler):
 
     def loads(self) -> Iterator[Step]:
         return (step for step in self.steps if step.op == "load")
+
+    def varying_with(self, symbol: sympy.Symbol) -> set[Step]:
+        found: set[Step] = set()
+        for step in self.steps:
+            mentions = any(isinstance(arg, sympy.Expr) and arg.has(symbol) for arg in step.args)
+            if mentions or any(isinstance(arg, Step) and arg in found for arg in step.args):
+                found.add(step)
+        return found
 
     def replay(self, steps: Sequence[Step], index: Mapping[sympy.Symbol, Any], known: Mapping[Step, Any]) -> Any:
         """Runs `steps`, and what they need apart from `known`, at another index. None of them may be masked."""
