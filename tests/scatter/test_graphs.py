@@ -174,6 +174,7 @@ def test_a_held_plan(target, reduce, source):
     fn = lambda v: segment_reduce(v.relu() + (reduce == "prod"), plan, reduce)
     result = check(fn, values, reference=reference, fires="held plan", target=target)
     assert plans_made(result) == 0
+    assert result.decisions[0].file == __file__
     assert_matches(eager(fn, [values], device=held.device), eager(reference, [values]))
 
 
