@@ -63,7 +63,8 @@ class Stream:
 def reduce(stream: Stream) -> Result:
     is_vector = not (stream.index.varies_along(0) or stream.index.varies_along(2))
     is_wide = hint(stream.values.size[2]) >= CPU_SORTED_FEATURES
-    result, counts = (_in_whole_rows if is_vector and is_wide else _in_blocks)(stream)
+    may_follow_threads = not torch.are_deterministic_algorithms_enabled()  # whole rows have a part for each
+    result, counts = (_in_whole_rows if is_vector and is_wide and may_follow_threads else _in_blocks)(stream)
     return result, counts and lowering.expand(counts, stream.shape)
 
 

@@ -188,6 +188,16 @@ def test_a_streamed_mean_along_a_middle_dimension_counts_as_it_goes(usual_strate
     assert result.strategies == ["C++ streamed sum"] * 2
 
 
+def test_deterministic_mode_ignores_the_threads_for_an_index_that_only_seems_to_vary(deterministic):
+    base, index, values = problem(16, edges=20_000)
+    fn = lambda b, i, v: b.scatter_add(0, spread(i, v).abs(), v)
+    results = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        results += check(fn, base, index, values, fires="streamed").results
+    assert torch.equal(*results)
+
+
 def test_an_index_found_sorted_at_run_time():
     torch.set_num_threads(5)
     base, index, values = problem(8, edges=200_003, rows=300, dtype=torch.float64)
