@@ -11,7 +11,7 @@ from ..codegen.devices import compute_dtype
 from ..codegen.kernel import dense_layout, hint, static
 from ..codegen.operand import Operand
 from .packing import Packed
-from .tables import Resize
+from .tables import Resize, has_own_scale
 
 
 @dataclass
@@ -58,8 +58,8 @@ class Job:
 
     def keeps(self, axis: int) -> bool:
         """Whether an axis is only copied, whatever its size at run time."""
-        has_own_scale = self.resize.scales[axis] not in (None, 1) and not self.resize.align_corners
-        return static(self.source[axis] - self.uncropped[axis]) == 0 and not has_own_scale
+        is_resampled = has_own_scale(self.resize.scales[axis], self.resize.align_corners)
+        return static(self.source[axis] - self.uncropped[axis]) == 0 and not is_resampled
 
     def layout(self) -> ir.FixedLayout:
         batch, channels = self.image.get_size()[:2]

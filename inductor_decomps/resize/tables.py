@@ -64,10 +64,15 @@ def table_of(resize: Resize, axis: Axis, wanted: Tensor, tap_group: int = 1) -> 
     return _transposed(own, _forward(resize, axis)) if resize.transposed else _forward(resize, own)
 
 
+def has_own_scale(scale: float | None, align_corners: bool) -> bool:
+    """Whether an axis is resampled even if it keeps its size."""
+    return scale not in (None, 1) and not align_corners
+
+
 def _forward(resize: Resize, axis: Axis) -> Table:
     entry = FILTERS[resize.filter]
     table = entry.place(axis, entry.support, entry.weight)
-    if resize.filter.startswith("nearest") or (axis.scale not in (None, 1) and not axis.align_corners):
+    if resize.filter.startswith("nearest") or has_own_scale(axis.scale, axis.align_corners):
         return table
     # Eager copies an axis that keeps its size, so its zero weights must not spread a NaN.
     same = axis.number(axis.source) == axis.number(axis.target)

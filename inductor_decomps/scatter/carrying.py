@@ -13,6 +13,8 @@ from .signatures import INTEGERS
 
 # Each edge's numbers share a record of 32-bit words. Longer records would seldom lie within one cache line.
 MOST_WORDS = 6
+# The dtypes that kernels can put in a plan's order.
+MOVABLE = (*FLOATS, *INTEGERS, torch.bool)
 
 _LAZY = (operator.getitem, primitives.segment_plan, primitives.reordered, primitives.take)
 
@@ -21,7 +23,7 @@ def words(node: Node) -> float:
     """How much of a record a per-edge tensor takes: infinitely much if it cannot be carried."""
     tensor = value(node)
     width = math.prod(tensor.shape[1:])
-    fits = tensor.dtype in (*FLOATS, *INTEGERS, torch.bool) and tensor.itemsize <= 4
+    fits = tensor.dtype in MOVABLE and tensor.itemsize <= 4
     return width if fits and isinstance(width, int) and width > 0 else math.inf
 
 

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node, map_arg
 
-from ..codegen.devices import FLOATS
 from ..graph.editing import RESHAPES, Builder, example, is_pointwise, is_view, reached, same, tensor_inputs, value
 from . import carrying, indices, primitives
-from .signatures import INTEGERS
 from .strategy import CPU_SORTED_FEATURES
 
 aten = torch.ops.aten
@@ -128,7 +126,7 @@ def _is_narrow(node: Node) -> bool:
 
 
 def _is_cheap_to_copy(node: Node) -> bool:
-    return value(node).dtype in (*FLOATS, *INTEGERS, torch.bool) and _is_narrow(node)
+    return value(node).dtype in carrying.MOVABLE and _is_narrow(node)
 
 
 class Reordering:
