@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
-from .hooks import toggle, tracing
+from . import switch
+from .compiler import compile_graph
+from .hooks import compatibility, dynamo
 
 
 class Backend:
@@ -18,12 +20,14 @@ class Backend:
         options: dict[str, Any] | None = None,
         name: str | None = None,
     ) -> Any:
-        return toggle.compile_for_named_backend(graph, inputs, mode, options, name)
+        inductor, stock = dynamo.default_backend(mode, options, name)
+        names = switch.guarded_rules(self.__name__) if compatibility.is_usable() else []
+        return compile_graph(names, stock, inductor, graph, inputs)
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset`."""
-        toggle.reset_cuda_graphs()
+        dynamo.reset_cuda_graphs()
 
 
-tracing.install()
+switch.serve_named_backend()
 backend = Backend()

@@ -24,6 +24,8 @@ class Rule:
     # Replacements for torch's Python kernels above autograd, which would take an op apart before
     # the table sees it. None deletes the kernel.
     composites: Mapping[Any, Callable[..., Any] | None] = field(default_factory=dict)
+    # Wrappers for the kernels that Dynamo runs on fake tensors, before any backend. Each takes stock's kernel first.
+    fake_kernels: OpTable = field(default_factory=dict)
     joint_passes: Sequence[GraphPass] = ()
     post_grad_passes: Sequence[GraphPass] = ()
 

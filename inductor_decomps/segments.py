@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .hooks.frames import is_exporting
+from .hooks.dynamo import is_exporting
 
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "prod")
 

@@ -1,33 +1,73 @@
-"""The process-wide set of rules that are on."""
+"""The process-wide set of rules that are on, and the patches that follow it."""
 
 import contextlib
+import functools
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from . import rules as _rules
+from .compiler import compile_graph
+from .hooks import compatibility, dynamo, patches
 
 # Dynamo guards on these two, so compiled functions follow the switch. Each is a space-separated list of rules.
 for_default_backend = ""
 for_named_backend = " ".join(_rules.NAMES)
+_FLAGS = {"inductor": "for_default_backend", "inductor_decomps": "for_named_backend"}
 
 _lock = threading.RLock()
 _on: set[str] = set()
 _open_disabled_blocks: Counter[str] = Counter()
+_serves_named_backend = False
+
+
+def guarded_rules(backend: str) -> list[str]:
+    """The rules that are on for a backend. The frame that is being compiled is compiled again when they change."""
+    dynamo.guard_on(__name__, _FLAGS[backend])
+    return globals()[_FLAGS[backend]].split()
+
+
+def serve_named_backend() -> None:
+    global _serves_named_backend
+    _serves_named_backend = True
+    _set((), set())
+
+
+def _route(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    names = guarded_rules("inductor")
+    return compile_graph(names if names and compatibility.is_usable() else [], stock, *args, **kwargs)
+
+
+def _default_backend_routed() -> contextlib.AbstractContextManager[None]:
+    dynamo.forget_compiled_code()  # it has no guard on the switch
+    return patches.wrapped({patches.Patch.DEFAULT_BACKEND: _route})
+
+
+def _tracing_mended(name: str) -> contextlib.AbstractContextManager[None]:
+    from .hooks import dispatch
+
+    def is_active() -> bool:
+        flag = _FLAGS.get(dynamo.backend_being_traced_for() or "")
+        return flag is not None and name in globals()[flag].split()
+
+    return dispatch.fake_kernels(_rules.load(name).fake_kernels, is_active)
 
 
 def _set(names: tuple[str, ...], on: set[str]) -> None:
     """Of `names`, leave exactly those in `on` switched on."""
     global for_default_backend, for_named_backend
     with _lock:
-        if on:
-            from .hooks import toggle
-
-            toggle.install()
+        default = _on.difference(names) | on
+        named = [name for name in _rules.NAMES if not _open_disabled_blocks[name]]
+        if default and compatibility.is_usable():
+            patches.hold(patches.Patch.DEFAULT_BACKEND, True, _default_backend_routed)
+        for name in _rules.NAMES:
+            is_on = (name in default or (_serves_named_backend and name in named)) and not compatibility.unsupported()
+            patches.hold((patches.Patch.FAKE_KERNELS, name), is_on, functools.partial(_tracing_mended, name))
         _on.difference_update(names)
         _on.update(on)
-        for_default_backend = " ".join(name for name in _rules.NAMES if name in _on)
-        for_named_backend = " ".join(name for name in _rules.NAMES if not _open_disabled_blocks[name])
+        for_default_backend, for_named_backend = " ".join(n for n in _rules.NAMES if n in _on), " ".join(named)
 
 
 def enable(*rules: str) -> None:
@@ -47,8 +87,8 @@ def _block(names: tuple[str, ...], on: bool) -> Iterator[None]:
     with _lock:
         before = _on.intersection(names)
         _open_disabled_blocks.update(blocked)
-        _set(names, set(names) if on else set())
     try:
+        _set(names, set(names) if on else set())
         yield
     finally:
         with _lock:

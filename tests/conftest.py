@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import inductor_decomps
-from inductor_decomps.codegen import prefetch
+from inductor_decomps.codegen import prefetch, schedules
 from inductor_decomps.hooks import compatibility
 
 THOROUGH = bool(os.environ.get("THOROUGH"))
@@ -30,28 +30,48 @@ needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+# A test is in the CI tier unless it has one of these marks. `full_on("triton")` moves only that target's case.
+quick, full, full_on = pytest.mark.quick, pytest.mark.full, pytest.mark.full_on
+# `reaches(kind, ...)` fails a case unless it uses each of those schedules. With `on=`, that holds for one target.
+reaches = pytest.mark.reaches.with_args
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tier", choices=["quick", "ci", "full"], default="full" if THOROUGH else "ci")
+
+
+def _target(item):
+    return getattr(item, "callspec", None) and item.callspec.params.get("target")
+
+
+def _in_tier(item, tier):
+    is_full = item.get_closest_marker("full") or any(_target(item) in m.args for m in item.iter_markers("full_on"))
+    if tier == "quick":
+        return item.get_closest_marker("quick") and not is_full
+    return tier == "full" or not is_full or _target(item) == "cuda"
+
+
+def claimed_schedules(item):
+    marks = (mark for mark in item.iter_markers("reaches") if mark.kwargs.get("on", _target(item)) == _target(item))
+    return {kind for mark in marks for kind in mark.args}
+
+
 def pytest_collection_modifyitems(config, items):
-    """Nearly every case compiles for seconds, so a test with many runs a share, and SHARE=n picks another."""
-    if THOROUGH or config.option.keyword or os.environ.get("SHARE") == "all":
-        return
-    groups, dropped = {}, []
-    for item in items:
-        where = getattr(item, "callspec", None) and item.callspec.params.get("target")
-        if where in ("cpp", "triton") and "sparse" not in item.nodeid:
-            groups.setdefault((item.function, where), []).append(item)
-    for (function, where), cases in groups.items():
-        kept = -(-len(cases) // 4) if len(cases) > 2 else 1
-        # The two targets take different cases.
-        first = int(os.environ.get("SHARE", 0)) + (where == "triton") * max(len(cases) // kept // 2, 1)
-        chosen = {(first + i * len(cases) // kept + i) % len(cases) for i in range(kept)}
-        dropped += [case for i, case in enumerate(cases) if i not in chosen and not hasattr(function, "every_case")]
-    config.hook.pytest_deselected(items=dropped)
-    items[:] = [item for item in items if item not in dropped]
+    kept = [item for item in items if _in_tier(item, config.option.tier)]
+    config.hook.pytest_deselected(items=[item for item in items if not _in_tier(item, config.option.tier)])
+    items[:] = kept
 
 
-def every_case(test):
-    test.every_case = True
+def every_case(test):  # TRANSITION
     return test
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with schedules.using() as used:
+        result = yield
+    assert claimed_schedules(item) <= {schedules.kind_of(schedule) for schedule in used}
+    return result
 
 
 @pytest.fixture(params=["cpp", pytest.param("triton", marks=needs_triton), pytest.param("cuda", marks=needs_gpu)])

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from inductor_decomps import decisions
+from inductor_decomps.codegen.schedules import using
 from inductor_decomps.hooks.emulation import triton_without_gpu
 from inductor_decomps.hooks.recording import recorded
 
@@ -23,6 +24,7 @@ class Run:
     results: list  # outputs, then gradients
     graphs: list
     decisions: list
+    schedules: list = ()
 
     @property
     def kernels(self):
@@ -76,18 +78,21 @@ def on(target):
         yield kernels
 
 
-def run(fn, *args, target="cpp", also=(), assemble=False, backend="inductor_decomps", **options):
-    """`also` holds more argument tuples for the same compiled function; their results follow."""
+def run(fn, *args, target="cpp", also=(), assemble=False, schedules=(), backend="inductor_decomps", **options):
+    """`also` holds more argument tuples for the same compiled function; their results follow.
+
+    `schedules` replace those that would be chosen.
+    """
     torch._dynamo.reset()
     device = "cuda" if target == "cuda" else None
     compiled = torch.compile(fn, backend=backend, **{"fullgraph": True, "dynamic": False, **options})
     results = []
-    with on(target) as interpreted, recorded() as graphs, decisions.collected() as made:
+    with on(target) as interpreted, recorded() as graphs, decisions.collected() as made, using(*schedules) as used:
         for group in (args, *also):
             results += outputs_and_gradients(compiled, [copy_of(a, device=device) for a in group])
     for kernel in interpreted if assemble else ():
         assert kernel.assemble().asm["cubin"]
-    return Run(results, graphs, made)
+    return Run(results, graphs, made, used)
 
 
 def eager(fn, args, device=None):

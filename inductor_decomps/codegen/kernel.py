@@ -14,6 +14,7 @@ from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
+from .inductor import hint, static  # noqa: F401 (until every family imports them from there)
 from .operand import Operand, Strided, fill_order
 
 
@@ -44,18 +45,6 @@ def templates() -> jinja2.Environment:
     environment.globals.update(v=Variables(), zip=zip, torch=torch)
     environment.filters.update(product=sympy.prod, variable=Variables().__getitem__)
     return environment
-
-
-def hint(expr: Any, unknown: int = 8192) -> int:
-    """A size's example value. Only for choosing between schedules that are both right for every size."""
-    sizevars = V.graph.sizevars
-    estimate = getattr(sizevars, "optimization_hint", None) or sizevars.size_hint
-    return int(estimate(sympy.sympify(expr), fallback=unknown))
-
-
-def static(expr: Any) -> int | None:
-    expr = V.graph.sizevars.simplify(sympy.sympify(expr))
-    return int(expr) if expr.is_number else None
 
 
 def dense_layout(

@@ -1,20 +1,98 @@
-"""Defines the plugin's own ops, and the two ways for a decomposition to step aside."""
+"""The plugin's own ops. Each is declared once, as a typed record of its arguments."""
 
-import ast
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch._inductor import lowering
-from torch._inductor.decomposition import select_decomp_table
+from typing_extensions import Self, dataclass_transform
+
+# A tensor argument: a Tensor while tracing, a Node in a pass, a TensorBox in a lowering.
+T = TypeVar("T")
+# A size that may be dynamic: an int, or else a SymInt, a Node or a sympy expression.
+Size = Annotated[Any, "SymInt"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SCHEMA_TYPES: dict[Any, str] = {T: "Tensor", Size: "SymInt", torch.dtype: "ScalarType"}
+_SCHEMA_TYPES |= {plain: plain.__name__ for plain in (int, float, bool, str)}
+_SCHEMA_TYPES |= {list[kind]: f"{name}[]" for kind, name in _SCHEMA_TYPES.items()}  # type: ignore[valid-type]
+_SCHEMA_TYPES |= {kind | None: f"{name}?" for kind, name in _SCHEMA_TYPES.items()}
 
 _library = torch.library.Library("inductor_decomps", "FRAGMENT")
+PRIMITIVES: dict[Any, type["Primitive[Any]"]] = {}  # by their ops
 
 
-def primitive(schema: str) -> Callable[[Callable[..., Any]], Any]:
-    """Defines an op that exists only inside compiled graphs. The decorated function gives its result's metadata."""
+@dataclass_transform(frozen_default=True)
+class Primitive(Generic[T]):
+    """A subclass with a `fake` method defines an op, whose arguments are the subclass's fields."""
 
+    op: ClassVar[Any]
+    returns: ClassVar[str] = "Tensor"  # as in a schema
+    inlined: ClassVar[tuple[str, ...]] = ()  # the fields that its kernels compute in place
+    is_cheap: ClassVar[bool] = False  # whether its lowering is pointwise, so that another kernel can inline it
+    reference: ClassVar[Callable[[Any], Any]]  # set by `reference_of`
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        if "fake" not in vars(cls):
+            return
+        name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+        if not hasattr(torch.ops.inductor_decomps, name):  # an import that was interrupted has defined it
+            fields = ", ".join(f"{_SCHEMA_TYPES[field.type]} {field.name}" for field in dataclasses.fields(cls))  # type: ignore[arg-type]
+            _library.define(f"{name}({fields}) -> {cls.returns}", tags=[torch.Tag.flexible_layout])
+        cls.op = getattr(torch.ops.inductor_decomps, name).default
+        PRIMITIVES[cls.op] = cls
+        torch.library.register_fake(cls.op, lambda *args: cls(*args).fake(), lib=_library, allow_override=True)
+
+    def fake(self) -> Any:
+        """The result's metadata, given fake tensors."""
+        raise NotImplementedError
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(vars(self).values())
+
+    def run(self) -> Any:
+        return self.op(*self.args)
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
+
+    @classmethod
+    def read(cls, node: torch.fx.Node) -> Self:
+        """The record of a call to this primitive, or to one that extends it."""
+        return PRIMITIVES[node.target](*node.args)  # type: ignore[return-value]
+
+
+def reference_of(kind: type[Primitive[Any]]) -> Callable[[Function], Function]:
+    """Gives a primitive its plain-ATen form, which takes the record and has the strides that `fake` promises.
+
+    It runs wherever no kernel can: on constants, in a foreign subgraph, and in a backward that failed to compile.
+    """
+
+    def register(reference: Function) -> Function:
+        kind.reference = reference
+        _library.impl(kind.op, lambda *args: reference(kind(*args)), "CompositeExplicitAutograd", allow_override=True)
+        return reference
+
+    return register
+
+
+def lowers(kind: Any) -> Callable[[Function], Function]:
+    """Gives a primitive its lowering, which takes the record."""
+    if not isinstance(kind, type):  # TRANSITION
+        return lowering.register_lowering(kind, type_promotion_kind=None)
+
+    def register(function: Function) -> Function:
+        lowering.register_lowering(kind.op, type_promotion_kind=None)(lambda *args: function(kind(*args)))
+        return function
+
+    return register
+
+
+def primitive(schema: str) -> Callable[[Callable[..., Any]], Any]:  # TRANSITION
     def define(fake: Callable[..., Any]) -> Any:
         name = fake.__name__
         _library.define(name + schema, tags=[torch.Tag.flexible_layout])
@@ -22,69 +100,3 @@ def primitive(schema: str) -> Callable[[Callable[..., Any]], Any]:
         return getattr(torch.ops.inductor_decomps, name).default
 
     return define
-
-
-def lowers(op: Any) -> Callable[[Callable[..., Any]], Any]:
-    return lowering.register_lowering(op, type_promotion_kind=None)
-
-
-def leave_to_stock(op: Any, *args: Any, **kwargs: Any) -> Any:
-    """What a decomposition returns to get stock Inductor's treatment of `op`."""
-    stock = select_decomp_table().get(op)
-    return stock(*args, **kwargs) if stock else NotImplemented
-
-
-def leave_to_aten(op: Any, args: Sequence[Any], kwargs: dict[str, Any], like: torch.Tensor) -> torch.Tensor:
-    """Calls eager's kernel at run time, for its exact values or its exact error. The result resembles `like`."""
-    tensors: list[torch.Tensor] = []
-    sizes: list[torch.SymInt] = []
-
-    def pack(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [pack(item) for item in value]
-        if isinstance(value, torch.Tensor):
-            tensors.append(value)
-            return ("tensor", len(tensors) - 1)
-        if isinstance(value, torch.SymInt):
-            sizes.append(value)
-            return ("size", len(sizes) - 1)
-        return ("float", repr(float(value))) if isinstance(value, float | torch.SymFloat) else value
-
-    call = repr((op.name(), pack(args), {key: pack(value) for key, value in kwargs.items()}))
-    order = sorted(range(like.dim()), key=like.dim_order().index)
-    return aten_kernel(tensors, sizes, call, like.shape, order, like.dtype)
-
-
-@primitive("(Tensor[] tensors, SymInt[] sizes, str call, SymInt[] shape, int[] order, ScalarType dtype) -> Tensor")
-def aten_kernel(
-    tensors: list[torch.Tensor], sizes: list[int], call: str, shape: list[int], order: list[int], dtype: torch.dtype
-) -> torch.Tensor:
-    return torch.empty_permuted(shape, order, dtype=dtype, device=tensors[0].device)
-
-
-@functools.cache
-def _parsed(call: str) -> tuple[Any, list[Any], dict[str, Any]]:
-    name, args, kwargs = ast.literal_eval(call)
-    packet, _, overload = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default"), args, kwargs
-
-
-def _run_aten_kernel(
-    tensors: list[torch.Tensor], sizes: list[int], call: str, shape: list[int], order: list[int], dtype: torch.dtype
-) -> torch.Tensor:
-    def unpack(value: Any) -> Any:
-        if isinstance(value, list):
-            return [unpack(item) for item in value]
-        if isinstance(value, tuple):
-            kind, item = value
-            return float(item) if kind == "float" else (tensors if kind == "tensor" else sizes)[item]
-        return value
-
-    op, args, kwargs = _parsed(call)
-    result = op(*unpack(args), **{key: unpack(value) for key, value in kwargs.items()})
-    promised = torch.empty_permuted(shape, order, dtype=dtype, device=result.device)
-    return result if (result.stride(), result.dtype) == (promised.stride(), dtype) else promised.copy_(result)
-
-
-_library.impl("aten_kernel", _run_aten_kernel, "CompositeExplicitAutograd")
-lowering.make_fallback(aten_kernel, lowering.constrain_to_fx_strides, warn=False)

@@ -6,7 +6,8 @@ from typing import Any
 from torch.fx import Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .editing import example, is_pointwise, is_view, reached, tensor_inputs, value
+from .nodes import example, reached, tensor_inputs, value
+from .nodes import is_cheap as is_inlinable
 
 # Far from the ids of the user's own checkpointed regions, which count up from zero.
 _REGION = 2**30
@@ -28,7 +29,7 @@ def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
     def is_cheap(node: Node) -> bool:
         if node.op != "call_function" or "recompute" in node.meta:
             return node.meta.get("ac_graph_id") == _REGION
-        return is_pointwise(node) or is_view(node) or node.target in also_cheap
+        return is_inlinable(node) or node.target in also_cheap
 
     # The fewest elements to save for each node, in topological order.
     roots = list(roots)

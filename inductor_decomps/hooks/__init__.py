@@ -1,1 +1,1 @@
-"""The only code that patches torch or asks for its version."""
+"""The only code that patches torch. With `codegen/`, it is the only code that names anything private in it."""

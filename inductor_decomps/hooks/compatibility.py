@@ -1,5 +1,7 @@
 """Keeps programs running, as stock, on a torch that the plugin does not fit."""
 
+import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -7,9 +9,10 @@ from typing import Any
 
 import torch
 
-from ..decisions import log
+from .probe import missing_names
 
 OLDEST, NEWEST = (2, 11), (2, 16)
+OPT_IN = "INDUCTOR_DECOMPS_ALLOW_NEWER_TORCH"
 
 _warned: set[str] = set()
 
@@ -20,10 +23,15 @@ def torch_version() -> tuple[int, ...]:
 
 def unsupported() -> str | None:
     """Why the plugin cannot run here, if it cannot."""
-    if not OLDEST <= torch_version() <= NEWEST:
-        return "it supports torch {}.{} to {}.{}, and this is {}".format(*OLDEST, *NEWEST, torch.__version__)
+    tested = "it supports torch {}.{} to {}.{}, and this is {}".format(*OLDEST, *NEWEST, torch.__version__)
+    if torch_version() < OLDEST:
+        return tested
+    if torch_version() > NEWEST and os.environ.get(OPT_IN) != "1":
+        return f"{tested}; set {OPT_IN}=1 to try it"
     if sys.platform == "win32":
         return "its C++ kernels need GCC or Clang, and this is Windows"
+    if missing := missing_names():
+        return f"torch {torch.__version__} has no {', '.join(missing)}"
     return None
 
 
@@ -33,11 +41,15 @@ def _warn_once(cause: str) -> None:
         warnings.warn(f"inductor_decomps is compiling as stock: {cause}", RuntimeWarning, stacklevel=2)
 
 
-def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
-    """The plugin's compiled graph, or stock's if the plugin returns none or fails where stock does not."""
+def is_usable() -> bool:
+    """Warns once if it is not."""
     if cause := unsupported():
         _warn_once(cause)
-        return stock()
+    return cause is None
+
+
+def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
+    """The plugin's compiled graph, or stock's if the plugin returns none or fails where stock does not."""
     from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
     try:
@@ -45,7 +57,7 @@ def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
     except (RestartAnalysis, SkipFrame):
         raise
     except Exception as error:
-        log.debug("the plugin failed to compile a graph", exc_info=True)
+        logging.getLogger("inductor_decomps").debug("the plugin failed to compile a graph", exc_info=True)
         compiled = stock()  # if the program itself is at fault, this raises torch's own error
         inner = getattr(error, "inner_exception", error)
         _warn_once(f"it failed on torch {torch.__version__} with {type(inner).__name__}: {str(inner)[:2000]}")

@@ -41,7 +41,7 @@ def _original_ops(nodes: Any) -> tuple[str, ...]:
 def _describe(lowered: Any, graph: Graph) -> None:
     from torch._inductor import ir
 
-    from ..codegen.kernel import hint
+    from .internals import hint
 
     for node in lowered.scheduler.nodes:
         call = getattr(node, "node", None)

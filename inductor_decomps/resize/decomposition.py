@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from .. import decisions
+from ..codegen.declining import leave_to_aten
 from ..codegen.devices import DEVICES
-from ..codegen.primitives import leave_to_aten
 from . import primitives, signatures
 
 # Tables hold indices in 32 bits.
@@ -40,6 +40,21 @@ def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
         return op(image, size, *rest)
 
 
+def _refuse_empty(image: Tensor, size: Any, *_: Any) -> None:
+    if any(statically_known_true(length <= 0) for length in (*image.shape[2:], *size)):
+        sizes = f"input {list(image.shape[2:])} and output {list(size)}"
+        raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
+    if statically_known_true(image.shape[1] == 0):
+        raise RuntimeError(f"Non-empty {image.dim()}D data tensor expected but got sizes {list(image.shape)}")
+
+
+def _fake_resize(packet: Any, stock: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Stock's decomposition divides by the size, and so reports a division by zero."""
+    signatures.forwarder(packet, _refuse_empty)(*args, **kwargs)
+    return stock(*args, **kwargs)
+
+
+FAKE_KERNELS: dict[Any, Any] = {}
 TABLE: dict[Any, Any] = {}
 COMPOSITES: dict[Any, Any] = {}
 for _name, _forward, _backward in signatures.packets():
@@ -47,3 +62,4 @@ for _name, _forward, _backward in signatures.packets():
         TABLE[_op] = functools.partial(_decompose, _name, _op)
     COMPOSITES[_forward.default] = None
     COMPOSITES[_forward.vec] = signatures.forwarder(_forward, functools.partial(_whole, _forward.default))
+    FAKE_KERNELS[_forward.vec] = functools.partial(_fake_resize, _forward)

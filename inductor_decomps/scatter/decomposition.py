@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .. import decisions
+from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES
-from ..codegen.primitives import leave_to_aten, leave_to_stock
 from . import primitives, signatures
 from .signatures import INDEX_TYPES, Implementation, Refused, Scatter, Unsupported
 

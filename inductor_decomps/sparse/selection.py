@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..hooks.frames import never_traced
+from ..hooks.dynamo import never_traced
 from . import cpu, cuda
 
 

@@ -11,8 +11,8 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import decisions
+from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
-from ..codegen.primitives import leave_to_aten, leave_to_stock
 from . import primitives, reference
 
 aten = torch.ops.aten
@@ -106,6 +106,23 @@ def _affine_grid_backward(grad: Tensor, size: Sequence[int], align_corners: bool
     return primitives.theta_gradient(grad, align_corners)
 
 
+def _fake_sample(stock: Any, image: Tensor, grid: Tensor, *options: Any, **kwargs: Any) -> Any:
+    """Stock's decomposition checks no shapes, and so fails on some unrelated line."""
+    try:
+        return stock(image, grid, *options, **kwargs)
+    except (RuntimeError, ValueError):
+        if fault := reference.fault(image, grid, 2, *options[:2]):
+            raise RuntimeError(f"grid_sampler(): {fault}") from None
+        raise
+
+
+def _fake_affine_grid(stock: Any, theta: Tensor, size: list[int], align_corners: bool, **kwargs: Any) -> Tensor:
+    """Stock's decomposition fixes the grid's size."""
+    if kwargs or len(size) not in (4, 5):
+        return stock(theta, size, align_corners, **kwargs)
+    return reference.affine_grid(theta, size, align_corners).contiguous()
+
+
 TABLE: dict[Any, Any] = {
     aten.affine_grid_generator.default: _affine_grid,
     aten.grid_sampler_2d.default: functools.partial(_sample, aten.grid_sampler_2d.default, 2),
@@ -116,3 +133,4 @@ TABLE: dict[Any, Any] = {
     aten.cudnn_grid_sampler_backward.default: _cudnn_backward,
 }
 COMPOSITES = {aten.affine_grid_generator_backward.default: _affine_grid_backward}
+FAKE_KERNELS = {aten.grid_sampler_2d.default: _fake_sample, aten.affine_grid_generator.default: _fake_affine_grid}

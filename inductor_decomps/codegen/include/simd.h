@@ -13,6 +13,9 @@
 
 #define DECOMPS_LAMBDA __attribute__((always_inline))
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+#define DECOMPS_PRAGMA(text) _Pragma(#text)
+// A loop over [0, n) that the compiler unrolls at most `factor` times.
+#define UNROLLED_BY(factor, i, n) DECOMPS_PRAGMA(GCC unroll factor) for (int i = 0; i < (n); i++)
 
 namespace decomps {
 

@@ -1,0 +1,79 @@
+"""The two ways for a decomposition to step aside."""
+
+import ast
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._inductor import lowering
+
+from ..hooks.internals import stock_decompositions
+from .primitives import Primitive, Size, T, reference_of
+
+
+def leave_to_stock(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """What a decomposition returns to get stock Inductor's treatment of `op`."""
+    stock = stock_decompositions().get(op)
+    return stock(*args, **kwargs) if stock else NotImplemented
+
+
+def leave_to_aten(op: Any, args: Sequence[Any], kwargs: dict[str, Any], like: torch.Tensor) -> torch.Tensor:
+    """Calls eager's kernel at run time, for its exact values or its exact error. The result resembles `like`."""
+    tensors: list[torch.Tensor] = []
+    sizes: list[torch.SymInt] = []
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [pack(item) for item in value]
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            return ("tensor", len(tensors) - 1)
+        if isinstance(value, torch.SymInt):
+            sizes.append(value)
+            return ("size", len(sizes) - 1)
+        return ("float", repr(float(value))) if isinstance(value, float | torch.SymFloat) else value
+
+    call = repr((op.name(), pack(args), {key: pack(value) for key, value in kwargs.items()}))
+    order = sorted(range(like.dim()), key=like.dim_order().index)
+    return AtenKernel(tensors, sizes, call, list(like.shape), order, like.dtype).run()
+
+
+class AtenKernel(Primitive[T]):
+    """An ATen call that no later decomposition can see. `call` is its text, with numbers for tensors and sizes."""
+
+    tensors: list[T]
+    sizes: list[Size]
+    call: str
+    shape: list[Size]
+    order: list[int]
+    dtype: torch.dtype
+
+    def fake(self: "AtenKernel[torch.Tensor]") -> torch.Tensor:
+        return torch.empty_permuted(self.shape, self.order, dtype=self.dtype, device=self.tensors[0].device)
+
+
+@functools.cache
+def _parsed(call: str) -> tuple[Any, list[Any], dict[str, Any]]:
+    name, args, kwargs = ast.literal_eval(call)
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default"), args, kwargs
+
+
+@reference_of(AtenKernel)
+def _run(kernel: AtenKernel[torch.Tensor]) -> torch.Tensor:
+    def unpack(value: Any) -> Any:
+        if isinstance(value, list):
+            return [unpack(item) for item in value]
+        if isinstance(value, tuple):
+            kind, item = value
+            return float(item) if kind == "float" else (kernel.tensors if kind == "tensor" else kernel.sizes)[item]
+        return value
+
+    op, args, kwargs = _parsed(kernel.call)
+    result, promised = op(*unpack(args), **{key: unpack(value) for key, value in kwargs.items()}), kernel.fake()
+    return result if (result.stride(), result.dtype) == (promised.stride(), kernel.dtype) else promised.copy_(result)
+
+
+lowering.make_fallback(AtenKernel.op, lowering.constrain_to_fx_strides, warn=False)

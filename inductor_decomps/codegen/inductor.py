@@ -1,0 +1,85 @@
+"""The part of Inductor's IR that a family's lowering may use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor import ir, lowering
+from torch._inductor.ir import FixedLayout as Layout
+from torch._inductor.ir import TensorBox
+from torch._inductor.runtime.runtime_utils import last_power_of_2, next_power_of_2
+from torch._inductor.virtualized import V, ops
+
+from ..hooks.internals import CeilDiv, FloorDiv, Max, Min, hint
+
+__all__ = [
+    "CeilDiv",
+    "FloorDiv",
+    "Layout",
+    "Max",
+    "Min",
+    "TensorBox",
+    "hint",
+    "last_power_of_2",
+    "next_power_of_2",
+    "ops",
+]
+
+Index = Sequence[Any]
+
+
+def current_node() -> torch.fx.Node:
+    """The node that is being lowered."""
+    return V.graph.current_node
+
+
+def static(expr: Any) -> int | None:
+    """A size's value, if it is the same on every call."""
+    expr = V.graph.sizevars.simplify(sympy.sympify(expr))
+    return int(expr) if expr.is_number else None
+
+
+def known(condition: Any) -> bool:
+    """Whether a sympy condition on sizes holds on every call. Adds no guard."""
+    return V.graph.sizevars.statically_known_true(condition)
+
+
+def lower(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stock's lowering of an ATen op."""
+    return lowering.lowerings[op](*args, **kwargs)
+
+
+def cast(tensor: TensorBox, dtype: torch.dtype) -> TensorBox:
+    return lowering.to_dtype(tensor, dtype)
+
+
+def expanded(tensor: TensorBox, size: Index) -> TensorBox:
+    return TensorBox(ir.ExpandView.create(tensor.data, list(size)))
+
+
+def empty(device: torch.device, dtype: torch.dtype, size: Index) -> TensorBox:
+    """A contiguous buffer for a kernel's `writes`."""
+    return lowering.empty_strided(list(size), None, dtype=dtype, device=device)
+
+
+def pointwise(device: torch.device, dtype: torch.dtype, size: Index, body: Callable[[Index], Any]) -> TensorBox:
+    """The tensor whose element at an index is `body(index)`, written with `ops`."""
+    return ir.Pointwise.create(device=device, dtype=dtype, inner_fn=body, ranges=list(size))
+
+
+def summed(device: torch.device, dtype: torch.dtype, size: Index, over: Index, body: Callable[..., Any]) -> TensorBox:
+    """The tensor whose element at an index is the sum of `body(index, inner)` for each `inner` in the ranges `over`."""
+    return ir.Reduction.create(device, dtype, dtype, body, list(size), list(over), "sum")
+
+
+def stored(tensor: TensorBox, layout: Layout) -> TensorBox:
+    """Stores a tensor that has just been made by `pointwise`, or by `lower` of a pointwise op."""
+    tensor.realize()
+    tensor.data.data.layout = layout
+    return tensor
+
+
+def layout_of(name: str) -> Layout:
+    """Of a buffer that an operand reads."""
+    return V.graph.get_buffer(name).get_layout()

@@ -1,0 +1,43 @@
+"""How stock's C++ loops meet our kernels: which may fuse into one, and faster vector calls for those between."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch._inductor.dependencies import MemoryDep
+from torch._inductor.virtualized import V
+
+from ..hooks.patches import Patch
+from . import headers, vectors
+from .kernel import KernelNode
+
+
+def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
+    if not stock(scheduling, producer, consumer):
+        return False
+    if not isinstance(producer.get_template_node(), KernelNode):
+        return True
+    fused = {*producer.get_buffer_names(), *consumer.get_buffer_names()}
+    return all(_writes_where_it_reads(n, fused) and not _reads_under_a_mask(n, fused) for n in consumer.get_nodes())
+
+
+def _writes_where_it_reads(node: Any, names: set[str]) -> bool:
+    """Stock also fuses a consumer that transposes its input, and our kernels store all results at one offset."""
+    moves = [*node.read_writes.writes, *(read for read in node.read_writes.reads if read.name in names)]
+    return all(isinstance(move, MemoryDep) for move in moves) and len({(move.index, move.size) for move in moves}) == 1
+
+
+def _reads_under_a_mask(node: Any, names: set[str]) -> bool:
+    """As a `cat` or a padding does. A masked block is a graph of its own, which cannot be handed a value."""
+    loads = (each for block in node._body.subblocks.values() for each in block.graph.nodes if each.target == "load")
+    return any(load.args[1] in names for load in loads)
+
+
+def _with_faster_calls(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+    code = stock(*args, **kwargs)
+    ours = vectors.has_very_slow_calls(code) and any(isinstance(b, KernelNode) for b in V.graph.buffers)
+    if not ours or vectors.STOCK_PREFIX not in code:
+        return code
+    return vectors.with_faster_calls(code).replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
+
+
+WRAPPERS = {Patch.CPP_FUSION: _can_fuse, Patch.CPP_LOOPS: _with_faster_calls}

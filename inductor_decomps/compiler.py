@@ -1,0 +1,53 @@
+"""Compiles one of Dynamo's graphs with a set of rules, or as stock where that cannot be done."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import decisions, rules
+from .hooks.compatibility import or_stock
+
+if TYPE_CHECKING:
+    from .hooks.compiler import Overlay
+
+
+def overlay_of(names: Sequence[str]) -> "Overlay":
+    """Every pass, in order."""
+    # These import Inductor, and must wait for the probe.
+    from .codegen import neighbours
+    from .codegen.devices import thread_count
+    from .graph import inlining, references
+    from .hooks.compiler import Overlay
+
+    loaded = [rules.load(name) for name in names]
+    return Overlay(
+        key=" ".join([rules.source_hash(), *names, f"{thread_count()} threads"]),
+        decompositions={op: function for rule in loaded for op, function in rule.decompositions.items()},
+        composites={op: kernel for rule in loaded for op, kernel in rule.composites.items()},
+        joint_passes=[step for rule in loaded for step in rule.joint_passes],
+        post_grad_passes=[*(step for rule in loaded for step in rule.post_grad_passes), inlining.keep_inlined],
+        to_plain_aten=references.use_references,
+        wrappers=neighbours.WRAPPERS,
+    )
+
+
+def compile_graph(
+    names: Sequence[str], stock: Callable[..., Any], inductor: Any, graph: Any, inputs: Any, **kwargs: Any
+) -> Any:
+    """`stock(inductor, graph, inputs, **kwargs)` is the compile that plain `torch.compile` would do."""
+
+    def with_rules() -> Any:
+        from .codegen.devices import DEVICES
+        from .hooks.compiler import compile_with
+
+        if others := {value.device.type for value in inputs if isinstance(value, torch.Tensor)} - DEVICES:
+            for name in names:
+                reason = f"it runs on {min(others)}"
+                decisions.declined(name, "the whole graph", reason, "Only CPU and CUDA are supported.")
+            return None
+        settings = {**inductor.config, **(kwargs.get("config_patches") or {})}
+        return compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
+
+    as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
+    return or_stock(with_rules, as_stock) if names else as_stock()

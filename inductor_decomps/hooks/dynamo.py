@@ -1,0 +1,64 @@
+"""What the plugin asks of Dynamo. Importing this imports none of it."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def never_traced(function: Function) -> Function:
+    """Like `torch.compiler.disable`, whose wrapper takes as long as a small selection and imports all of Dynamo."""
+    try:
+        frames = torch._C._dynamo.eval_frame
+        skip = torch._C._dynamo.eval_frame._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, torch._C._dynamo.eval_frame._FrameExecStrategy(skip, skip))
+    except AttributeError:  # this runs on import, before the probe
+        return torch.compiler.disable(function)
+    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg="it takes sparse tensors")
+    return function
+
+
+def is_exporting() -> bool:
+    """Dynamo calls this for real. In torch 2.11 it takes `torch.compiler.is_exporting` itself to be always true."""
+    return torch.compiler.is_exporting()
+
+
+vars(is_exporting)["_dynamo_marked_constant"] = True
+
+
+def guard_on(module: str, name: str) -> None:
+    """Makes Dynamo compile the current frame again when a module's variable changes."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource, ImportSource
+
+    if torch._guards.TracingContext.try_get() is not None:
+        package, *path = module.split(".")
+        source = functools.reduce(AttrSource, [*path, name], ImportSource(package))
+        install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
+
+
+def forget_compiled_code() -> None:
+    torch._dynamo.reset_code_caches()
+
+
+def backend_being_traced_for() -> str | None:
+    from torch._dynamo.symbolic_convert import tls
+
+    translator = getattr(tls, "current_tx", None)
+    return getattr(translator and translator.output.compiler_fn, "_compiler_name", None)
+
+
+def default_backend(mode: str | None, options: dict[str, Any] | None, name: str | None) -> tuple[Any, Any]:
+    """The object behind `backend="inductor"`, and the unpatched function that calls it."""
+    inductor = torch._TorchCompileInductorWrapper(mode, options, None, *([name] if name else []))
+    return inductor, inspect.unwrap(type(inductor).__call__)
+
+
+def reset_cuda_graphs() -> None:
+    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+        trees.reset_cudagraph_trees()

@@ -1,0 +1,77 @@
+"""torch's private helpers for tensors, ops and symbolic sizes, under names that the rest of the package can rely on."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._inductor.decomposition import select_decomp_table as stock_decompositions
+from torch._inductor.virtualized import V
+from torch._prims_common import is_expandable_to, suggest_memory_format
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.functions import CeilDiv, FloorDiv, Max, Min
+
+__all__ = [
+    "CeilDiv",
+    "FloorDiv",
+    "Max",
+    "Min",
+    "is_expandable_to",
+    "is_fake",
+    "stock_decompositions",
+    "suggest_memory_format",
+    "tree_leaves",
+    "upsample_compute_output_size",
+]
+
+# Raises unless a condition on sizes holds: now if that is known, and otherwise at run time.
+require = torch._check
+no_autocast = torch._C._DisableAutocast
+unsafe_index, unsafe_view = torch.ops.aten._unsafe_index, torch.ops.aten._unsafe_view
+
+
+@contextlib.contextmanager
+def real_tensors() -> Iterator[None]:
+    """Inside a compile, ops compute values as they do in eager."""
+    with _disable_current_modes(), no_autocast():
+        yield
+
+
+def fake_tensors(examples: list[Any]) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """A context in which ops run on fake tensors of the same kind as `examples`."""
+    mode = detect_fake_mode(examples)
+
+    @contextlib.contextmanager
+    def context() -> Iterator[None]:
+        with mode, enable_python_dispatcher(), torch.no_grad(), no_autocast():
+            yield
+
+    return context
+
+
+def schema(op: Any) -> Any:
+    """None for a target that is no op, such as `operator.getitem`."""
+    return getattr(op, "_schema", None)
+
+
+def storage(tensor: torch.Tensor) -> int:
+    """Equal for tensors, fake ones too, that share their memory."""
+    return tensor.untyped_storage()._cdata
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether torch.func or a tensor subclass is to see the ops on `tensor`. Neither knows our primitives."""
+    return torch._C._functorch.peek_interpreter_stack() is not None or is_traceable_wrapper_subclass(tensor)
+
+
+def hint(expr: Any, unknown: int = 8192) -> int:
+    """A size's example value in a lowering. Only for choosing between schedules that are right at every size."""
+    sizevars = V.graph.sizevars
+    estimate = getattr(sizevars, "optimization_hint", None) or sizevars.size_hint
+    return int(estimate(sympy.sympify(expr), fallback=unknown))

@@ -1,0 +1,83 @@
+"""Every patch that the plugin makes to torch: what, why, and for how long."""
+
+import contextlib
+import enum
+import functools
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+
+class Lifetime(enum.Enum):
+    COMPILE = "for one compile with a rule on"
+    SWITCH = "while a rule is on, which for the named backend is from its first use, outside `disabled` blocks"
+    PROCESS = "from the first `enable` on"
+    REPORT = "while `inspect` runs"
+
+
+COMPILE, SWITCH, PROCESS, REPORT = Lifetime
+
+
+class Patch(enum.Enum):
+    # fmt: off
+    DEFAULT_BACKEND = "torch:_TorchCompileInductorWrapper.__call__", PROCESS, (
+        "Routes plain torch.compile. It stays, because what is compiled with no rule on needs a guard on the switch.")
+    FAKE_KERNELS = "torch._decomp:decomposition_table", SWITCH, (
+        "Dynamo runs stock's Python kernels before any backend, and some fix a size or fail on an unrelated line.")
+    COMPOSITES = "torch._ops:OperatorBase.py_impl", COMPILE, (
+        "The kernels that this registers take upsample ops apart above autograd, before any table sees them.")
+    SUBGRAPHS = "torch._inductor.compile_fx:_recursive_joint_graph_passes", COMPILE, (
+        "A pass is not told whose subgraph it has, and flex_attention's can hold no kernel.")
+    CPP_FUSION = "torch._inductor.codegen.cpp:CppScheduling.can_fuse_vertical", COMPILE, (
+        "Stock fuses into a template consumers that ours cannot take.")
+    CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
+        "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
+    GRAPHS = "torch._inductor.graph:GraphLowering.codegen", REPORT, "Collects each graph's source."
+    CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", REPORT, "Collects kernels."
+    TRITON_KERNELS = "torch._inductor.codegen.triton:TritonScheduling.define_kernel", REPORT, "Collects kernels."
+    FRAMES = "torch._dynamo.convert_frame:_compile", REPORT, "Notes which frames to forget afterwards."
+    SHAPE_HISTORY = "torch._dynamo.pgo:_CODE_STATE", REPORT, "Keeps the user's own function from turning dynamic."
+    TRITON_HASH = "torch.utils._triton:triton_hash_with_backend", REPORT, "It asks the driver of a GPU."
+    DEVICE = "torch._inductor.runtime.hints:DeviceProperties.create", REPORT, "Describes an H100 where there is none."
+    CPU_DRIVER = "torch._inductor.runtime.triton_helpers:set_driver_to_cpu", REPORT, "There is no driver."
+    GPU_DRIVER = "torch._inductor.runtime.triton_helpers:set_driver_to_gpu", REPORT, "There is no driver."
+    AUTOTUNERS = "torch._inductor.runtime:triton_heuristics", REPORT, "Kernels go to Triton's interpreter."
+    TRITON_BUILD = "torch._inductor.async_compile:AsyncCompile.triton", REPORT, "Kernels are loaded, and not built."
+    MODULES = "torch._inductor.codecache:PyCodeCache.modules", REPORT, "No emulated kernel may be served later."
+    PLAIN_MODULES = "torch._inductor.codecache:PyCodeCache.modules_no_attr", REPORT, "As for MODULES."
+    # fmt: on
+
+    def __init__(self, target: str, lifetime: Lifetime, why: str) -> None:
+        self.target, self.lifetime, self.why = target, lifetime, why
+
+
+# Takes torch's own function, and then that function's arguments.
+Wrapper = Callable[..., Any]
+
+_held: dict[Any, contextlib.ExitStack] = {}
+
+
+def replaced(patch: Patch, new: Any) -> contextlib.AbstractContextManager[Any]:
+    return mock.patch(patch.target.replace(":", "."), new)
+
+
+@contextlib.contextmanager
+def wrapped(wrappers: Mapping[Patch, Wrapper]) -> Iterator[None]:
+    def around(wrapper: Wrapper, stock: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(stock)(lambda *args, **kwargs: wrapper(stock, *args, **kwargs))
+
+    with contextlib.ExitStack() as stack:
+        for patch, wrapper in wrappers.items():
+            stack.enter_context(replaced(patch, around(wrapper, pkgutil.resolve_name(patch.target))))
+        yield
+
+
+def hold(key: Any, is_wanted: bool, patches: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
+    """Makes or undoes patches that outlast a block. `key` names them."""
+    if is_wanted and key not in _held:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(patches())
+            _held[key] = stack.pop_all()
+    elif not is_wanted and key in _held:
+        _held.pop(key).close()

@@ -1,0 +1,52 @@
+"""Checks that torch has every name which `hooks/` and `codegen/` use. They are read from the source, to miss none."""
+
+import ast
+import functools
+import importlib
+import inspect
+import pathlib
+from collections.abc import Iterator
+
+from .patches import Patch
+
+
+def names_in(source: str) -> Iterator[str]:
+    """The dotted paths into torch that a module imports, or spells out from what it imports."""
+    nodes, imported = list(ast.walk(ast.parse(source))), {"torch": "torch"}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and (node.module or "").partition(".")[0] == "torch":
+            imported |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.startswith("torch."))
+    yield from imported.values()
+    for node in nodes:
+        path = ""
+        while isinstance(node, ast.Attribute):
+            node, path = node.value, f".{node.attr}{path}"
+        if path and isinstance(node, ast.Name) and node.id in imported:
+            yield imported[node.id] + path
+
+
+def _exists(path: str) -> bool:
+    """Follows modules and classes. What an instance has, such as `V.graph`, shows only in a compile."""
+    name, *parts = path.split(".")
+    found = importlib.import_module(name)
+    for part in parts:
+        if not (inspect.ismodule(found) or inspect.isclass(found)) or name == "torch.ops.inductor_decomps":
+            break
+        name += f".{part}"
+        try:
+            found = getattr(found, part) if hasattr(found, part) else importlib.import_module(name)
+        except ImportError:
+            return False
+    return True
+
+
+@functools.cache
+def missing_names() -> list[str]:
+    import torch._inductor.compile_fx  # noqa: F401 (Inductor's modules import each other, and not all can go first)
+
+    package = pathlib.Path(__file__).parents[1]
+    files = [file for folder in ("hooks", "codegen") for file in (package / folder).glob("*.py")]
+    names = {name for file in files for name in names_in(file.read_text(encoding="utf-8"))}
+    return sorted(name for name in names | {patch.target.replace(":", ".") for patch in Patch} if not _exists(name))
