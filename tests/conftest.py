@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import inductor_decomps
-from inductor_decomps.codegen import prefetch, schedules
+from inductor_decomps.codegen import schedules
 from inductor_decomps.hooks import compatibility
 
 THOROUGH = bool(os.environ.get("THOROUGH"))
@@ -81,8 +81,7 @@ def target(request):
 
 
 @pytest.fixture(autouse=True)
-def _fresh_state(monkeypatch):
-    monkeypatch.setattr(prefetch, "SMALLEST_FETCHED_BYTES", 0)  # so that small inputs compile what large ones do
+def _fresh_state():
     torch._dynamo.reset()
     compatibility._warned.clear()  # every fallback to stock must fail its own test
     torch.manual_seed(0)

@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 from torch._inductor.virtualized import V
 
-from .kernel import hint, static
+from .inductor import hint, static
 from .operand import Operand
 from .trace import Step
 
@@ -14,8 +14,8 @@ from .trace import Step
 LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
 SHORTEST_WALKED_ROW = 128
-# A smaller tensor may well be in the core's own cache. A stride of more rows would fetch mostly gaps.
-SMALLEST_FETCHED_BYTES, WIDEST_FETCHED_STRIDE = 2**19, 4
+# A stride of more rows would fetch mostly gaps.
+WIDEST_FETCHED_STRIDE = 4
 
 
 def prefetches(
@@ -68,8 +68,7 @@ def next_run(kernel: Any, reads: Sequence[tuple[Operand, Any]], along: sympy.Sym
         trace = operand.trace([*map(sympy.sympify, index)])
         for name, offset in (load.args for load in trace.loads() if not load.masked):
             stride, size = static(sympy.expand(offset).coeff(along)) or 0, V.graph.get_dtype(name).itemsize
-            is_large = hint(V.graph.get_numel(name)) * size >= SMALLEST_FETCHED_BYTES
-            if is_large and 0 < stride <= WIDEST_FETCHED_STRIDE * width and not offset.has(*trace.indirect):
+            if 0 < stride <= WIDEST_FETCHED_STRIDE * width and not offset.has(*trace.indirect):
                 start = offset - offset.as_coeff_Add()[0] % stride  # interleaved reads share their requests
                 strides[f"{kernel.args.input(name)} + {kernel.expr(start)} + {stride} * {skip}"] = stride, size
     captures = ", ".join(f"run{n} = {start}" for n, start in enumerate(strides))

@@ -11,7 +11,7 @@ import sympy
 from torch._inductor import ir
 from torch._inductor.virtualized import V, ops
 
-from .kernel import static
+from .inductor import static
 from .loops import COUNTERS, SHORTEST_VECTOR_LOOP, Index, follows, local_array, loop_nest
 from .trace import Step, Trace
 

@@ -9,15 +9,12 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ..codegen.devices import compute_dtype
-from . import signatures
-from .signatures import Implementation, Refused, Scatter, Unsupported
+from ..codegen.primitives import reference_of
+from . import ops, signatures
+from .ops import Scatter, accumulator
+from .signatures import Implementation, Refused, Unsupported
 
 COMBINE = {"sum": torch.add, "prod": torch.mul, "amax": torch.maximum, "amin": torch.minimum}
-
-
-def accumulator(dtype: torch.dtype) -> torch.dtype:
-    return compute_dtype(dtype) if dtype.is_floating_point else torch.int64 if dtype == torch.int64 else torch.int32
 
 
 def identity(reduce: str, dtype: torch.dtype) -> float:
@@ -32,7 +29,7 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     return vector if vector.dim() == rank else vector.view(vector.shape[0], *[1] * (rank - dim - 1))
 
 
-def combined(job: Scatter, reduced: Tensor, count: Callable[[], Tensor]) -> Tensor:
+def combined(job: Scatter[Tensor], reduced: Tensor, count: Callable[[], Tensor]) -> Tensor:
     """The result, given each row's reduction in the accumulator's type, and its number of values."""
     dtype, base = job.base.dtype, job.base.to(reduced.dtype)
     result = COMBINE[job.folding](reduced, base) if job.include_self else reduced
@@ -45,7 +42,7 @@ def combined(job: Scatter, reduced: Tensor, count: Callable[[], Tensor]) -> Tens
     return result.to(dtype)
 
 
-def by_atomics(job: Scatter) -> Tensor:
+def by_atomics(job: Scatter[Tensor]) -> Tensor:
     """`job.index` is in range."""
 
     def reduced(reduce: str, values: Tensor = job.values, dim: int = job.dim) -> Tensor:
@@ -67,10 +64,83 @@ def _checked(index: Tensor, size: int, wraps: bool) -> Tensor:
     return torch.arange(size, device=index.device).gather(0, wrapped.long().flatten()).view(index.shape)
 
 
-def _scatter(job: Scatter) -> Tensor:
+@reference_of(Scatter)
+def _scatter(job: Scatter[Tensor]) -> Tensor:
     if guard_or_false(job.values.numel() == 0):
-        return job.base.clone()
-    return by_atomics(job._replace(index=_checked(job.index, job.base.shape[job.dim], True)) if job.wraps else job)
+        return job.base.clone(memory_format=torch.contiguous_format)
+    index = _checked(job.index, job.base.shape[job.dim], True) if job.wraps else job.index
+    return by_atomics(job.replace(index=index)).contiguous()
+
+
+def _copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return tensor.to(dtype or tensor.dtype).clone(memory_format=torch.contiguous_format)
+
+
+def _reduced(values: Tensor, index: Tensor, rows: int, reduce: str) -> Tensor:
+    """Along dimension 1, from nothing."""
+    wide = accumulator(values.dtype)
+    start = values.new_full((values.shape[0], rows, *values.shape[2:]), identity(reduce, wide), dtype=wide)
+    index = along(index.long(), 1, values.dim()).expand(values.shape)
+    return torch.ops.aten.scatter_reduce.two(start, 1, index, values.to(wide), reduce)
+
+
+@reference_of(ops.CheckedIndex)
+def _checked_index(call: ops.CheckedIndex[Tensor]) -> Tensor:
+    return _copy(_checked(call.index, call.size, call.wraps), ops.index_dtype(call.size))
+
+
+@reference_of(ops.Gather)
+def _gather(call: ops.Gather[Tensor]) -> Tensor:
+    return _copy(torch.ops.aten.index(call.source, [*[None] * call.dim, call.index.long()]))
+
+
+@reference_of(ops.Reordered)
+def _reordered(call: ops.Reordered[Tensor]) -> Tensor:
+    return _gather(ops.Gather(call.values, 0, call.order))
+
+
+@reference_of(ops.SortEdges)
+def _sort_edges(call: ops.SortEdges[Tensor]) -> tuple[Tensor, Tensor]:
+    index, dtype = _copy(call.index, torch.int64), ops.plan_dtype(call.index)
+    keys, order = (index, index.new_zeros(0)) if call.is_sorted else index.sort(stable=True)
+    return torch.searchsorted(keys, torch.arange(call.rows + 1, device=index.device)).to(dtype), order.to(dtype)
+
+
+@reference_of(ops.SortPayloads)
+def _sort_payloads(call: ops.SortPayloads[Tensor]) -> list[Tensor]:
+    offsets, order = _sort_edges(ops.SortEdges(call.index, call.rows, False))
+    return [offsets, *(_reordered(ops.Reordered(each, order)) for each in call.payloads), *[order] * call.with_order]
+
+
+@reference_of(ops.SegmentReduce)
+def _segment_reduce(call: ops.SegmentReduce[Tensor]) -> Tensor:
+    values = call.values if call.order is None else _gather(ops.Gather(call.values, 1, call.order))
+    positions = torch.arange(values.shape[1], device=values.device)
+    index = torch.searchsorted(call.offsets.long(), positions, right=True) - 1
+    return _reduced(values, index, call.offsets.shape[0] - 1, call.reduce)
+
+
+@reference_of(ops.StreamReduce)
+def _stream_reduce(call: ops.StreamReduce[Tensor]) -> tuple[Tensor, Tensor]:
+    index = _checked(call.index, call.rows, True) if call.wraps else call.index
+    ones = torch.ones_like(index, dtype=ops.index_dtype(index.shape[1]))
+    counts = _reduced(ones, index, call.rows, "sum") if call.counts else ones.new_zeros(0)
+    return _reduced(call.values, index, call.rows, call.reduce), counts
+
+
+@reference_of(ops.Rounded)
+def _rounded(call: ops.Rounded[Tensor]) -> Tensor:
+    return call.values.view(torch.int16).clone().view(call.values.dtype)
+
+
+@reference_of(ops.Stored)
+def _stored(call: ops.Stored[Tensor]) -> Tensor:
+    return _copy(call.values)
+
+
+@reference_of(ops.EdgeSums)
+def _edge_sums(call: ops.EdgeSums[Tensor]) -> Tensor:
+    return call.terms.sum(2, dtype=accumulator(call.terms.dtype)).contiguous()
 
 
 def _decomposition(reader: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:

@@ -6,24 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._prims_common import is_expandable_to
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
-from ..codegen.devices import FLOATS
+from ..hooks.internals import is_expandable_to, require
+from .ops import INDEX_TYPES, VALUE_TYPES, Scatter
 
 aten = torch.ops.aten
 
-INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-INDEX_TYPES = (torch.int32, torch.int64)
-REDUCTIONS = {
-    "sum": "sum",
-    "prod": "prod",
-    "mean": "mean",
-    "amax": "amax",
-    "amin": "amin",
-    "max": "amax",
-    "min": "amin",
-}
+REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "amax", "amin")} | {"max": "amax", "min": "amin"}
 
 
 class Refused(Exception):
@@ -34,43 +24,22 @@ class Unsupported(Exception):
     """These arguments are valid, and not for this rule."""
 
 
-class Scatter(NamedTuple):
-    """Reduces `values` into `base` along `dim`. The two have the same shape in every other dimension."""
-
-    base: Tensor
-    dim: int
-    index: Tensor  # 1-D, or of the shape of `values`
-    values: Tensor
-    reduce: str
-    include_self: bool
-    wraps: bool  # whether a negative index counts from the end
-
-    @property
-    def folding(self) -> str:
-        """How two values combine."""
-        return "sum" if self.reduce == "mean" else self.reduce
-
-    @property
-    def needs_counts(self) -> bool:
-        return self.reduce == "mean" or not self.include_self
-
-
 # Carries out a Scatter, and checks an index against a size; the kernels and the reference each have their own.
 class Implementation(NamedTuple):
-    scatter: Callable[[Scatter], Tensor]
+    scatter: Callable[[Scatter[Tensor]], Tensor]
     checked: Callable[[Tensor, int, bool], Tensor]
 
 
 def _require(condition: Any, message: str) -> None:
     if guard_or_false(torch.sym_not(condition)):
         raise Refused(message)
-    torch._check(condition, lambda: message)  # for sizes that depend on data
+    require(condition, lambda: message)  # for sizes that depend on data
 
 
 def _check_tensors(base: Tensor, indices: Sequence[Tensor], values: Tensor) -> None:
     _require(values.dtype == base.dtype, "expected self and the source to have the same dtype")
     _require(all(index.dtype in INDEX_TYPES for index in indices), "expected an index of dtype int32 or int64")
-    if base.dtype not in (*FLOATS, *INTEGERS):
+    if base.dtype not in VALUE_TYPES:
         raise Unsupported(f"its values are {base.dtype}")
     if any(tensor.device != base.device for tensor in (*indices, values)):
         raise Unsupported("its tensors are on different devices")
@@ -118,7 +87,7 @@ def scatter_add(how: Implementation, base: Tensor, dim: int, index: Tensor, sour
     return scatter_reduce(how, base, dim, index, source, "sum")
 
 
-def _by_rows(base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool) -> Scatter:
+def _by_rows(base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool) -> Scatter[Tensor]:
     dim = _dimension(base, dim)
     _check_tensors(base, [index], source)
     _require(index.dim() <= 1, "index is supposed to be a vector")
@@ -134,7 +103,7 @@ def index_add(how: Implementation, base: Tensor, dim: int, index: Tensor, source
     if not base.is_floating_point() and not isinstance(alpha, int | torch.SymInt):
         raise Refused("alpha must be an integer for an integer tensor")
     if not (isinstance(alpha, int | float) and alpha == 1):
-        job = job._replace(values=job.values * alpha)
+        job = job.replace(values=job.values * alpha)
     return how.scatter(job).reshape(base.shape).contiguous()
 
 

@@ -1,27 +1,22 @@
-"""Chooses how to carry out each scatter, from its shapes."""
+"""Chooses how to carry out each scatter of a graph. It sees facts, and no nodes."""
 
+import collections
 import enum
-import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
-import torch
-
-from ..codegen.devices import HALVES, thread_count, uses_triton
-from ..graph.editing import example
-from .reference import accumulator
-from .signatures import Scatter
+from ..codegen.schedules import chooses
 
 
 class Strategy(enum.Enum):
     SORTED = enum.auto()  # a plan, then each row's edges in turn
-    STREAMED = enum.auto()  # the edges in their own order; CPU only
+    STREAMED = enum.auto()  # the edges in their own order; C++ only
     ATOMICS = enum.auto()  # stock's atomics, into a wide accumulator; Triton only
     IN_PLACE = enum.auto()  # stock's own scatter, which touches only the rows that it changes
 
 
 # Narrower rows do not fill a vector or a cache line, so visiting them out of order costs more than it saves.
-CPU_SORTED_FEATURES, GPU_SORTED_FEATURES = 8, 16
-# A GPU plan sorts this many bits in two passes. By its count of instructions, a third would not beat `torch.sort`.
-MOST_RADIX_BITS = 20
+CPU_WIDE_ROW, GPU_WIDE_ROW = 8, 16
 # A GPU plan takes 8 launches or more, which fewer values than this do not repay.
 GPU_SORTED_ELEMENTS = 2**24
 # With this many rows for each edge, rewriting every row costs more than updating a few.
@@ -33,35 +28,114 @@ FREE_ELEMENTS = 2**14
 EDGES_PER_ROW_AND_PART = 8
 # and wide rows are only faster to stream while all those results stay in the last-level cache.
 MOST_STREAMED_BYTES = 2**24
+# Reordering reads each index and weight out of order once, which is what one reduction would do anyway.
+PASSES_THAT_REPAY_REORDERING = 2
 
 
-def choose(job: Scatter, base_is_fresh: bool, is_sorted: bool, has_plan: bool, gathers: bool) -> Strategy:
-    """`job` holds fake tensors. `has_plan` says that the graph plans this index anyway.
+@dataclass(frozen=True)
+class Facts:
+    """What is known about one scatter. Dynamic sizes have their example values."""
 
-    `gathers` says that the values are read through an index, and so out of order under any strategy.
-    """
-    triton, by_rows = uses_triton(job.base.device), job.index.dim() == 1
-    if torch.are_deterministic_algorithms_enabled():
-        return Strategy.SORTED if by_rows or triton else Strategy.STREAMED
-    sparse = RELUCTANT_ROWS_PER_EDGE if base_is_fresh or job.base.dtype in HALVES else ROWS_PER_EDGE
-    rows, edges = example(job.base.shape[job.dim]), example(job.values.shape[job.dim])
-    if rows > sparse * edges and example(job.base.numel()) > FREE_ELEMENTS and not has_plan:
+    index: Hashable  # equal for scatters that can share a plan
+    outer: int
+    rows: int
+    edges: int
+    features: int
+    reduce: str = "sum"
+    itemsize: int = 4
+    threads: int | None = 1  # None in Triton
+    deterministic: bool = False
+    by_rows: bool = True  # the index is 1-D
+    is_flat: bool = True  # the features are one dimension
+    is_sorted: bool = False
+    is_held: bool = False  # the user brings a plan
+    gathers: bool = False  # the values are read through an index, and so out of order under any strategy
+    is_count: bool = False  # it sums a constant
+    base_is_fresh: bool = False
+    updates_any_input: bool = False  # the base is an input, updated in place, and a later call may have any sizes
+    leader: int | None = None  # the first of the scatters whose edges can change order together with its own
+
+
+@dataclass(frozen=True)
+class Choice:
+    strategy: Strategy
+    description: str  # for `inspect`
+    leader: int | None = None  # its edges take the order of this scatter's plan
+    counts_only: bool = False  # it reads nothing but the plan's offsets
+
+
+@chooses
+def choose_alone(facts: Facts) -> Strategy:
+    """The strategy of a scatter that would have to pay for its own plan."""
+    triton, elements = facts.threads is None, facts.outer * facts.features
+    if facts.deterministic:
+        return Strategy.SORTED if facts.by_rows or triton else Strategy.STREAMED
+    sparse = RELUCTANT_ROWS_PER_EDGE if facts.base_is_fresh or facts.itemsize == 2 else ROWS_PER_EDGE
+    if facts.updates_any_input or (facts.rows > sparse * facts.edges and facts.rows * elements > FREE_ELEMENTS):
         return Strategy.IN_PLACE
-    features = example(math.prod(job.values.shape[job.dim + 1 :]))
-    if not triton:
-        if not by_rows or features < CPU_SORTED_FEATURES:
-            return Strategy.SORTED if is_sorted and has_plan else Strategy.STREAMED
-        reads_in_order = job.values.dim() == job.dim + 2 and not (gathers or is_sorted or has_plan)
-        return Strategy.STREAMED if reads_in_order and _streams_wide_rows(job, rows, edges) else Strategy.SORTED
-    repays_sort = features >= GPU_SORTED_FEATURES and example(job.values.numel()) >= GPU_SORTED_ELEMENTS
-    free_plan = has_plan or (is_sorted and edges > rows)
-    return Strategy.SORTED if by_rows and (repays_sort or free_plan) else Strategy.ATOMICS
+    if triton:
+        repays_sort = facts.features >= GPU_WIDE_ROW and facts.edges * elements >= GPU_SORTED_ELEMENTS
+        is_free = facts.is_sorted and facts.edges > facts.rows
+        return Strategy.SORTED if facts.by_rows and (repays_sort or is_free) else Strategy.ATOMICS
+    if not facts.by_rows or facts.features < CPU_WIDE_ROW:
+        return Strategy.STREAMED
+    reads_in_order = facts.is_flat and not (facts.gathers or facts.is_sorted)
+    return Strategy.STREAMED if reads_in_order and _streams_wide_rows(facts, facts.threads or 1) else Strategy.SORTED
 
 
-def _streams_wide_rows(job: Scatter, rows: int, edges: int) -> bool:
+def _streams_wide_rows(facts: Facts, parts: int) -> bool:
     """Sorting reads the values out of order, at half the speed. In return its threads share one result."""
-    parts = thread_count()
-    if parts == 1 and job.reduce == "sum":  # as stock does, whatever the size
+    if parts == 1 and facts.reduce == "sum":  # as stock does, whatever the size
         return True
-    fits = parts * example(job.base.numel()) * accumulator(job.base.dtype).itemsize <= MOST_STREAMED_BYTES
-    return fits and edges >= EDGES_PER_ROW_AND_PART * parts * rows
+    fits = parts * facts.outer * facts.rows * facts.features * max(facts.itemsize, 4) <= MOST_STREAMED_BYTES
+    return fits and facts.edges >= EDGES_PER_ROW_AND_PART * parts * facts.rows
+
+
+def _leaders(scatters: Sequence[Facts], planned: set[Hashable]) -> dict[int, int]:
+    """The scatters that are to take their edges in another's order, or in their own, each with that other."""
+    sorts = {n: each.index for n, each in enumerate(scatters) if each.index in planned and not each.is_sorted}
+    leaders = {n: each.leader for n, each in enumerate(scatters) if each.leader is not None and each.leader in sorts}
+    passes = collections.Counter(sorts.get(n) for n in leaders)
+    leaders = {n: first for n, first in leaders.items() if passes[sorts[first]] >= PASSES_THAT_REPAY_REORDERING}
+    # An index that is sorted both before and after another's reordering would need two plans.
+    versions = collections.Counter(index for index, _ in {(sorts[n], sorts[leaders.get(n, n)]) for n in sorts})
+    costly = {
+        first for n, first in leaders.items() if n in sorts and sorts[n] != sorts[first] and versions[sorts[n]] > 1
+    }
+    return {n: first for n, first in leaders.items() if first not in costly}
+
+
+def choose_strategies(scatters: Sequence[Facts]) -> list[Choice]:
+    """For a graph's scatters, in its order."""
+    alone = [*map(choose_alone, scatters)]
+    planned = {each.index for each, own in zip(scatters, alone) if each.is_held or own is Strategy.SORTED}
+    leaders, used, choices = _leaders(scatters, planned), set(), []
+    for n, (facts, strategy) in enumerate(zip(scatters, alone)):
+        order = scatters[leaders.get(n, n)].index
+        has_plan = (
+            facts.index in planned and facts.by_rows and (strategy is Strategy.SORTED or not facts.updates_any_input)
+        )
+        in_order = order == facts.index and (facts.is_sorted or n in leaders)
+        if has_plan and strategy is not Strategy.SORTED:
+            gains = facts.threads is None or facts.features >= CPU_WIDE_ROW or in_order or facts.is_count
+            strategy = Strategy.SORTED if gains else Strategy.STREAMED
+        if order == facts.index and facts.is_held:
+            plan = "held plan"
+        elif (facts.index, order) in used and facts.by_rows:
+            plan = "shared plan"
+        else:
+            plan = "index known to be sorted" if order == facts.index and facts.is_sorted else "own plan"
+        used |= {(facts.index, order)} if strategy is Strategy.SORTED else set()
+        counts_only = strategy is Strategy.SORTED and has_plan and facts.is_count
+        choices.append(Choice(strategy, _describe(facts, strategy, plan, counts_only), leaders.get(n), counts_only))
+    return choices
+
+
+def _describe(facts: Facts, strategy: Strategy, plan: str, counts_only: bool) -> str:
+    if strategy is Strategy.SORTED:
+        kernel = f"{'C++' if facts.threads else 'Triton'} sorted segment {facts.reduce}"
+        return f"{'counted from the offsets' if counts_only else kernel} ({plan})"
+    if strategy is Strategy.IN_PLACE:
+        return f"it {'may update' if facts.updates_any_input else 'updates'} few rows of a large tensor"
+    atomics = "stock's atomics, checked and summed in a wide type"
+    return atomics if strategy is Strategy.ATOMICS else f"C++ streamed {facts.reduce}"

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from inductor_decomps.scatter import expansions
-from tests.conftest import every_case, needs_triton
+from inductor_decomps.scatter.cuda.schedule import RadixSort, Tiles, TorchSort
+from inductor_decomps.scatter.passes import expansions
+from tests.conftest import full, needs_triton, reaches
 from tests.support import check, run
 
 
@@ -15,18 +16,17 @@ def indices(rows, edges):
     return [random, random.sort().values, nearly_sorted, (random * (random % 3 == 0)), torch.full([edges], rows - 1)]
 
 
-@every_case
+@reaches(RadixSort, on="triton")
 @pytest.mark.parametrize(
-    ("rows", "edges", "dynamic"), [(37, 40_000, False), (1025, 4096, False), (70, 2500, True), (1, 9, False)]
+    ("rows", "edges"), [(1025, 4096), pytest.param(37, 40_000, marks=full), pytest.param(1, 9, marks=full)]
 )
-def test_a_plan_is_a_stable_sort(target, rows, edges, dynamic):
+def test_a_plan_is_a_stable_sort(target, rows, edges):
     def plan(index, nodes):
         return expansions.make_plan(index, nodes.shape[0], False)
 
     cases = [(index.int(), torch.empty(rows)) for index in indices(rows, edges)]
-    cases += [(torch.randint(2000, (9,)).int(), torch.empty(2000))] * dynamic
     torch._dynamo.allow_in_graph(expansions.make_plan)
-    result = run(plan, *cases[0], also=cases[1:], target=target, dynamic=dynamic)
+    result = run(plan, *cases[0], also=cases[1:], target=target)
     assert (len(result.graphs), [call for call in result.aten_calls if "sort" in call]) == (1, [])
     for (index, nodes), offsets, order in zip(cases, result.results[::2], result.results[1::2], strict=True):
         assert order.tolist() == index.argsort(stable=True).tolist()
@@ -34,8 +34,8 @@ def test_a_plan_is_a_stable_sort(target, rows, edges, dynamic):
 
 
 @needs_triton
-def test_more_rows_than_the_radix_sort_takes(monkeypatch, deterministic):
-    monkeypatch.setattr(expansions, "MOST_RADIX_BITS", 3)
+@reaches(TorchSort, Tiles)
+def test_a_dynamic_number_of_rows_takes_torchs_sort_and_no_guard(deterministic):
     fn = lambda x, index: torch.zeros_like(x).index_add(0, index, x[index.flip(0)])
     x, index = torch.randn(9, 16, requires_grad=True), torch.randint(9, (700,))
-    assert check(fn, x, index, fires="own plan", target="triton").aten_calls == ["aten.sort"] * 2
+    assert check(fn, x, index, fires="own plan", target="triton", dynamic=True).aten_calls == ["aten.sort"] * 2

@@ -6,10 +6,9 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps import SegmentPlan, segment_reduce
-from inductor_decomps.scatter import carrying, reordering
-from tests.conftest import every_case
-from tests.scatter.test_graphs import EDGES, NODES, attention, convolution, graph, plans_made
-from tests.scatter.test_values import _sort_small_problems, spread  # noqa: F401
+from tests.conftest import full, full_on
+from tests.scatter.support import EDGES, NODES, graph, plans_made, sorting, spread
+from tests.scatter.test_graphs import attention, convolution
 from tests.support import check, run
 
 MOVED = "put in sorted order"
@@ -24,16 +23,16 @@ def masked_layers(x, edges, weight, kept):
     return x
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=full), True])
+@full_on("triton")
 def test_layers_read_their_edges_in_sorted_order(target, dynamic):
     def case(count):
         return graph(16)[0], torch.randint(NODES, (2, count)), torch.rand(count, 2), torch.rand(count) < 0.7
 
-    options = {"also": [case(77)] * dynamic, "dynamic": dynamic, "target": target}
+    options = {"also": [case(77)] * dynamic, "dynamic": dynamic, **sorting(target)}
     assert plans_made(check(masked_layers, *case(EDGES), fires=MOVED, **options)) == 2
 
 
-@every_case
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -47,6 +46,7 @@ def test_layers_read_their_edges_in_sorted_order(target, dynamic):
     ],
     ids=["returned", "flipped", "scanned", "wide operand", "gathered again", "summed", "outer product"],
 )
+@full
 def test_edges_keep_their_order_where_it_can_be_seen(spoil):
     def fn(x, edges, wide):
         score, extra = spoil(x[edges[0]] - x[edges[1]], wide, edges[0])
@@ -58,7 +58,12 @@ def test_edges_keep_their_order_where_it_can_be_seen(spoil):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "heads", "words"), [(torch.bfloat16, 1, 3), (torch.float32, 3, 5), (torch.float64, 1, 1)]
+    ("dtype", "heads", "words"),
+    [
+        (torch.bfloat16, 1, 3),
+        pytest.param(torch.float32, 3, 5, marks=full),
+        pytest.param(torch.float64, 1, 1, marks=full),
+    ],
 )
 def test_a_sort_carries_what_fits_in_its_records(dtype, heads, words):
     def fn(x, edges, weight, kept):
@@ -74,6 +79,7 @@ def test_a_sort_carries_what_fits_in_its_records(dtype, heads, words):
     assert any(f"group_by_key<{words}>(in_ptr" in kernel.source for kernel in result.kernels)
 
 
+@full
 def test_a_sort_carries_its_order_too_and_nothing_that_depends_on_it():
     def fn(x, edges, wide):
         first = x.index_add(0, edges[1], x[edges[0]])
@@ -85,6 +91,7 @@ def test_a_sort_carries_its_order_too_and_nothing_that_depends_on_it():
     assert sum("group_by_key<2>(in_ptr" in kernel.source for kernel in result.kernels) == 1
 
 
+@full
 def test_reordering_sorts_each_index_once():
     def fn(x, edges):
         messages = x[edges[0]]
@@ -98,14 +105,15 @@ def test_reordering_sorts_each_index_once():
     assert [*map(sorts, check(fn, *graph(16), fires=MOVED).graphs)] == [1, 1]
 
 
-def test_reordering_changes_no_bit(monkeypatch):
-    args = (graph(2, 8)[0].detach(), graph()[1], torch.randn(NODES, 2))
-    reordered = check(attention, *args, fires=MOVED)
-    monkeypatch.setattr(reordering, "PASSES_THAT_REPAY_REORDERING", 99)
-    monkeypatch.setattr(carrying, "MOST_WORDS", 0)
-    plain = check(attention, *args, fires="streamed")
-    assert not any(MOVED in strategy for strategy in plain.strategies)
-    assert torch.equal(reordered.results[0], plain.results[0])
+def test_reordering_changes_no_bit_and_does_not_happen_where_it_could_be_seen():
+    def fn(x, edges, shown):
+        score = (x[edges[0]] - x[edges[1]]) * x[edges[0]]
+        totals = [x.index_add(0, edges[1], score), x.index_add(0, edges[1], score.relu())]
+        return [*totals, score.flip(0)] if shown else totals
+
+    x, edges = graph(16)
+    hidden, shown = (check(fn, x.detach(), edges, shown, fires=MOVED) for shown in (False, True))
+    assert all(map(torch.equal, hidden.results, shown.results))
 
 
 def checkpointed(x, edges, a):
@@ -134,6 +142,7 @@ def filtered(x, edges, a):
 
 
 @pytest.mark.parametrize("fn", [checkpointed, differences, learned_weights, both_directions, filtered])
+@full
 def test_layers_and_their_gradients(target, fn):
     x, edges = graph(2, 8)
     x, a = x.detach().double().requires_grad_(), torch.randn(NODES, 2, dtype=torch.float64, requires_grad=True)
@@ -141,18 +150,20 @@ def test_layers_and_their_gradients(target, fn):
         x, a = (t.detach().float().requires_grad_() for t in (x, a))
     fires = "sorted" if fn is learned_weights and target != "cpp" else MOVED
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        check(fn, x, edges, a, also=[(x, edges * 0, a)], fires=fires, target=target)
+        check(fn, x, edges, a, also=[(x, edges * 0, a)], fires=fires, **sorting(target))
 
 
+@full
 def test_layers_over_a_held_plan(target):
     x, (source, index) = graph(16)
     plan = SegmentPlan(index.cuda() if target == "cuda" else index, NODES)
     twice = lambda layer: lambda x, source: layer(layer(x, source).tanh(), source)
     reference = twice(lambda x, source: torch.zeros_like(x).index_add(0, index, x[source] / 40))
     fn = twice(lambda x, source: segment_reduce(x[source] / 40, plan))
-    check(fn, x, source, reference=reference, fires=MOVED, target=target)
+    check(fn, x, source, reference=reference, fires=MOVED, **sorting(target))
 
 
+@full
 def test_an_edge_is_dropped_in_the_backward_as_in_the_forward():
     def fn(x, edges):
         weight = F.dropout(x.detach()[edges[0], :1].sigmoid()[:, 0], 0.5)
@@ -170,6 +181,7 @@ def test_an_edge_is_dropped_in_the_backward_as_in_the_forward():
     torch.testing.assert_close((gradient * x).sum(), (once * seeds[0] + doubled * seeds[1]).sum(), rtol=1e-4, atol=1e-3)
 
 
+@full
 def test_a_carried_index_is_checked():
     compiled = torch.compile(convolution, backend="inductor_decomps")
     x, edges = graph(16)

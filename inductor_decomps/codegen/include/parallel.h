@@ -28,7 +28,9 @@ template <class T> class Scratch {
   explicit Scratch(int64_t count)
       : data(count * sizeof(T) <= SMALL ? small : ::operator new(count * sizeof(T), std::align_val_t(64))) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { if (data != small) ::operator delete(data, std::align_val_t(64)); }
+  ~Scratch() {
+    if (data != small) ::operator delete(data, std::align_val_t(64));
+  }
   T* get() const { return static_cast<T*>(data); }
   T& operator[](int64_t i) const { return get()[i]; }
 };
@@ -73,11 +75,11 @@ template <class Body> void parallel(int64_t count, int threads, Body body) {
   auto run = [&](int thread) __attribute__((noinline)) { body(Tasks{shares.get(), threads, thread}); };
   if (threads == 1) return run(0);
   std::exception_ptr error;
-  #pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(threads)
   try {
     run(omp_get_thread_num());
   } catch (...) {
-    #pragma omp critical(decomps_error)
+#pragma omp critical(decomps_error)
     if (!error) error = std::current_exception();
   }
   if (error) std::rethrow_exception(error);

@@ -1,0 +1,58 @@
+// Kernels that give each edge a result of its own.
+#include "scatter/cpu/reductions.h"
+
+namespace decomps::scatter {
+
+// Calls `each(first, count)` on blocks of edges.
+template <int64_t Block, class Each> void for_blocks(int64_t edges, int threads, Each each) {
+  parallel(ceil_div(edges, Block), threads, [&](Tasks tasks) {
+    const Each own = each;  // so that its captures stay in registers
+    for (int64_t task; tasks.next(task);) own(task * Block, std::min(Block, edges - task * Block));
+  });
+}
+
+// `evaluate(first, count, to)` gives a block of the index.
+template <class Checked, class Evaluate>
+void check_index(int64_t edges, int64_t size, bool wraps, Checked* result, int threads, Evaluate evaluate) {
+  constexpr int64_t BLOCK = 1024;
+  for_blocks<BLOCK>(edges, threads_for(edges / 2, threads), [=](int64_t first, int64_t count) DECOMPS_LAMBDA {
+    alignas(64) int64_t block[BLOCK];
+    evaluate(first, count, block);
+    check(block, count, size, wraps);
+    int64_t i = 0;
+    if constexpr (sizeof(Checked) == 4) {
+      for (; i + LANES <= count; i += LANES) store(result + first + i, load_narrowed(block + i));
+    }
+    std::copy(block + i, block + count, result + first + i);
+  });
+}
+
+// Sums the features of each edge and head. `evaluate(edge, near, to)` gives an edge's terms, and requests `near`'s.
+template <int64_t Heads, int64_t Features, class T, class Evaluate>
+void sum_features(int64_t edges, int64_t any_heads, int64_t any_features, T* result, int threads, Evaluate evaluate) {
+  constexpr int64_t AHEAD = 8;
+  parallel(ceil_div(edges, LANES), threads_for(edges * any_heads * any_features, threads), [&](Tasks tasks) {
+    const int64_t heads = Heads ? Heads : any_heads, features = Features ? Features : any_features;
+    const Evaluate own = evaluate;
+    Scratch<Vec<T>> partial(LANES * heads);
+    std::fill_n(partial.get(), LANES * heads, Vec<T>{});
+    with_row<T, Heads * Features>(heads * features, [&](T* terms, int64_t) DECOMPS_LAMBDA {
+      for (int64_t task; tasks.next(task);) {
+        const int64_t first = task * LANES, count = std::min<int64_t>(LANES, edges - first);
+        for (int64_t edge = first; edge < first + count; edge++) {
+          own(edge, std::min(edge + AHEAD, edges - 1), terms);
+          UNROLLED_BY(8, head, heads) {
+            const T* row = terms + head * features;
+            Vec<T> sum = load<T>(row, features);
+            for (int64_t f = LANES; f < features; f += LANES) sum += load<T>(row + f, features - f);
+            partial[(edge - first) * heads + head] = sum;
+          }
+        }
+        T* to = result + first * heads;
+        for (int64_t i = 0; i < count * heads; i += LANES) store(to + i, sum_each(&partial[i]), count * heads - i);
+      }
+    });
+  });
+}
+
+}  // namespace decomps::scatter

@@ -1,0 +1,30 @@
+"""The choices of the C++ scatter kernels. Whatever sets an allocation is chosen on each call, in the headers."""
+
+from dataclasses import dataclass
+
+from ...codegen.schedules import chooses
+from ..strategy import CPU_WIDE_ROW
+
+# The elements that a kernel evaluates at a time: with what it stages for them, they stay in the first-level cache.
+BLOCK_ELEMENTS = 1024
+# The most features in a block. Other tasks take the rest, which shares out an index that varies by element.
+BLOCK_FEATURES = 32
+
+
+@dataclass(frozen=True)
+class StreamRows:
+    """Each edge is folded straight into its row. There is a part for each thread."""
+
+
+@dataclass(frozen=True)
+class StreamBlocks:
+    """Edges are evaluated a block at a time, and then folded. The parts do not depend on the threads."""
+
+    features: int
+
+
+@chooses
+def choose_stream(features: int, by_rows: bool, may_follow_threads: bool) -> StreamRows | StreamBlocks:
+    if by_rows and features >= CPU_WIDE_ROW and may_follow_threads:
+        return StreamRows()
+    return StreamBlocks(min(max(features, 1), BLOCK_FEATURES))

@@ -1,0 +1,70 @@
+// Each row reduces its own edges, in order. So that threads can share a long row, every chunk of sorted edges that
+// lies inside one row is reduced first. Chunks are fixed, so the result does not depend on the threads.
+#include "scatter/cpu/reductions.h"
+
+namespace decomps::scatter {
+
+// The order of edges that are sorted already.
+struct InOrder {
+  int64_t operator[](int64_t position) const { return position; }
+};
+
+// `fold(outer, row, edge, near, far, in_order, total)` folds in one edge, and requests what two later ones need.
+// `finish(outer, row, total)` takes a row's result.
+template <class T, Reduce R, int64_t Width, class Offset, class Order, class Fold, class Finish>
+void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Fold fold, Finish finish) {
+  constexpr int64_t CHUNK = 1024, AHEAD = 16;
+  const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows;
+  const int64_t chunks = std::max<int64_t>(edges / CHUNK, 1);
+  threads = threads_for(outers * (edges + rows) * (shape.width + 4), threads);
+  const auto fold_edges = [=](int64_t outer, int64_t row, int64_t first, int64_t last, T* total) DECOMPS_LAMBDA {
+    for (int64_t at = first; at < last; at++) {
+      const int64_t near = order[std::min(at + AHEAD, edges - 1)], far = order[std::min(at + 2 * AHEAD, edges - 1)];
+      fold(outer, row, order[at], near, far, near == order[at] + AHEAD, total);
+    }
+  };
+
+  bool has_long_row = false;
+  for (int64_t row = 0; edges >= CHUNK && row < rows; row++) has_long_row |= offsets[row + 1] - offsets[row] >= CHUNK;
+  Scratch<T> partials(has_long_row * outers * chunks * shape.width);
+  parallel(has_long_row * outers * chunks, threads, [&](Tasks tasks) {
+    with_row<T, Width>(shape.width, [&, fold_edges](T* total, int64_t width) DECOMPS_LAMBDA {
+      for (int64_t task; tasks.next(task);) {
+        const int64_t first = task % chunks * CHUNK;
+        const int64_t row = std::upper_bound(offsets, offsets + rows, first) - offsets - 1;
+        if (offsets[row + 1] < first + CHUNK) continue;
+        fill(total, width, identity<T, R>());
+        fold_edges(task / chunks, row, first, first + CHUNK, total);
+        std::copy_n(total, width, &partials[task * width]);
+      }
+    });
+  });
+
+  // Blocks of rows that have about the same number of rows plus edges.
+  const int64_t blocks = threads > 1 ? std::min(rows, TASKS_PER_THREAD * threads) : 1;
+  auto first_row = [&](int64_t block) {
+    auto before = [&](const auto& offset) { return (offset + (&offset - offsets)) * blocks < (edges + rows) * block; };
+    return std::partition_point(offsets, offsets + rows, before) - offsets;
+  };
+  parallel(outers * blocks, threads, [&](Tasks tasks) {
+    with_row<T, Width>(shape.width, [&, fold_edges, finish](T* total, int64_t width) DECOMPS_LAMBDA {
+      for (int64_t task; tasks.next(task);) {
+        const int64_t outer = task / blocks, last_row = first_row(task % blocks + 1);
+        for (int64_t row = first_row(task % blocks); row < last_row; row++) {
+          fill(total, width, identity<T, R>());
+          int64_t first = offsets[row];
+          for (const int64_t last = offsets[row + 1]; first < last;) {
+            const int64_t whole = round_up(first, CHUNK), end = whole + CHUNK > last ? last : whole;
+            fold_edges(outer, row, first, end, total);
+            for (first = end; first + CHUNK <= last; first += CHUNK) {
+              fold_row<R>(total, &partials[(outer * chunks + first / CHUNK) * width], width);
+            }
+          }
+          finish(outer, row, total);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace decomps::scatter

@@ -1,0 +1,73 @@
+// Streaming for wide rows. Each part of the edges is folded straight into rows of its own, and these are then merged.
+// A part holds only the range of rows that it has met, so edges that are in order cost no more memory than one part.
+#include "scatter/cpu/reductions.h"
+
+namespace decomps::scatter {
+
+// Rows of which only those in [low, high) have been given their starting value.
+template <class T, Reduce R> struct RowRange {
+  T* data;
+  int64_t low = 0, high = 0;
+
+  DECOMPS_INLINE bool has(int64_t row) const { return uint64_t(row - low) < uint64_t(high - low); }
+  DECOMPS_INLINE T* reach(int64_t row, int64_t width) {
+    if (__builtin_expect(!has(row), false)) {
+      if (low == high) low = high = row;
+      const int64_t first = std::min(row, high), last = row < low ? low : row + 1;
+      fill(data + first * width, (last - first) * width, identity<T, R>());
+      low = std::min(low, row), high = std::max(high, row + 1);
+    }
+    return data + row * width;
+  }
+};
+
+// `locate(outer, first, count, to)` gives a block's rows, and `fold(outer, edge, near, row)` folds in one edge.
+// The first part uses `result` if there is one. `IsFinal` says that `finish(outer, row, total)` only copies there.
+template <class T, Reduce R, int64_t Width, class Key, int RowBytes, bool IsFinal, class Locate, class Fold,
+          class Finish>
+void stream_rows(Shape shape, int64_t per_part, T* result, int threads, Locate locate, Fold fold, Finish finish) {
+  constexpr int64_t BLOCK = 1024, AHEAD = 8;
+  const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows, plane = rows * shape.width;
+  threads = threads_for(outers * (edges + rows) * shape.width, threads);
+  const int64_t parts = std::clamp<int64_t>(edges / (per_part * rows + 1), 1, ceil_div(threads, outers + !outers));
+  const int64_t in_result = result ? outers : 0;
+  Scratch<T> memory((parts * outers - in_result) * plane);
+  Scratch<RowRange<T, R>> ranges(parts * outers);
+
+  parallel(parts * outers, threads, [&](Tasks tasks) {
+    const int64_t width = Width ? Width : shape.width;
+    const auto fold_edge = fold;  // so that its captures stay in registers
+    alignas(64) Key block[BLOCK];
+    for (int64_t task; tasks.next(task);) {
+      const int64_t outer = task % outers, part = task / outers, last = edges * (part + 1) / parts;
+      RowRange<T, R> own{task < in_result ? result + task * plane : &memory[(task - in_result) * plane]};
+      for (int64_t first = edges * part / parts; first < last; first += BLOCK) {
+        const int64_t count = std::min(BLOCK, last - first);
+        locate(outer, first, count, block);
+        for (int64_t i = 0; i < count; i++) {
+          prefetch<RowBytes>(own.data + block[std::min(i + AHEAD, count - 1)] * width);
+          fold_edge(outer, first + i, std::min(first + i + AHEAD, last - 1), own.reach(block[i], width));
+        }
+      }
+      ranges[task] = own;
+    }
+  });
+
+  parallel(outers * rows, threads, [&](Tasks tasks) {
+    with_row<T, Width>(shape.width, [&, finish](T* total, int64_t width) DECOMPS_LAMBDA {
+      for (int64_t task; tasks.next(task);) {
+        const int64_t outer = task / rows, row = task % rows;
+        bool is_done = IsFinal && ranges[outer].has(row);
+        for (int64_t part = 1; part < parts; part++) is_done &= !ranges[part * outers + outer].has(row);
+        if (is_done) continue;
+        fill(total, width, identity<T, R>());
+        for (int64_t part = outer; part < parts * outers; part += outers) {
+          if (ranges[part].has(row)) fold_row<R>(total, ranges[part].data + row * width, width);
+        }
+        finish(outer, row, total);
+      }
+    });
+  });
+}
+
+}  // namespace decomps::scatter

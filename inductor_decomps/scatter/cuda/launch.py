@@ -1,0 +1,119 @@
+"""Launches the Triton scatter kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+
+from ...codegen import inductor
+from ...codegen.inductor import CeilDiv, FloorDiv, Index, TensorBox, hint, lower, ops, static
+from ...codegen.kernel import dense_layout
+from ...codegen.operand import Operand
+from ...codegen.triton import triton_kernel
+from ..ops import accumulator
+from ..reference import identity
+from .schedule import CHUNK, RADIX_BLOCK, RADIX_WARPS, RadixSort, choose_sort, choose_tiles
+
+aten = torch.ops.aten
+
+
+def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> TensorBox:
+    """Pointwise, so that it costs its consumers a comparison and no launch."""
+
+    def body(at: Index) -> Any:
+        row = ops.to_dtype(index.load(at), torch.int64)
+        limit, zero = ops.index_expr(size, torch.int64), ops.constant(0, torch.int64)
+        row = ops.where(ops.lt(row, zero), row + limit, row) if wraps else row
+        ops.check_bounds(ops.indirect_indexing(row, size, False, False), size, True, True)
+        # Clamped as well, because device asserts can be compiled out.
+        return ops.to_dtype(ops.maximum(ops.minimum(row, limit - ops.constant(1, torch.int64)), zero), dtype)
+
+    return inductor.pointwise(index.device, dtype, index.size, body)
+
+
+def _radix_sort(keys: TensorBox, sort: RadixSort, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
+    device, (edges,) = keys.get_device(), keys.get_size()
+    blocks = FloorDiv(edges, RADIX_BLOCK) + 1  # never none
+    kernel: Callable[..., TensorBox] = functools.partial(
+        triton_kernel,
+        programs=blocks,
+        warps=RADIX_WARPS,
+        accumulator=torch.int32,
+        fuses_epilogue=False,
+        blocks=blocks,
+        size=RADIX_BLOCK,
+        digits=2**sort.digit_bits,
+    )
+    order: Any = None
+    ends: list[Operand] = []
+    for shift in range(0, sort.passes * sort.digit_bits, sort.digit_bits):
+        digit = {"keys": Operand.stored(keys), "shift": shift}
+        table = dense_layout(device, torch.int32, [(2**sort.digit_bits + 1) * blocks])
+        counts = kernel("scatter/cuda/count.py.jinja", table, **digit)
+        ends.append(Operand.stored(lower(aten.cumsum.default, counts, 0, dtype)))
+        old_order = order and Operand.stored(order)
+        order = inductor.empty(device, dtype, [edges])
+        keys = kernel(
+            "scatter/cuda/place.py.jinja",
+            dense_layout(device, torch.int32, [edges]),
+            writes=[order],
+            order=old_order,
+            new_order=order,
+            ends=ends[-1],
+            first_ends=ends[0],
+            **digit,
+        )
+    return keys, order
+
+
+def sort_edges(index: TensorBox, rows: sympy.Expr, is_sorted: bool, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
+    device = index.get_device()
+    if is_sorted:
+        keys, order = index, inductor.empty(device, dtype, [0])
+    elif isinstance(sort := choose_sort(static(rows)), RadixSort):
+        keys, order = _radix_sort(index, sort, dtype)
+    else:
+        keys, order = lower(aten.sort.stable, index, stable=True)
+    starts = inductor.pointwise(device, keys.get_dtype(), [rows + 1], lambda at: ops.index_expr(*at, keys.get_dtype()))
+    return lower(aten.searchsorted.Tensor, keys, starts, out_int32=dtype == torch.int32), inductor.cast(order, dtype)
+
+
+def segment_reduce(values: Operand, offsets: TensorBox, order: TensorBox | None, reduce: str) -> TensorBox:
+    outer, edges, *features = values.size
+    rows, dtype, width = offsets.get_size()[0] - 1, accumulator(values.dtype), sympy.prod(features)
+    tiles = choose_tiles(hint(width))
+    offsets.realize()
+    shared = {
+        "values": values,
+        "offsets": Operand(offsets),
+        "order": order and Operand(order),
+        "rows": rows,
+        "reduce": reduce,
+        "start": f"float('{start}')" if isinstance(start := identity(reduce, dtype), float) else start,
+        "dtype": dtype,
+        "accumulator": dtype,
+        "warps": 1,
+        "chunk": CHUNK,
+        "groups": (groups := CeilDiv(sympy.sympify(width), tiles.features)),
+    }
+    chunks = FloorDiv(edges, CHUNK) + 1  # never none
+    partials = triton_kernel(
+        "scatter/cuda/chunks.py.jinja",
+        dense_layout(values.device, dtype, [outer, chunks, width]),
+        programs=outer * chunks * groups,
+        fuses_epilogue=False,
+        blocks=chunks,
+        shape=(1, tiles.edges_of_a_chunk, tiles.features),
+        **shared,
+    )
+    return triton_kernel(
+        "scatter/cuda/rows.py.jinja",
+        dense_layout(values.device, dtype, [outer, rows, *features]),
+        programs=outer * CeilDiv(rows, tiles.rows) * groups,
+        blocks=CeilDiv(rows, tiles.rows),
+        shape=(tiles.rows, tiles.edges, tiles.features),
+        partials=Operand(partials),
+        **shared,
+    )

@@ -1,0 +1,103 @@
+"""Lowers the scatter primitives to the kernels of their device."""
+
+from types import ModuleType
+from typing import Any
+
+import sympy
+import torch
+
+from ..codegen import inductor
+from ..codegen.devices import uses_triton
+from ..codegen.inductor import Index, TensorBox, hint, ops
+from ..codegen.kernel import dense_layout
+from ..codegen.operand import Operand
+from ..codegen.primitives import lowers
+from ..graph.nodes import value
+from . import ops as primitives
+from .cpu import launch as cpu
+from .cuda import launch as cuda
+
+
+def _backend(tensor: TensorBox) -> ModuleType:
+    return cuda if uses_triton(tensor.get_device()) else cpu
+
+
+def _promised() -> Any:
+    """The fake result, whose index dtypes were chosen while guards could still be added."""
+    return value(inductor.current_node())
+
+
+def _pointwise(like: TensorBox, size: Index, body: Any) -> TensorBox:
+    return inductor.pointwise(like.get_device(), like.get_dtype(), size, body)
+
+
+@lowers(primitives.CheckedIndex)
+def _checked_index(call: primitives.CheckedIndex[TensorBox]) -> TensorBox:
+    size = sympy.sympify(call.size)
+    return _backend(call.index).checked_index(Operand(call.index), size, call.wraps, _promised().dtype)
+
+
+@lowers(primitives.Gather)
+def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
+    source, dim, index = call.source, call.dim, call.index
+    size, end = list(source.get_size()), dim + len(index.get_size())
+    if hint(index.get_numel()) > hint(size[dim]):  # rows are read several times, so compute them once
+        source.realize()
+    load, load_index = source.make_loader(), index.make_loader()
+
+    def body(at: Index) -> Any:
+        row = ops.indirect_indexing(ops.to_dtype(load_index(at[dim:end]), torch.int64), size[dim], False, False)
+        return load([*at[:dim], row, *at[end:]])
+
+    return _pointwise(source, [*size[:dim], *index.get_size(), *size[dim + 1 :]], body)
+
+
+@lowers(primitives.Stored)
+def _stored(call: primitives.Stored[TensorBox]) -> TensorBox:
+    values = Operand(call.values)
+    if call.across_edges and _backend(call.values) is cpu:
+        return cpu.in_edge_blocks(values)
+    copy = _pointwise(call.values, values.size, values.load)
+    return inductor.stored(copy, dense_layout(values.device, values.dtype, values.size))
+
+
+@lowers(primitives.Reordered)
+def _reordered(call: primitives.Reordered[TensorBox]) -> TensorBox:
+    return _stored(primitives.Stored(_gather(primitives.Gather(call.values, 0, call.order)), True))
+
+
+@lowers(primitives.Rounded)
+def _rounded(call: primitives.Rounded[TensorBox]) -> TensorBox:
+    load, dtype = call.values.make_loader(), call.values.get_dtype()
+    bits = lambda at: ops.to_dtype_bitcast(load(at), torch.int16, dtype)
+    return _pointwise(
+        call.values, call.values.get_size(), lambda at: ops.to_dtype_bitcast(bits(at), dtype, torch.int16)
+    )
+
+
+@lowers(primitives.SortEdges)
+def _sort_edges(call: primitives.SortEdges[TensorBox]) -> tuple[TensorBox, TensorBox]:
+    return _backend(call.index).sort_edges(call.index, sympy.sympify(call.rows), call.is_sorted, _promised()[0].dtype)
+
+
+@lowers(primitives.SortPayloads)
+def _sort_payloads(call: primitives.SortPayloads[TensorBox]) -> list[TensorBox]:
+    dtype = _promised()[0].dtype
+    payloads = [*call.payloads, *[cpu.positions(call.index, dtype)] * call.with_order]
+    return cpu.sort_payloads(call.index, sympy.sympify(call.rows), payloads, dtype)
+
+
+@lowers(primitives.SegmentReduce)
+def _segment_reduce(call: primitives.SegmentReduce[TensorBox]) -> TensorBox:
+    values = Operand(call.values) if call.index is None else cpu.gathering_by_row(Operand(call.values), call.index)
+    return _backend(call.values).segment_reduce(values, call.offsets, call.order, call.reduce)
+
+
+@lowers(primitives.StreamReduce)
+def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
+    return cpu.stream_reduce(call, _promised()[1].dtype)
+
+
+@lowers(primitives.EdgeSums)
+def _edge_sums(call: primitives.EdgeSums[TensorBox]) -> TensorBox:
+    return cpu.edge_sums(Operand(call.terms))

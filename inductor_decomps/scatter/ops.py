@@ -1,0 +1,175 @@
+"""The scatter family's primitives. An edge is one entry of an index, and a row is the place that it names."""
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from ..codegen.devices import FLOATS, compute_dtype
+from ..codegen.primitives import Primitive, Size, T
+
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+INDEX_TYPES = (torch.int32, torch.int64)
+VALUE_TYPES = (*FLOATS, *INTEGERS)
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    return compute_dtype(dtype) if dtype.is_floating_point else torch.int64 if dtype == torch.int64 else torch.int32
+
+
+def index_dtype(limit: int) -> torch.dtype:
+    """32 bits where sizes prove that to be safe."""
+    return torch.int32 if guard_or_false(limit < 2**31 - 2**12) else torch.int64
+
+
+def plan_dtype(index: Tensor) -> torch.dtype:
+    return index_dtype(2 * index.shape[0])  # a radix sort's totals overhang the edges
+
+
+class Scatter(Primitive[T]):
+    """Reduces `values` into `base` along `dim`. It is kept whole until a pass has seen where its index comes from."""
+
+    base: T
+    dim: int
+    index: T  # 1-D, or else it broadcasts to `values`
+    values: T  # of the shape of `base` in every other dimension
+    reduce: str
+    include_self: bool
+    wraps: bool  # whether a negative index counts from the end
+
+    @property
+    def folding(self) -> str:
+        """How two values combine."""
+        return "sum" if self.reduce == "mean" else self.reduce
+
+    @property
+    def needs_counts(self) -> bool:
+        return self.reduce == "mean" or not self.include_self
+
+    def fake(self: "Scatter[Tensor]") -> Tensor:
+        return self.base.new_empty(self.base.shape)
+
+
+class CheckedIndex(Primitive[T]):
+    """`index` in [0, size), or an error. The primitives below trust their indices."""
+
+    index: T
+    size: Size
+    wraps: bool
+
+    def fake(self: "CheckedIndex[Tensor]") -> Tensor:
+        return self.index.new_empty(self.index.shape, dtype=index_dtype(self.size))
+
+
+class Gather(Primitive[T]):
+    """`index_select`, for an index of any shape."""
+
+    source: T
+    dim: int
+    index: T
+    is_cheap = True
+
+    def fake(self: "Gather[Tensor]") -> Tensor:
+        shape = self.source.shape
+        return self.source.new_empty([*shape[: self.dim], *self.index.shape, *shape[self.dim + 1 :]])
+
+
+class Reordered(Primitive[T]):
+    """`values[order]` for a plan's order. Unlike a `Gather`, it is stored."""
+
+    values: T
+    order: T
+
+    def fake(self: "Reordered[Tensor]") -> Tensor:
+        return self.values.new_empty(self.values.shape)
+
+
+class SortEdges(Primitive[T]):
+    """A plan: row r's edges are order[offsets[r]:offsets[r + 1]], ascending. A sorted index gets an empty order."""
+
+    index: T
+    rows: Size
+    is_sorted: bool
+    returns = "(Tensor, Tensor)"
+
+    def fake(self: "SortEdges[Tensor]") -> tuple[Tensor, Tensor]:
+        offsets = self.index.new_empty(self.rows + 1, dtype=plan_dtype(self.index))
+        return offsets, offsets.new_empty(0 if self.is_sorted else self.index.shape[0])
+
+
+class SortPayloads(Primitive[T]):
+    """On the CPU: a plan's offsets, each of `payloads` in its order, and then that order if it is wanted."""
+
+    index: T
+    rows: Size
+    payloads: list[T]
+    with_order: bool
+    returns = "Tensor[]"
+
+    def fake(self: "SortPayloads[Tensor]") -> list[Tensor]:
+        offsets, order = SortEdges(self.index, self.rows, False).fake()
+        return [offsets, *(each.new_empty(each.shape) for each in self.payloads), *[order] * self.with_order]
+
+
+class SegmentReduce(Primitive[T]):
+    """Each row reduces its own edges, given a plan. The result has the accumulator's type."""
+
+    values: T  # (outer, edges, *features)
+    offsets: T
+    order: T | None
+    reduce: str
+    index: T | None  # the plan's own, if `values` gathers by it
+    inlined = ("values",)
+
+    def fake(self: "SegmentReduce[Tensor]") -> Tensor:
+        outer, _, *features = self.values.shape
+        return self.values.new_empty(outer, self.offsets.shape[0] - 1, *features, dtype=accumulator(self.values.dtype))
+
+
+class StreamReduce(Primitive[T]):
+    """On the CPU, in the edges' own order. The second result is each element's number of values, or is empty."""
+
+    values: T  # (outer, edges, features)
+    index: T  # of the same shape
+    rows: Size
+    reduce: str
+    is_checked: bool  # otherwise the kernel checks its index
+    wraps: bool
+    counts: bool
+    returns = "(Tensor, Tensor)"
+    inlined = ("values",)
+
+    def fake(self: "StreamReduce[Tensor]") -> tuple[Tensor, Tensor]:
+        outer, edges, features = self.values.shape
+        reduced = self.values.new_empty(outer, self.rows, features, dtype=accumulator(self.values.dtype))
+        return reduced, reduced.new_empty(reduced.shape if self.counts else 0, dtype=index_dtype(edges))
+
+
+class Rounded(Primitive[T]):
+    """Half-precision values as they would be if stored; fused kernels otherwise keep them in float32."""
+
+    values: T
+    is_cheap = True
+
+    def fake(self: "Rounded[Tensor]") -> Tensor:
+        return torch.empty_like(self.values)
+
+
+class Stored(Primitive[T]):
+    """A contiguous copy that is really made."""
+
+    values: T
+    across_edges: bool  # whether a C++ kernel of ours makes it, which fills its vectors from several narrow rows
+    inlined = ("values",)
+
+    def fake(self: "Stored[Tensor]") -> Tensor:
+        return self.values.new_empty(self.values.shape)
+
+
+class EdgeSums(Primitive[T]):
+    """On the CPU, (edges, heads, features) summed over the features."""
+
+    terms: T
+    inlined = ("terms",)
+
+    def fake(self: "EdgeSums[Tensor]") -> Tensor:
+        return self.terms.new_empty(self.terms.shape[:2], dtype=accumulator(self.terms.dtype))

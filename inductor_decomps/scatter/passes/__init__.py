@@ -1,0 +1,1 @@
+"""One file for each rewrite. `indices` and `expansions` hold what several of them use."""

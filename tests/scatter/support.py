@@ -1,0 +1,23 @@
+import torch
+
+from inductor_decomps.scatter.strategy import Strategy
+
+NODES, EDGES = 9, 400
+SORTED = [Strategy.SORTED]
+
+
+def sorting(target):
+    """Options under which a small graph takes the strategies of a large one."""
+    return {"target": target, "schedules": [] if target == "cpp" else SORTED}
+
+
+def spread(index, like):
+    return index.view(-1, *[1] * (like.dim() - 1)).expand_as(like)
+
+
+def graph(*features):
+    return torch.randn(NODES, *features, requires_grad=True), torch.randint(NODES, (2, EDGES))
+
+
+def plans_made(result):
+    return sum("own plan" in strategy for strategy in result.strategies)

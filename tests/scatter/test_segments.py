@@ -1,0 +1,91 @@
+"""Plans that the user holds."""
+
+import pathlib
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from inductor_decomps import SegmentPlan, segment_reduce
+from tests.conftest import full, full_on, quick
+from tests.scatter.support import NODES, plans_made, sorting
+from tests.support import assert_matches, check, eager
+
+STORED = pathlib.Path(__file__).parent / "stored"
+
+
+def by_loop(values, index, reduce):
+    function = {"sum": torch.sum, "mean": torch.mean, "amax": torch.amax, "amin": torch.amin, "prod": torch.prod}[
+        reduce
+    ]
+    groups = [values[index == row] for row in range(NODES)]
+    return torch.stack([function(group, 0) if len(group) else values.new_zeros(values.shape[1:]) for group in groups])
+
+
+@pytest.mark.parametrize(
+    ("reduce", "source"),
+    [
+        ("sum", "index"),
+        *(
+            pytest.param(*case, marks=full)
+            for case in [("mean", "offsets"), ("amax", "index"), ("amin", "sorted"), ("prod", "offsets")]
+        ),
+    ],
+)
+@full_on("triton")
+def test_a_held_plan(target, reduce, source):
+    index = torch.randint(1, NODES - 1, (30,))
+    index = index if source == "index" else index.sort().values
+    held = index.cuda() if target == "cuda" else index.clone()
+    if source == "offsets":
+        plan = SegmentPlan.from_offsets(F.pad(held.bincount(minlength=NODES).cumsum(0), (1, 0)))
+    else:
+        plan = SegmentPlan(held, NODES, is_sorted=source == "sorted")
+    held.zero_()  # the plan has its own copy
+    values, reference = (
+        torch.randn(30, 16, requires_grad=True),
+        lambda v: by_loop(v.relu() + (reduce == "prod"), index, reduce),
+    )
+    fn = lambda v: segment_reduce(v.relu() + (reduce == "prod"), plan, reduce)
+    result = check(fn, values, reference=reference, fires="held plan", **sorting(target))
+    assert plans_made(result) == 0
+    assert result.decisions[0].file == __file__
+    assert_matches(eager(fn, [values], device=held.device), eager(reference, [values]))
+
+
+@full
+def test_a_held_plan_along_another_dimension_under_stock_compile():
+    index, values = torch.randint(NODES, (30,)), torch.randn(4, 30)
+    compiled = torch.compile(lambda v, plan: segment_reduce(v, plan, dim=-1), fullgraph=True)
+    assert_matches([compiled(values, SegmentPlan(index, NODES))], [by_loop(values.T, index, "sum").T])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: SegmentPlan(torch.tensor([1, 0]), is_sorted=True), ValueError, "declared sorted"),
+        (lambda: SegmentPlan(torch.tensor([0, 3]), 3), IndexError, "index 3 is out of range"),
+        (lambda: SegmentPlan(torch.tensor([0, -1])), IndexError, "index -1 is out of range"),
+        (lambda: SegmentPlan(torch.tensor([0.0])), ValueError, "int32 or int64"),
+        (lambda: SegmentPlan.from_offsets(torch.tensor([0, 3, 2])), ValueError, "never decrease"),
+        (lambda: SegmentPlan.from_offsets(torch.tensor([1, 3])), ValueError, "start at 0"),
+        (lambda: segment_reduce(torch.ones(3), SegmentPlan(torch.tensor([0]))), ValueError, "plan is for 1 values"),
+        (lambda: segment_reduce(torch.ones(1), SegmentPlan(torch.tensor([0])), "add"), ValueError, "sum, mean"),
+    ],
+)
+def test_a_false_plan_is_an_error(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+@quick
+def test_plans_stored_by_version_1_still_load():
+    pickled, saved = (
+        pickle.loads((STORED / "plan_v1.pickle").read_bytes()),
+        torch.load(STORED / "plans_v1.pt", weights_only=False),
+    )
+    values = torch.tensor([1.0, 2, 4, 8, 16])
+    assert segment_reduce(values, pickled).tolist() == [18, 0, 5, 8, 0]
+    assert segment_reduce(values, saved["unsorted"]).tolist() == [18, 0, 5, 8, 0]
+    assert segment_reduce(values, saved["sorted"]).tolist() == [3, 0, 28]

@@ -1,0 +1,93 @@
+"""Scatters among writes, constants and sizes unlike the first call's."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from inductor_decomps.scatter.strategy import Strategy
+from tests.conftest import full, full_on, reaches
+from tests.scatter.support import NODES, graph, sorting
+from tests.support import check, run
+
+
+@reaches(Strategy.IN_PLACE)
+@full_on("triton")
+def test_a_base_that_is_overwritten_after_the_scatter(target):
+    def fn(cleared, replaced, index, values):
+        kept, first = cleared.scatter_add(0, index, values), replaced.index_add(0, index, values)
+        cleared.zero_()
+        replaced.copy_(first.index_add(0, index, values))
+        return kept, first, cleared + replaced
+
+    check(fn, *torch.rand(2, 20_000).unbind(), torch.tensor([3, 5, 5]), torch.rand(3), fires=None, target=target)
+
+
+@pytest.mark.parametrize("strategy", [Strategy.SORTED, pytest.param(Strategy.STREAMED, marks=full), Strategy.IN_PLACE])
+def test_an_input_that_is_updated_from_its_own_rows(strategy):
+    def fn(h, other, edges):
+        h += torch.zeros_like(h).index_add(0, edges[1], h[edges[0]])
+        other.index_add_(0, edges[1], other[edges[0]])
+        return h, other
+
+    x, edges = graph(16)
+    check(fn, x.detach(), torch.randn(NODES, 16), edges, fires=None, schedules=[strategy])
+
+
+def test_edges_are_not_reordered_past_a_write():
+    def fn(x, weight, edges):
+        scale = (x.detach()[edges[0], :1] * weight).tanh()
+        for _ in range(2):
+            x = x.index_add(0, edges[1], x[edges[0]] * scale)
+        weight.mul_(3)
+        return x
+
+    x, edges = graph(8)
+    check(fn, x, torch.rand(edges.shape[1], 1), edges, fires="sorted")
+
+
+@full_on("triton")
+def test_constant_indices_and_an_index_of_one_element(target):
+    def fn(x, values, one):
+        constant = torch.tensor([2], device=x.device)
+        return x.index_add(0, constant, values), x[:, [2]], x[[1, 1, 3]], x.index_select(0, constant), x[one]
+
+    x, values = torch.rand(4, 3, requires_grad=True), torch.rand(1, 3, requires_grad=True)
+    check(fn, x, values, torch.tensor([-1]), fires="", **sorting(target))
+
+
+def test_a_dynamic_update_of_an_input_touches_only_its_rows():
+    inputs = lambda rows, edges: (torch.rand(rows, 16), torch.randint(rows, (edges,)), torch.rand(edges, 16))
+    fn = lambda base, index, values: base.index_add_(0, index, values)
+    result = check(fn, *inputs(5, 300), also=[inputs(3000, 7)], fires=None, dynamic=True)
+    assert len(result.graphs) == 1
+    assert result.intermediate_bytes < 5 * 16 * 4 + 300 * 4
+
+
+def test_a_static_graph_and_a_dynamic_one_share_their_kernels():
+    fn = lambda x, edges: torch.zeros_like(x).index_add(0, edges[1], x.index_select(0, edges[0]))
+    x, edges = graph(16)
+    static = run(fn, x.detach(), edges)
+    other = (torch.randn(7, 16), torch.randint(7, (2, 90)))
+    changing = check(fn, x.detach(), edges, also=[other], fires="sorted", dynamic=None)
+    assert len(changing.graphs) == 2
+    texts = lambda result: {kernel.source for kernel in result.kernels}
+    assert len(texts(static)) == 3  # a check for both indices, the sort and the sum
+    assert texts(changing) == texts(static)
+
+
+@full
+@pytest.mark.parametrize("width", [4, 16])
+def test_memory_follows_each_calls_sizes(width):
+    script = f"""
+import resource, torch
+fn = torch.compile(lambda base, i, v: base.index_add(0, i, v), backend="inductor_decomps", dynamic=True)
+inputs = lambda rows, edges: (torch.zeros(rows, {width}), torch.randint(rows, (edges,)), torch.rand(edges, {width}))
+fn(*inputs(1000, 1_000_000))
+large = inputs(40_000_000 // {width}, 1001)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+result = fn(*large)
+assert 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) < 1.5 * result.nbytes
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
