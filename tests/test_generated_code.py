@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
 from inductor_decomps.resize import cuda
-from inductor_decomps.scatter import strategy
 from tests.conftest import every_case, needs_triton
 from tests.support import channels_last, check, run, skeleton
 
@@ -23,7 +22,6 @@ TARGETS = ["cpp", pytest.param("triton", marks=needs_triton)]
 @pytest.fixture(autouse=True)
 def _schedules_for_large_inputs(monkeypatch):
     monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
-    monkeypatch.setattr(strategy, "GPU_SORTED_ELEMENTS", 0)
 
 
 def leaf(*shape):
@@ -50,7 +48,6 @@ def strategies(target):
     cases = [
         (warp, leaf(2, 3, 8, 8), leaf(2, 2, 3)),
         (resize, leaf(2, 3, 8, 8)),
-        (scatter, leaf(9, 16), *torch.randint(9, (2, 30))),
     ]
     return "\n".join(f"{d.op}: {d.detail}" for case in cases for d in run(*case, target=target).decisions)
 
@@ -63,11 +60,7 @@ aten.grid_sampler_2d: C++ sampling, points across the lanes
 aten.grid_sampler_2d_backward: C++ image gradient, each thread owning its part
 aten.affine_grid_generator_backward: C++ theta's gradient, points across the lanes
 aten.upsample_bilinear2d: linear: C++ lines filtered, then mixed
-aten.upsample_bilinear2d_backward: linear transposed: C++ lines mixed, then filtered
-aten.index_add: edges put in sorted order
-aten.index_put: edges put in sorted order
-aten.index_add: C++ sorted segment sum (own plan)
-aten.index_put: C++ sorted segment sum (own plan)""",
+aten.upsample_bilinear2d_backward: linear transposed: C++ lines mixed, then filtered""",
     )
 
 
@@ -80,9 +73,7 @@ aten.grid_sampler_2d: Triton sampling, points across the threads
 aten.grid_sampler_2d_backward: Triton image gradient, atomic sums, points across the threads
 aten.affine_grid_generator_backward: Triton theta's gradient, points across the threads
 aten.upsample_bilinear2d: linear: Triton strips that keep filtered rows in registers
-aten.upsample_bilinear2d_backward: linear transposed: Triton gather in 2 passes
-aten.index_add: Triton sorted segment sum (own plan)
-aten.index_put: Triton sorted segment sum (own plan)""",
+aten.upsample_bilinear2d_backward: linear transposed: Triton gather in 2 passes""",
     )
 
 
@@ -95,8 +86,6 @@ SMALL = {
         torch.rand(2, 1, 5, 4),
     ),
     "resize": lambda: (resize, torch.rand(2, 3, 8, 8)),
-    "segments": lambda: (scatter, torch.rand(9, 16), *torch.randint(9, (2, 30))),
-    "stream": lambda: (lambda x, index: x.index_add(0, index, x), torch.rand(30), torch.randint(9, (30,))),
 }
 
 

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inductor_decomps.resize import cpu, cuda
-from inductor_decomps.scatter import strategy
 from tests.support import FLOATS, LAYOUTS, check
 
 SIZES = st.sampled_from([5, 17, 1, 2, 3, 8, 9, 33])
@@ -41,7 +40,6 @@ CONSUMERS = st.sampled_from(
 def _schedules_for_large_inputs(monkeypatch):
     monkeypatch.setattr(cpu, "SHORTEST_WALK", 0)
     monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
-    monkeypatch.setattr(strategy, "GPU_SORTED_ELEMENTS", 0)
 
 
 def tensor(data, shape, dtype, train):
