@@ -17,7 +17,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
     # These import Inductor, and must wait for the probe.
     from .codegen import neighbours
     from .codegen.devices import thread_count
-    from .graph import inlining, references
+    from .graph import inlining, recompute, references
     from .hooks.compiler import Overlay
 
     loaded = [rules.load(name) for name in names]
@@ -25,7 +25,11 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         key=" ".join([rules.source_hash(), *names, f"{thread_count()} threads"]),
         decompositions={op: function for rule in loaded for op, function in rule.decompositions.items()},
         composites={op: kernel for rule in loaded for op, kernel in rule.composites.items()},
-        joint_passes=[step for rule in loaded for step in rule.joint_passes],
+        joint_passes=[
+            recompute.note_saved_tensors,
+            *(step for rule in loaded for step in rule.joint_passes),
+            recompute.snapshot_new_reads,
+        ],
         post_grad_passes=[*(step for rule in loaded for step in rule.post_grad_passes), inlining.keep_inlined],
         to_plain_aten=references.use_references,
         wrappers=neighbours.WRAPPERS,

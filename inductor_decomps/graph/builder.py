@@ -13,12 +13,12 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..codegen.primitives import Primitive
 from ..hooks.internals import FloorDiv, Max, Min, fake_tensors, stock_decompositions
-from .nodes import same, value
+from .nodes import SAVED_BY_EAGER, same, value, view_chain
 
 aten = torch.ops.aten
 
 # These describe one node's value. The rest of a node's metadata says where it came from.
-_OWN_METADATA = {"val", "tensor_meta", "unbacked_bindings", "eager_input_vals", "example_value"}
+_OWN_METADATA = {"val", "tensor_meta", "unbacked_bindings", "eager_input_vals", "example_value", SAVED_BY_EAGER}
 _SIZE_OPERATORS = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
@@ -34,7 +34,7 @@ class Builder:
 
     def __init__(self, anchor: Node) -> None:
         self.anchor, self.graph = anchor, anchor.graph
-        self._on_fakes = fake_tensors([value(n) for n in (anchor, *anchor.all_input_nodes)])
+        self._on_fakes = fake_tensors([value(n) for n in (anchor, anchor.prev, *anchor.all_input_nodes)])
 
     def _adopt(self, node: Node, fake: Any, like: Node | None = None) -> Node:
         origin = (like or self.anchor).meta
@@ -127,6 +127,8 @@ class Builder:
         assert not isinstance(want, torch.Tensor) or value(result).dtype == want.dtype, "a rewrite changed a dtype"
         if isinstance(want, torch.Tensor) and not same(want.stride(), value(result).stride()):
             result = self.trace(_with_order, result, want.dim_order())
+        if SAVED_BY_EAGER in self.anchor.meta and (base := view_chain(result)[-1]).op == "call_function":
+            base.meta[SAVED_BY_EAGER] = True
         self.anchor.replace_all_uses_with(result)
         self.graph.erase_node(self.anchor)
 

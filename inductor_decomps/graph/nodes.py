@@ -1,5 +1,6 @@
 """Reading ATen graphs whose nodes carry fake tensors."""
 
+import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ aten = torch.ops.aten
 CAST = torch.ops.prims.convert_element_type.default
 RESHAPES = (aten.view.default, aten.reshape.default, unsafe_view.default)
 
+# In the metadata of a tensor whose memory eager's autograd saves, so that no caller may write to it.
+SAVED_BY_EAGER = "inductor_decomps_saved_by_eager"
 # A size that depends on data is taken to be large: such tensors are usually edge lists.
 UNKNOWN_SIZE = 2**20
 
@@ -65,6 +68,13 @@ def is_view(node: Node) -> bool:
     if node.target in (aten.view.dtype, aten.as_strided.default) or not isinstance(value(node), torch.Tensor):
         return False
     return node.target in RESHAPES or getattr(node.target, "is_view", False)
+
+
+def view_chain(node: Node) -> list[Node]:
+    """`node`, the tensor that it is a view of, and so on to the one that owns the memory."""
+    view = node.args[0] if node.target is operator.getitem else node  # such as one piece of a `split`
+    is_alias = view.target in RESHAPES or getattr(view.target, "is_view", False)
+    return [node, *view_chain(view.args[0])] if is_alias else [node]
 
 
 def is_cheap(node: Node) -> bool:

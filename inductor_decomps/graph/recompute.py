@@ -1,54 +1,106 @@
-"""Steers the partitioner, which splits a joint graph into a forward and a backward and does not know our ops."""
+"""Steers the partitioner, which splits a joint graph into a forward and a backward and does not know our ops.
+
+The caller may write to an input or an output before the backward, unless eager's autograd has saved it. So where a
+rewrite makes the backward read one that eager's does not, the backward reads a snapshot.
+"""
 
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from torch.fx import Node
+import torch
+from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .nodes import example, reached, tensor_inputs, value
-from .nodes import is_cheap as is_inlinable
+from ..codegen.snapshot import Snapshot
+from .builder import Builder
+from .nodes import SAVED_BY_EAGER, example, is_backward, is_cheap, reached, tensor_inputs, users, value, view_chain
+
+aten = torch.ops.aten
 
 # Far from the ids of the user's own checkpointed regions, which count up from zero.
 _REGION = 2**30
 
 
-def _stored_elements(node: Node) -> int:
+def _stored_bytes(node: Node) -> int:
     tensor = value(node)
-    count = 1
+    count = tensor.itemsize
     for size, stride in zip(tensor.shape, tensor.stride()):
         count *= example(size) if example(stride) else 1
     return count
 
 
+def _is_forward_tensor(node: Node) -> bool:
+    is_tangent = node.op == "placeholder" and "tangents" in node.name
+    return isinstance(value(node), torch.Tensor) and not is_backward(node) and not is_tangent
+
+
+def _is_recomputed(node: Node) -> bool:
+    return node.meta.get("ac_graph_id") == _REGION
+
+
+def note_saved_tensors(graph: Graph) -> None:
+    """The first joint pass: until a rewrite has run, the backward reads what eager's does."""
+    for node in filter(_is_forward_tensor, graph.nodes):
+        if any(is_backward(user) or "recompute" in user.meta for user in users(node)):
+            view_chain(node)[-1].meta[SAVED_BY_EAGER] = True
+
+
 def recompute(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> None:
-    """Has the backward recompute each root, and its producers, where that saves only inputs and smaller tensors."""
+    """Has the backward recompute each root, and its producers, where that saves fewer bytes."""
     costs: dict[Node, int] = {}
     chosen: set[Node] = set()
 
-    def is_cheap(node: Node) -> bool:
+    def can_recompute(node: Node) -> bool:
         if node.op != "call_function" or "recompute" in node.meta:
-            return node.meta.get("ac_graph_id") == _REGION
-        return is_inlinable(node) or node.target in also_cheap
+            return _is_recomputed(node)
+        return is_cheap(node) or node.target in also_cheap
 
-    # The fewest elements to save for each node, in topological order.
+    # The fewest bytes to save for each node, in topological order.
     roots = list(roots)
-    for node in sorted(reached(roots, lambda node: tensor_inputs(node) if is_cheap(node) else ())):
-        costs[node] = 0 if node.op != "call_function" else _stored_elements(node)
-        if is_cheap(node) and (instead := sum(costs[n] for n in tensor_inputs(node))) < max(costs[node], 1):
+    for node in sorted(reached(roots, lambda node: tensor_inputs(node) if can_recompute(node) else ())):
+        chain = view_chain(node)
+        is_free = chain[-1].op == "get_attr" or (chain[-1].op == "placeholder" and SAVED_BY_EAGER in chain[-1].meta)
+        costs[node] = 0 if is_free else _stored_bytes(node)
+        only_moves = len(chain) > 1 or node.target is aten.clone.default
+        instead = sum(costs[each] for each in tensor_inputs(node)) if can_recompute(node) else None
+        if instead is not None and instead < max(costs[node] + only_moves, 1):
             costs[node] = instead
             chosen.add(node)
 
-    stack = roots
-    while stack:
-        node = stack.pop()
-        if node in chosen:
-            chosen.remove(node)
-            node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=_REGION)
-            stack += tensor_inputs(node)
+    for node in chosen & reached(roots, lambda node: tensor_inputs(node) if node in chosen else ()):
+        node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=_REGION)
 
 
 def keep_in_its_phase(node: Node) -> None:
     """Stops the partitioner from running a node of the backward in the forward too."""
-    if node.meta.get("partitioner_tag") == "is_backward":
+    if is_backward(node):
         node.meta["partitioner_tag"] = "must_be_in_backward"
+
+
+def snapshot_new_reads(graph: Graph) -> None:
+    """The last joint pass."""
+    backward = [node for node in graph.nodes if is_backward(node)]
+    readers = reached(backward, lambda node: filter(_is_recomputed, node.all_input_nodes))
+    returned = {view_chain(node)[-1] for node in filter(_is_forward_tensor, graph.output_node().all_input_nodes)}
+    snapshots: dict[Node, Node] = {}
+    for node in sorted({node for reader in readers for node in tensor_inputs(reader)} - readers):
+        chain = view_chain(node)
+        base = chain[-1]
+        if not (_is_forward_tensor(base) and users(node) & readers) or SAVED_BY_EAGER in base.meta:
+            continue
+        if base.op == "placeholder" or base in returned:
+            source = min(reversed(chain), key=_stored_bytes)
+            snapshots[source] = snapshots.get(source) or _snapshot(source)
+            for user in users(source) & {*readers, *chain}:
+                user.replace_input_with(source, snapshots[source])
+        elif base.op == "call_function":  # or the partitioner could compute it again from such a tensor
+            base.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
+def _snapshot(source: Node) -> Node:
+    following = source.next
+    while following.op == "placeholder":
+        following = following.next
+    snapshot = Builder(following).primitive(Snapshot(source), like=source)
+    snapshot.meta = {"val": value(snapshot), "recompute": CheckpointPolicy.MUST_SAVE}
+    return snapshot

@@ -1,0 +1,66 @@
+from .program import ours
+
+
+def _options(p, rank=2):
+    mode = p.choice("bilinear", "bilinear", "bilinear", "nearest", "bicubic" if rank == 2 else "bilinear")
+    return f"{mode!r}, {p.choice('zeros', 'zeros', 'border', 'reflection')!r}, {p.chance(0.5)}"
+
+
+def _grid(p, x, rank=2):
+    points = ", ".join(f"S({p.choice(1, 3, 4, 9)})" for _ in range(rank))
+    how = p.choice("given", "given", "affine", "flow", "assigned", "stacked")
+    if how == "affine":
+        theta = p.input(f"randn({x}.shape[0], {rank}, {rank + 1}) / 2")
+        return p.let(f"F.affine_grid({theta}, {x}.shape, align_corners=False)")
+    if how == "given":
+        grid = p.input(f"grid({x}.shape[0], {points}, {rank})")
+        if p.sizes != "data-dependent":
+            return grid
+        return p.let(f"{grid}[:, {p.input(f'torch.arange({grid}.shape[1]) % 3 != 1')}]")
+    flow = p.input(f"grid({x}.shape[0], {rank}, {points})")
+    if how == "flow":
+        return p.let(f"torch.cat([{flow}[:, :1] / 2, {flow}[:, 1:] / 1.3], 1).movedim(1, -1)")
+    if how == "stacked":
+        return p.let(f"torch.stack([part * 0.9 for part in {flow}.unbind(1)], -1)")
+    grid = p.let(f"({flow} + 0.1).movedim(1, -1)")
+    p.do(f"{grid}[..., 0] = {grid}[..., 0] * 0.7")
+    return grid
+
+
+def _sample(p, rank=2):
+    x = p.tensor(rank + 2)
+    grid, options = _grid(p, x, rank), _options(p, rank)
+    return x, f"{grid}, {options}", p.let(f"F.grid_sample({x}, {grid}, {options})")
+
+
+@ours
+def sample(p):
+    _sample(p, p.choice(2, 2, 3))
+
+
+@ours
+def validity_mask(p):
+    x, where, y = _sample(p)
+    p.let(f"{y} * (F.grid_sample(torch.ones_like({x}), {where}) > 0.999)")
+
+
+@ours
+def weighted_sum(p):
+    _, where, y = _sample(p)
+    byte = lambda: p.input(f"torch.randint(256, {y}[:, :1].shape, dtype=torch.uint8)")
+    other = lambda: f"F.grid_sample({p.input(f'randn({y}.shape[0], 8, 4, 5)')}, {where})"
+    weights = p.choice(
+        lambda: p.like(y),
+        lambda: f"{p.like(y)} * {p.like(y)}",
+        lambda: f"{byte()} * {byte()}",
+        lambda: f"({other()} * 0.5 * {p.like(y)}[:, :1]).sum(1, keepdim=True)",
+    )()
+    p.let(f"({y} * {weights}).sum({p.choice(1, -1, (2, 3))})")
+
+
+@ours
+def mixed_by_a_product(p):
+    *_, y = _sample(p)
+    weights = p.input(f"randn(*{y}.shape[:2], {y}.shape[3], 1)")
+    complex_ = f"torch.view_as_real({y}.to(dtype.to_complex()) @ ({weights} * (1 + 2j)))"
+    p.let(p.choice(f"{y} @ {weights}", complex_, f"({y}.double() @ {weights}.double()).to(dtype)"))
