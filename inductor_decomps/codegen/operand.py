@@ -99,6 +99,13 @@ class Operand:
         symbol = self.symbols()[dim]
         return any(isinstance(a, sympy.Expr) and symbol in a.free_symbols for s in self.trace().steps for a in s.args)
 
+    def is_flat(self, outer: int, inner: int) -> bool:
+        """Whether an index that runs past the end of dimension `inner` goes on into the next step of `outer`."""
+        a, b = self.symbols()[outer], self.symbols()[inner]
+        exprs = (arg for step in self.trace().steps for arg in step.args if isinstance(arg, sympy.Expr))
+        moves = (expr.xreplace({a: a + 1}) - expr.xreplace({b: b + self.size[inner]}) for expr in exprs)
+        return self.size[outer] == 1 or all(sympy.expand(move) == 0 for move in moves)
+
     def settle_layouts(self) -> None:
         """Until Inductor has chosen a buffer's layout, its strides read as contiguous."""
         for name in self.read_names():
@@ -134,6 +141,10 @@ class Strided:
         exprs = [*self.size, *self.strides, self.start(sympy.S.One)]
         return set().union(*(sympy.sympify(e).free_symbols for e in exprs))
 
+    def is_computed(self) -> bool:
+        """Whether the graph makes it on each call, so that copying it costs no more than that did."""
+        return self.name not in V.graph.graph_inputs and self.name not in V.graph.constants
+
     def is_unit_stride(self, dim: int) -> bool:
         return self.strides[dim] == 1
 
@@ -152,9 +163,11 @@ class Strided:
         rank = len(tensor.get_size())
         stored = ir.ExternKernel.copy_input(tensor)
         stored.data.data.freeze_layout_with_fill_order(fill_order(rank, channels_last))
-        found = cls.find(stored)
-        assert found is not None
-        return found
+        # Not `find`: the loader of a stored constant reads nothing.
+        batch, *strides = stored.get_stride()
+        size = list(stored.get_size())
+        strides = [sympy.S.Zero if length == 1 else stride for length, stride in zip(size[1:], strides)]
+        return cls(stored.get_name(), stored.get_dtype(), size, [sympy.S.Zero, *strides], lambda at: at * batch, [])
 
     @classmethod
     def find(cls, tensor: ir.TensorBox) -> "Strided | None":

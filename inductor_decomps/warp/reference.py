@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import FLOATS, compute_dtype
+from ..codegen.primitives import reference_of
+from ..hooks.internals import require
+from . import ops
+from .ops import BICUBIC, BILINEAR, BORDER, CORNERS, EDGES, NEAREST, PIXELS, REFLECTION, TAPS, ZEROS
 
 aten = torch.ops.aten
 
-BILINEAR, NEAREST, BICUBIC = 0, 1, 2
-ZEROS, BORDER, REFLECTION = 0, 1, 2
-TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4}
 CUDNN_OPTIONS = (BILINEAR, ZEROS, True)  # the only ones that torch sends to cuDNN
 
 
@@ -61,17 +62,11 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tens
     return grid.to(theta.dtype)
 
 
-def affine_grid_backward(grad: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    wide, axes = grad.to(compute_dtype(grad.dtype)), list(range(1, len(size) - 1))
-    moments = [(wide * centre[..., None]).sum(axes) for centre in pixel_centres(size[2:], align_corners, grad)]
-    return torch.stack([*moments, wide.sum(axes)], -1).to(grad.dtype)
-
-
 class Tap(NamedTuple):
     index: Tensor
     inside: Tensor
     weight: Tensor
-    slope: Tensor  # of the weight, with respect to the normalised coordinate
+    slope: Tensor  # of the weight, with respect to the coordinate
 
 
 def _pad(x: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tensor, Tensor]:
@@ -91,10 +86,10 @@ def _pad(x: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tenso
     return x, gain
 
 
-def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[Tap]:
-    scale = (size - 1) / 2 if align_corners else size / 2
-    # Eager rounds this multiply-add once, which decides the nearest pixel at a tie.
-    x = ((coordinate + 1).double() * scale - (0 if align_corners else 0.5)).to(coordinate.dtype)
+def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap]:
+    align_corners, scale = units != EDGES, 1 if units == PIXELS else (size - 1) / 2 if units == CORNERS else size / 2
+    if units != PIXELS:  # eager rounds this multiply-add once, which decides the nearest pixel at a tie
+        x = ((x + 1).double() * scale - (0 if align_corners else 0.5)).to(x.dtype)
     x, gain = _pad(x, size, ZEROS if mode == BICUBIC else padding, align_corners)
     first = x.detach().round() if mode == NEAREST else x.detach().floor()
     t, one = x - first, torch.ones_like(x)
@@ -115,39 +110,96 @@ def _taps(coordinate: Tensor, size: int, mode: int, padding: int, align_corners:
     return taps
 
 
-def _corners(image: Tensor, grid: Tensor, *options: Any) -> Iterator[tuple[Tensor, Tensor, tuple[Tap, ...]]]:
+def _corners(warp: ops.Warp[Tensor], size: Sequence[int]) -> Iterator[tuple[Tensor, Tensor, tuple[Tap, ...]]]:
     """For each pixel that a sample mixes: its flat index, whether it exists, and its tap on each axis, x first."""
-    rank = image.dim() - 2
-    torch._check(not (message := fault(image, grid, rank, *options[:2])), lambda: f"grid_sampler(): {message}")
-    points = grid.to(compute_dtype(grid.dtype)).flatten(1, -2)[:, None]
-    sizes = image.shape[:1:-1]
-    for taps in itertools.product(*(_taps(points[..., a], sizes[a], *options) for a in range(rank))):
+    parts = warp.grid[0].unbind(-1) if len(warp.grid) == 1 else [part[..., 0] for part in warp.grid]
+    parts = [part.to(compute_dtype(part.dtype)).expand(size[0], *warp.points)[:, None] for part in parts]
+    lengths = size[:1:-1]
+    for taps in itertools.product(*(_taps(x, n, warp.mode, warp.padding, warp.units) for x, n in zip(parts, lengths))):
         index, inside = taps[-1].index, taps[-1].inside
-        for tap, size in zip(taps[-2::-1], sizes[-2::-1]):
-            index, inside = index * size + tap.index, inside & tap.inside
-        yield index.expand(-1, image.shape[1], -1), inside, taps
+        for tap, length in zip(taps[-2::-1], lengths[-2::-1]):
+            index, inside = index * length + tap.index, inside & tap.inside
+        yield index.flatten(2).expand(-1, size[1], -1), inside, taps
 
 
-def sample(image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    pixels, total = image.to(compute_dtype(image.dtype)).flatten(2), 0
-    for index, inside, taps in _corners(image, grid, mode, padding, align_corners):
-        total = total + torch.where(inside, pixels.gather(2, index), 0) * math.prod(tap.weight for tap in taps)
-    return total.to(image.dtype).unflatten(2, grid.shape[1:-1]).contiguous()  # type: ignore[attr-defined]
+def _pixels(image: Tensor, index: Tensor, points: Sequence[int]) -> Tensor:
+    return image.to(compute_dtype(image.dtype)).flatten(2).gather(2, index).reshape(*image.shape[:2], *points)
+
+
+def _unrounded(warp: ops.Sample[Tensor] | ops.WeightedSamples[Tensor]) -> Tensor:
+    return sum(  # type: ignore[return-value]
+        torch.where(inside, _pixels(warp.image, index, warp.points), 0) * math.prod(tap.weight for tap in taps)
+        for index, inside, taps in _corners(warp, warp.image.shape)
+    )
+
+
+@reference_of(ops.Sample)
+def _sample(warp: ops.Sample[Tensor]) -> Tensor:
+    return _unrounded(warp).to(warp.image.dtype).contiguous()
+
+
+@reference_of(ops.SampleSum)
+def _sample_sum(warp: ops.SampleSum[Tensor]) -> Tensor:
+    return (_unrounded(warp) * warp.weight).sum(-1, keepdim=True).contiguous()
+
+
+@reference_of(ops.SampleDot)
+def _sample_dot(warp: ops.SampleDot[Tensor]) -> Tensor:
+    return (_unrounded(warp) * warp.weight).sum(1, keepdim=True).contiguous()
+
+
+@reference_of(ops.SampleSlopes)
+def _sample_slopes(warp: ops.WeightedSamples[Tensor]) -> Tensor:
+    slopes: list[Any] = [0] * len(warp.points)
+    for index, inside, taps in _corners(warp, warp.image.shape):
+        dot = torch.where(inside, _pixels(warp.image, index, warp.points) * warp.weight, 0).sum(1, keepdim=True)
+        for axis in range(len(taps)):
+            slopes[axis] = slopes[axis] + dot * math.prod(
+                t.slope if a == axis else t.weight for a, t in enumerate(taps)
+            )
+    return torch.cat(slopes, 1).contiguous()
+
+
+@reference_of(ops.SampleMoments)
+def _sample_moments(warp: ops.SampleMoments[Tensor]) -> Tensor:
+    slopes = _sample_slopes(warp)
+    return torch.stack([(slopes * factor).flatten(2).sum(2) for factor in (*warp.centres, 1)], -1)
+
+
+@reference_of(ops.SampleTransposed)
+def _sample_transposed(warp: ops.SampleTransposed[Tensor]) -> Tensor:
+    total = warp.grad.new_zeros(*warp.size[:2], math.prod(warp.size[2:]), dtype=warp.dtype)
+    for index, inside, taps in _corners(warp, warp.size):
+        terms = torch.where(inside, warp.grad * math.prod(tap.weight for tap in taps), 0)
+        terms = terms if warp.dtype.is_floating_point else terms.nan_to_num(0)
+        total = total.scatter_add(2, index, terms.flatten(2).to(warp.dtype))
+    return total.view(warp.size)
+
+
+@reference_of(ops.ThetaGradient)
+def theta_gradient(theta: ops.ThetaGradient[Tensor]) -> Tensor:
+    grad, axes = theta.grad.to(compute_dtype(theta.grad.dtype)), list(range(1, theta.grad.dim() - 1))
+    centres = pixel_centres(grad.shape[1:-1], theta.align_corners, grad)
+    moments = [(grad * centre[..., None]).sum(axes) for centre in centres]
+    return torch.stack([*moments, grad.sum(axes)], -1).to(theta.grad.dtype)
+
+
+def _where(image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> tuple[Any, ...]:
+    require(not (message := fault(image, grid, image.dim() - 2, mode, padding)), lambda: f"grid_sampler(): {message}")
+    return [grid], grid.shape[1:-1], mode, padding, int(align_corners)
+
+
+def sample(image: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    return _sample(ops.Sample(*_where(image, grid, *options), image))
 
 
 def sample_backward(
     grad: Tensor, image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
-    pixels, wide = (t.to(compute_dtype(image.dtype)).flatten(2) for t in (image, grad))
-    to_image, to_grid = pixels.new_zeros(pixels.shape), [0] * grid.shape[-1]
-    for index, inside, taps in _corners(image, grid, mode, padding, align_corners):
-        to_image = to_image.scatter_add(2, index, torch.where(inside, wide * math.prod(t.weight for t in taps), 0))
-        dot = torch.where(inside, pixels.gather(2, index) * wide, 0).sum(1, keepdim=True)
-        for axis in range(len(taps)):
-            factors = (tap.slope if a == axis else tap.weight for a, tap in enumerate(taps))
-            to_grid[axis] = to_grid[axis] + dot * math.prod(factors)
-    grid_grad = torch.stack(to_grid, -1).view(grid.shape).to(grid.dtype)
-    return to_image.view(image.shape).to(image.dtype) if wanted[0] else None, grid_grad
+    where = _where(image, grid, mode, padding, align_corners)
+    to_image = ops.SampleTransposed(*where, grad, image.shape, False, compute_dtype(image.dtype))
+    to_grid = _sample_slopes(ops.SampleSlopes(*where, image, grad)).movedim(1, -1).to(grid.dtype).contiguous()
+    return _sample_transposed(to_image).to(image.dtype) if wanted[0] else None, to_grid
 
 
 TABLE = {

@@ -1,13 +1,12 @@
-import functools
-
-from ..graph.inlining import keep_inlined
 from ..rules import Rule
-from . import decomposition, grids, lowering, primitives, sums  # noqa: F401 (lowering registers itself)
+from . import decompose, lower  # noqa: F401 (lowerings register themselves)
+from .passes.fuse_theta_gradients import fuse_theta_gradients
+from .passes.fuse_weighted_sums import fuse_weighted_sums
+from .passes.inline_grids import recompute_grids, split_grids
 
 RULE = Rule(
-    decompositions=decomposition.TABLE,
-    composites=decomposition.COMPOSITES,
-    fake_kernels=decomposition.FAKE_KERNELS,
-    joint_passes=(grids.fuse_theta_gradients, sums.fuse_weighted_sums, grids.split_grids, grids.recompute_grids),
-    post_grad_passes=(functools.partial(keep_inlined, operands=primitives.INLINED),),
+    decompositions=decompose.TABLE,
+    composites=decompose.COMPOSITES,
+    fake_kernels=decompose.FAKE_KERNELS,
+    joint_passes=(fuse_theta_gradients, fuse_weighted_sums, split_grids, recompute_grids),
 )

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from tests.conftest import full, full_on, quick
 from tests.support import assert_matches, channels_last, check, eager, run
 
 H, W = 19, 27
@@ -64,8 +65,37 @@ def long_chain(x, theta):
     return warp(x, grid)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("fn", [affine, flow, perspective, by_bmm, edited_in_place, long_chain])
+def pixels(x):
+    rows, columns = torch.meshgrid([torch.arange(n, device=x.device) for n in x.shape[2:]], indexing="ij")
+    return torch.stack([columns, rows]).to(x.dtype)
+
+
+def normalised_by_assignment(x, theta):
+    at = pixels(x) + x[:, :2] * theta[:, :, :1, None]
+    at[:, 0] = 2 * at[:, 0].clone() / (x.shape[3] - 1) - 1
+    at[:, 1:] = 2 * at[:, 1:] / (x.shape[2] - 1) - 1
+    return warp(x, at.permute(0, 2, 3, 1))
+
+
+def split_and_joined(x, theta):
+    u, v = (pixels(x).permute(1, 2, 0) + theta[:, None, None, :, 0]).split(1, -1)
+    return warp(x, torch.cat([u / 14 - 1, v / 10 - 1], -1))
+
+
+def scaled_slices(x, theta):
+    return warp(x, torch.cat([x[:, :1] / 2, x[:, 1:2] / 3], 1).permute(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize(
+    ("fn", "dynamic"),
+    [
+        pytest.param(affine, False, marks=[quick, full_on("triton")]),
+        pytest.param(normalised_by_assignment, True),
+        *(pytest.param(fn, False, marks=full_on("triton")) for fn in (by_bmm, edited_in_place, split_and_joined)),
+        *(pytest.param(fn, False, marks=full) for fn in (flow, perspective, long_chain, normalised_by_assignment)),
+        *(pytest.param(fn, True, marks=full) for fn in (affine, perspective, by_bmm, edited_in_place, long_chain)),
+    ],
+)
 def test_one_kernel_and_no_stored_grid(target, fn, dynamic):
     def with_consumer(x, theta, bias):
         return (fn(x, theta) + bias).relu()
@@ -82,17 +112,24 @@ def test_one_kernel_and_no_stored_grid(target, fn, dynamic):
     assert (len(result.kernels), result.aten_calls, result.intermediate_bytes) == (1, [], 0)
 
 
-@pytest.mark.parametrize("layout", [torch.clone, channels_last])
-@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
-def test_uint8_is_read_without_a_float_copy(target, layout, mode):
+@pytest.mark.parametrize(
+    ("layout", "mode", "dtype"),
+    [
+        pytest.param(channels_last, "bilinear", torch.uint8, marks=full_on("triton")),
+        *(pytest.param(torch.clone, mode, torch.uint8, marks=full) for mode in ("nearest", "bilinear", "bicubic")),
+        *(pytest.param(channels_last, mode, torch.uint8, marks=full) for mode in ("nearest", "bicubic")),
+    ],
+)
+def test_integers_are_read_without_a_float_copy(target, layout, mode, dtype):
     def fn(x, grid):
         return warp(x.float() / 255, grid, mode=mode)
 
-    x, grid = layout(torch.randint(256, (2, 3, H, W), dtype=torch.uint8)), torch.rand(2, 9, 17, 2) * 2.2 - 1.1
+    x, grid = layout(torch.randint(-3000, 3000, (2, 3, H, W)).to(dtype)), torch.rand(2, 9, 17, 2) * 2.2 - 1.1
     result = check(fn, x, grid, fires="sampling", target=target)
     assert (len(result.kernels), result.intermediate_bytes) == (1, 0)
 
 
+@full
 @pytest.mark.parametrize(
     "consumer",
     [
@@ -115,6 +152,7 @@ def test_consumers(target, consumer):
     check(fn, smooth(2, 3, H, H), thetas(), fires="sampling", target=target)
 
 
+@full_on("triton")
 def test_an_operand_that_is_overwritten_afterwards(target):
     def fn(x, shift):
         grid = (shift * 0.5).movedim(1, -1)
@@ -126,7 +164,10 @@ def test_an_operand_that_is_overwritten_afterwards(target):
     check(fn, smooth(2, 3, H, W), smooth(2, 2, H, W), fires="sampling", target=target)
 
 
-@pytest.mark.parametrize(("rank", "align", "dynamic"), [(2, False, False), (2, True, True), (3, True, False)])
+@pytest.mark.parametrize(
+    ("rank", "align", "dynamic"),
+    [(2, False, False), pytest.param(2, True, True, marks=full), pytest.param(3, True, False, marks=full)],
+)
 def test_thetas_gradient_is_reduced_in_the_kernel(target, rank, align, dynamic):
     x, theta = smooth(2, 3, *(7, H, W)[-rank:]).double(), thetas(rank=rank).double()
     fn = lambda x, theta: affine(x, theta, align)
@@ -135,6 +176,7 @@ def test_thetas_gradient_is_reduced_in_the_kernel(target, rank, align, dynamic):
     assert result.intermediate_bytes < x.nbytes / 10
 
 
+@full_on("triton")
 def test_a_grid_with_two_users_has_a_gradient(target):
     def fn(x, theta):
         grid = F.affine_grid(theta, x.shape, align_corners=False)
@@ -143,18 +185,25 @@ def test_a_grid_with_two_users_has_a_gradient(target):
     check(fn, smooth(2, 3, H, W).double(), thetas().double().requires_grad_(), fires="grid gradient", target=target)
 
 
-@pytest.mark.parametrize("fn", [flow, perspective, by_bmm])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        pytest.param(scaled_slices, marks=full_on("triton")),
+        *(pytest.param(fn, marks=full) for fn in (flow, perspective, by_bmm, normalised_by_assignment)),
+    ],
+)
 def test_training_saves_no_grid(target, fn):
     x = smooth(2, 3, H, W).double()
     result = check(fn, x.requires_grad_(), thetas().double(), fires="image gradient", target=target)
     assert result.graphs[0].intermediate_bytes < x[:1, :1].nbytes
 
 
+@full
 def test_half_precision_affine_coordinates_are_float32(target):
     check(affine, smooth(1, 1, 8, 456).bfloat16(), thetas(1).bfloat16(), fires="sampling", target=target)
 
 
-@pytest.mark.parametrize("size", [(2, 1, 1, 5), (2, 1, 4, 1, 3)])
+@pytest.mark.parametrize("size", [(2, 1, 1, 5), pytest.param((2, 1, 4, 1, 3), marks=full)])
 @pytest.mark.filterwarnings("ignore:Since version 1.3.0")
 def test_affine_grid_alone(size):
     fn = lambda theta: [F.affine_grid(theta, size, align_corners=align) for align in (False, True)]
@@ -198,11 +247,8 @@ def by_einsum(samples, weight):
     ("spelling", "dim", "dynamic"),
     [
         (stacked, 32, False),
-        (stacked, 12, True),
-        (concatenated, 8, False),
-        (level_by_level, 8, False),
-        (two_axes, 8, False),
-        (by_einsum, 8, False),
+        pytest.param(stacked, 12, True, marks=full),
+        *(pytest.param(fn, 8, False, marks=full) for fn in (concatenated, level_by_level, two_axes, by_einsum)),
     ],
 )
 def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
@@ -218,9 +264,69 @@ def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     assert result.aten_calls == []
 
 
+@full
 @pytest.mark.parametrize("shape", [(1, 3, 1, 1), (1, 1, 5, 4)])
 def test_weighted_sums_that_are_not_attention(target, shape):
     def fn(x, grid, weight):
         return (warp(x, grid) * weight).sum(-1), (warp(x + 1, grid) * weight).sum(1)
 
     check(fn, torch.randn(2, 3, 6, 7), torch.rand(2, 5, 4, 2), torch.rand(shape), fires="over channels", target=target)
+
+
+@full_on("triton")
+def test_weights_are_multiplied_as_floats(target):
+    fn = lambda x, grid, alpha, mask: (warp(x, grid) * alpha * mask).sum(1)
+    opaque = torch.full((1, 1, 5, 4), 255, dtype=torch.uint8)
+    check(fn, smooth(1, 3, 6, 7), torch.rand(1, 5, 4, 2), opaque, opaque, fires="over channels", target=target)
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda y, w: torch.view_as_real(torch.bmm(y.to(torch.complex64)[0], torch.complex(w, w)[0, :, :1].mT)),
+        pytest.param(lambda y, w: (y * w.double()).sum(-1).float(), marks=full),
+        pytest.param(lambda y, w: ((y * 0).to(torch.bfloat16) * w).sum(-1), marks=full),
+        pytest.param(lambda y, w: ((y * w).sum(-1), y), marks=full),
+    ],
+    ids=["complex", "wider", "narrower", "stored anyway"],
+)
+def test_sums_that_must_not_fuse(total):
+    fn = lambda x, grid, weight: total(warp(x, grid), weight)
+    x, weight = channels_last(smooth(1, 8, 6, 7)), torch.rand(1, 1, 5, 4).expand(1, 8, 5, 4)
+    result = check(fn, x, torch.rand(1, 5, 4, 2), weight, fires="sampling")
+    assert not any("sum" in strategy for strategy in result.strategies)
+
+
+@full_on("triton")
+def test_a_sum_weighted_by_another(target):
+    def fn(keys, values, grid, query):
+        return (warp(values, grid) * (warp(keys, grid) * query).sum(1, keepdim=True)).sum(-1)
+
+    args = *torch.rand(2, 1, 16, 6, 6), torch.rand(1, 6, 4, 2), torch.rand(1, 16, 6, 1)
+    assert len(check(fn, *args, fires="weighted sum", target=target).kernels) <= 3
+
+
+@full_on("triton")
+def test_a_sum_over_more_points_than_at_first_compiles_once(target):
+    fn = lambda x, grid, weight: (warp(x, grid) * weight).sum(-1).relu()
+    args = lambda n: (channels_last(smooth(2, 9, 6, 7)), torch.rand(2, 5, n, 2), torch.rand(2, 1, 5, n))
+    result = check(
+        fn, *args(4), also=[args(1100 if target == "cpp" else 70)], fires="weighted sum", target=target, dynamic=True
+    )
+    assert len(result.graphs) == 1
+
+
+@full_on("triton")
+def test_training_on_points_that_a_mask_selects(target):
+    fn = lambda x, points: warp(x, points[points.abs().amax(1) < 0.8][None, None])
+    x, points = smooth(1, 4, 8, 8).requires_grad_(), (torch.rand(50, 2) * 2 - 1).requires_grad_()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        check(fn, x, points, also=[(x, (points.detach() + 5).requires_grad_())], fires="grid gradient", target=target)
+
+
+@full
+def test_a_constant_image(target):
+    fn = lambda grid: (
+        warp(torch.arange(12.0, device=grid.device).view(1, 1, 3, 4), grid) + warp(grid.new_ones(1, 2, 3, 4), grid)
+    )
+    check(fn, (torch.rand(1, 5, 4, 2) * 3 - 1.5).requires_grad_(), fires="grid gradient", target=target)

@@ -4,12 +4,19 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from inductor_decomps.hooks.compatibility import torch_version
 from inductor_decomps.warp import reference
+from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes
+from inductor_decomps.warp.cuda.schedule import ChannelThreads, PointThreads
+from tests.conftest import full, full_on, quick, reaches
 from tests.support import FLOATS, LAYOUTS, assert_matches, channels_last, check, copy_of, outputs_and_gradients, run
 
 MODES = ("nearest", "bilinear", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
+
+
+def options(*in_ci):
+    """Every mode with every padding, of which only these are in the CI tier."""
+    return [pytest.param(*pair, marks=() if pair in in_ci else full) for pair in itertools.product(MODES, PADDINGS)]
 
 
 def sampler(mode="bilinear", padding="zeros", align=False):
@@ -31,7 +38,7 @@ def has_tricubic():
     return True
 
 
-@pytest.mark.parametrize(("mode", "padding"), list(itertools.product(MODES, PADDINGS)))
+@pytest.mark.parametrize(("mode", "padding"), options())
 def test_every_option_with_gradients(target, mode, padding):
     def both(x, grid):
         return sampler(mode, padding, False)(x, grid), sampler(mode, padding, True)(x.flip(2), grid)
@@ -42,15 +49,17 @@ def test_every_option_with_gradients(target, mode, padding):
 @pytest.mark.parametrize(
     ("mode", "padding", "align"),
     [
-        ("nearest", "reflection", False),
-        ("bilinear", "zeros", False),
+        pytest.param("nearest", "reflection", False, marks=full),
+        pytest.param("bilinear", "zeros", False, marks=full),
         ("bilinear", "border", True),
-        ("bicubic", "reflection", True),
+        pytest.param("bicubic", "reflection", True, marks=full),
     ],
 )
+@reaches(PointLanes, on="cpp")
+@reaches(PointThreads, on="triton")
 def test_volumes(target, mode, padding, align):
     if mode == "bicubic" and not has_tricubic():
-        pytest.skip(f"torch {torch_version()} has no bicubic for volumes")
+        pytest.skip("this torch has no bicubic for volumes")
     x, grid = problem((5, 3, 6), (3, 4, 9), channels=2, train=True)
     check(sampler(mode, padding, align), x, grid, fires="image gradient", target=target)
 
@@ -58,14 +67,20 @@ def test_volumes(target, mode, padding, align):
 @pytest.mark.parametrize(
     ("layout", "channels", "dtype", "mode"),
     [
-        ("channels_last", 3, torch.float32, "bicubic"),
-        ("channels_last", 3, torch.bfloat16, "bilinear"),
-        ("channels_last", 21, torch.float32, "bilinear"),
-        ("channels_last", 40, torch.float16, "nearest"),
-        ("channels_last", 9, torch.float64, "bicubic"),
-        ("contiguous", 9, torch.float16, "bicubic"),
-        ("contiguous", 1, torch.float64, "bilinear"),
-        ("gapped", 5, torch.float32, "bilinear"),
+        pytest.param("channels_last", 3, torch.float32, "bicubic", marks=full),
+        pytest.param("channels_last", 3, torch.bfloat16, "bilinear", marks=full),
+        pytest.param(
+            "channels_last",
+            21,
+            torch.float32,
+            "bilinear",
+            marks=[reaches(ChannelLanes, on="cpp"), reaches(ChannelThreads, on="triton")],
+        ),
+        pytest.param("channels_last", 40, torch.float16, "nearest", marks=full),
+        pytest.param("channels_last", 9, torch.float64, "bicubic", marks=full),
+        pytest.param("contiguous", 9, torch.float16, "bicubic", marks=full),
+        pytest.param("contiguous", 1, torch.float64, "bilinear", marks=full),
+        pytest.param("gapped", 5, torch.float32, "bilinear", marks=full),
     ],
 )
 def test_layouts_and_dtypes(target, layout, channels, dtype, mode):
@@ -77,15 +92,22 @@ def test_layouts_and_dtypes(target, layout, channels, dtype, mode):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (3, 1)])
+@full
 def test_an_image_smaller_than_the_filter(target, size):
     check(sampler("bicubic", "reflection", True), *problem(size, train=True), fires="sampling", target=target)
 
 
-def test_lines_longer_than_a_tile():
-    check(sampler(), *problem((30, 40), (3, 1100), train=True), fires="sampling")
+@pytest.mark.parametrize(
+    "points", [(7, 1, 1), *(pytest.param(p, marks=full) for p in [(3, 1100), (8, 64), (2, 1, 5), (600, 1)])]
+)
+def test_points_of_any_shape(target, points):
+    check(
+        sampler(), *problem((5, 6, 7)[: len(points)], points, channels=1, train=True), fires="sampling", target=target
+    )
 
 
-@pytest.mark.parametrize(("layout", "channels"), [("contiguous", 3), ("channels_last", 10)])
+@pytest.mark.parametrize(("layout", "channels"), [("contiguous", 3), pytest.param("channels_last", 10, marks=full)])
+@full_on("triton")
 def test_dynamic_shapes_compile_once(target, layout, channels):
     def arguments(*sizes, extra=0):
         x, grid = problem(*sizes, channels=channels + extra, batch=4 + extra)
@@ -99,7 +121,7 @@ def test_dynamic_shapes_compile_once(target, layout, channels):
     assert [graph.phase for graph in result.graphs] == ["forward", "backward"]
 
 
-@pytest.mark.parametrize("size", [(6, 10), (14, 6, 10)])
+@pytest.mark.parametrize("size", [pytest.param((6, 10), marks=quick), pytest.param((14, 6, 10), marks=full)])
 def test_nearest_picks_eagers_pixel_at_ties(size):
     x = torch.arange(torch.Size(size).numel()).float().view(1, 1, *size)
     ties = torch.stack([torch.arange(-2, 16) * 2 / n - 1 for n in size[::-1]], -1)
@@ -109,7 +131,7 @@ def test_nearest_picks_eagers_pixel_at_ties(size):
     assert torch.equal(run(sampler("nearest"), x, grid).results[0], sampler("nearest")(x, grid))
 
 
-@pytest.mark.parametrize(("mode", "padding"), list(itertools.product(MODES, PADDINGS)))
+@pytest.mark.parametrize(("mode", "padding"), options(("bicubic", "reflection"), ("nearest", "zeros")))
 def test_coordinates_that_are_not_finite_or_on_a_border(target, mode, padding):
     special = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e20, -3e9, -1, 1, 0.3])
     if padding == "reflection":
@@ -120,14 +142,15 @@ def test_coordinates_that_are_not_finite_or_on_a_border(target, mode, padding):
     got = run(fn, x, grid, target=target).results
     assert_matches(got[:1], [fn(x, grid)])
     # Eager's backward writes out of bounds for a NaN with border padding, so the gradients are the reference's.
-    options = (("bilinear", "nearest", "bicubic").index(mode), PADDINGS.index(padding), True)
+    numbers = (("bilinear", "nearest", "bicubic").index(mode), PADDINGS.index(padding), True)
     seed = outputs_and_gradients(torch.clone, [got[0].detach().cpu().requires_grad_()])[1]
-    for g, w in zip(got[1:], reference.sample_backward(seed, x, grid, *options, (True, True))):
+    for g, w in zip(got[1:], reference.sample_backward(seed, x, grid, *numbers, (True, True))):
         assert_matches([torch.where(w.isnan(), 0, g.cpu())], [w.nan_to_num(0)])
 
 
 @pytest.mark.parametrize("channels", [1, 8])
 @pytest.mark.parametrize("mode", MODES[1:])
+@full
 def test_a_nan_pixel_spreads_as_in_eager(target, mode, channels):
     x, grid = problem(channels=channels, points=(12, 16))
     x[:, :, 1, 1], x[:, :, -2, 4] = torch.nan, torch.nan
@@ -135,11 +158,13 @@ def test_a_nan_pixel_spreads_as_in_eager(target, mode, channels):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[2:])
+@full
 def test_half_precision_gradients_are_summed_in_float32(target, dtype):
     x, grid = problem((3, 3), (70, 70), channels=1, dtype=dtype, batch=1)
     check(lambda x, grid: sampler()(x, grid).sum(), x.requires_grad_(), grid, fires="image gradient", target=target)
 
 
+@full
 def test_only_the_gradients_asked_for_are_computed(target):
     x, grid = problem()
     only_grid = check(sampler(), x, copy_of(grid).requires_grad_(), fires="grid gradient", target=target)
@@ -147,7 +172,10 @@ def test_only_the_gradients_asked_for_are_computed(target):
     assert len(only_grid.strategies) == len(only_image.strategies) == 2
 
 
-@pytest.mark.parametrize(("layout", "channels"), [("contiguous", 1), ("contiguous", 2), ("channels_last", 8)])
+@pytest.mark.parametrize(
+    ("layout", "channels"),
+    [("contiguous", 1), pytest.param("contiguous", 9, marks=full), pytest.param("channels_last", 8, marks=full)],
+)
 def test_the_image_gradient_is_the_same_on_any_number_of_threads(layout, channels):
     x, grid = problem((40, 50), (150, 150), channels=channels, batch=1)
     x = LAYOUTS[layout](x).requires_grad_()
@@ -162,7 +190,10 @@ def test_the_image_gradient_is_the_same_on_any_number_of_threads(layout, channel
     assert_matches(gradients[:1], torch.autograd.grad(sampler()(x, grid), x, seed))
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e30, torch.inf])
+@pytest.mark.parametrize(
+    "scale",
+    [pytest.param(1e-30, marks=full), pytest.param(1e30, marks=full), pytest.param(torch.inf, marks=full_on("cpp"))],
+)
 def test_deterministic_mode_sums_in_fixed_point(target, scale, deterministic):
     def fn(x, grid, factor):
         return sampler()(x, grid) * factor

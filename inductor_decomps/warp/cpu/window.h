@@ -1,10 +1,11 @@
-// From normalised coordinates to the pixels and weights that they sample. Axes are ordered x, y, z.
+// From coordinates to the pixels and weights that they sample. Axes are ordered x, y, z.
 #include "codegen/include/simd.h"
 #include <algorithm>
 
 namespace decomps::warp {
 
 enum class Padding { zeros, border, reflection };
+enum class Units { edges, corners, pixels };
 enum Placement { INSIDE, EDGE, OUTSIDE };
 enum class Use { values, image_gradient, grid_gradient };
 
@@ -37,7 +38,9 @@ template <int R, int K> struct Geometry {
   int64_t size[R], stride[R];
 
   // An axis shorter than the box repeats its last pixel in the slots that are always masked.
-  DECOMPS_INLINE int64_t step(int axis, int slot) const { return std::min<int64_t>(slot, size[axis] - 1) * stride[axis]; }
+  DECOMPS_INLINE int64_t step(int axis, int slot) const {
+    return std::min<int64_t>(slot, size[axis] - 1) * stride[axis];
+  }
   DECOMPS_INLINE int64_t row_step(int row) const { return step(1, row % K) + (R == 3 ? step(R - 1, row / K) : 0); }
   DECOMPS_INLINE bool fits_32_bits() const {
     int64_t extent = 0;
@@ -46,7 +49,8 @@ template <int R, int K> struct Geometry {
   }
 };
 
-template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U> struct Locator {
+template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
+  static constexpr bool AlignCorners = In != Units::edges;
   using V = Vec<T>;
   using M = Mask<T>;
   using Located = Window<T, R, K, U>;
@@ -71,9 +75,10 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
 
   // The first tap's place along one axis, with every tap's weight and slope.
   static DECOMPS_INLINE V taps(V coordinate, T size, V* weight, V* slope) {
-    const V scale = all<T>((AlignCorners ? size - 1 : size) / 2), shifted = coordinate + 1;
-    V x = AlignCorners ? shifted * scale : Fused ? mad(shifted, scale, all<T>(-0.5)) : shifted * scale - T(0.5);
-    V gain = scale;
+    V gain = all<T>(In == Units::pixels ? 1 : (AlignCorners ? size - 1 : size) / 2), x = coordinate;
+    if constexpr (In == Units::corners) x = (x + 1) * gain;
+    // Eager's vectorised 2-D kernel fuses this multiply-add, and its 3-D kernel does not.
+    if constexpr (In == Units::edges) x = R == 2 ? mad(x + 1, gain, all<T>(-0.5)) : (x + 1) * gain - T(0.5);
     if constexpr (K < 4) x = pad(x, size, gain);
     if constexpr (K == 1) return weight[0] = all<T>(1), round_to_even(x);
     const V whole = round_down(x), t = x - whole, u = 1 - t;
@@ -102,7 +107,8 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
     start = at_most(at_least(start, V{}), all(std::max<T>(size - K, 0)));
     auto regroup = [&](V* values) DECOMPS_LAMBDA {
       V moved[K] = {values[0] - values[0]};  // a coordinate that is not finite still gives NaN
-      UNROLLED(s, K) UNROLLED(k, K) moved[s] += keep(place[k] == start + T(s), values[k]);
+      UNROLLED(s, K)
+        UNROLLED(k, K) moved[s] += keep(place[k] == start + T(s), values[k]);
       UNROLLED(s, K) values[s] = moved[s];
     };
     regroup(weight);
@@ -120,22 +126,26 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
     for (int64_t i = 0; i < count; i += LANES) {
       V weight[K], slope[K];
       M live[K];
-      const V start = move_inside(taps(load<T>(coordinates + i, count - i), size, weight, slope), size, weight, slope, live);
+      const V start =
+          move_inside(taps(load<T>(coordinates + i, count - i), size, weight, slope), size, weight, slope, live);
       if (lanes_set((start + K > T(low)) & (start < T(high)))) return true;
     }
     return false;
   }
 
   // `coordinates` holds R arrays, `pitch` apart, of `count` points each and room to fill a last vector.
-  static void locate(T* coordinates, int64_t pitch, int64_t count, const Geometry<R, K> image, Located* windows) {
-    UNROLLED(a, R) for (int64_t i = count; i % LANES; i++) coordinates[a * pitch + i] = coordinates[a * pitch + count - 1];
+  static DECOMPS_INLINE void locate(T* coordinates, int64_t pitch, int64_t count, const Geometry<R, K> image,
+                                    Located* windows) {
+    UNROLLED(a, R)
+      for (int64_t i = count; i % LANES; i++) coordinates[a * pitch + i] = coordinates[a * pitch + count - 1];
     for (int64_t i = 0; i < count; i += LANES) {
       Located& w = windows[i / LANES];
       V first[R];
       M inside[R], all_inside = ~M{};
       UNROLLED(a, R) {
         const T size = image.size[a];
-        first[a] = taps(load<T>(coordinates + a * pitch + i), size, w.weight[a], w.slope[U == Use::grid_gradient ? a : 0]);
+        first[a] =
+            taps(load<T>(coordinates + a * pitch + i), size, w.weight[a], w.slope[U == Use::grid_gradient ? a : 0]);
         all_inside &= inside[a] = (first[a] >= 0) & (first[a] <= size - K);
       }
       w.placement = INSIDE;
@@ -153,8 +163,11 @@ template <class T, int R, int K, Padding P, bool AlignCorners, bool Fused, Use U
         }
         w.placement = EDGE;
         UNROLLED(a, R) {
-          if (lanes_set(inside[a]) == 0xff) UNROLLED(s, K) w.live[a][s] = ~M{};
-          else first[a] = move_inside(first[a], image.size[a], w.weight[a], w.slope[U == Use::grid_gradient ? a : 0], w.live[a]);
+          if (lanes_set(inside[a]) == 0xff)
+            UNROLLED(s, K) w.live[a][s] = ~M{};
+          else
+            first[a] =
+                move_inside(first[a], image.size[a], w.weight[a], w.slope[U == Use::grid_gradient ? a : 0], w.live[a]);
         }
       }
       Ints index[R], offset = {};

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
-from . import primitives, reference
+from ..hooks.internals import is_transformed
+from . import ops, reference
 
 aten = torch.ops.aten
 
@@ -45,35 +45,32 @@ def _sample(op: Any, rank: int, image: Tensor, grid: Tensor, *given: Any) -> Any
         return leave_to_aten(op, (image, grid, *given), {}, like=image.new_empty(shape))
     if _is_empty(image, grid):
         return image.new_zeros(shape)
-    return primitives.sample(image, [grid], shape[2:], [int(option) for option in options])
+    return ops.Sample([grid], shape[2:], *map(int, options), image).run()
 
 
-def _repeatable_image_gradient(grad: Tensor, *where: Any) -> Tensor:
-    """Atomic sums whose order cannot matter: the finite part in 64-bit fixed point, and the rest apart."""
-    wide = compute_dtype(grad.dtype)
+def image_gradient(transposed: ops.SampleTransposed[Tensor]) -> Tensor:
+    """In deterministic mode, the order of atomic sums cannot matter: the finite part is summed in fixed point."""
+    grad = transposed.grad
+    if not (uses_triton(grad.device) and torch.are_deterministic_algorithms_enabled()):
+        return transposed.run()
     finite = torch.where(grad.isfinite(), grad, 0)
     peak = finite.abs().amax(list(range(2, grad.dim())), keepdim=True).double()
     # Even if every point lands on one pixel, with weights whose magnitudes add up to 4, the sum fits.
     unit = peak.clamp(min=1e-280) * math.prod(grad.shape[2:]) * 2.0**-60
-    fixed = primitives.sample_transposed((finite * unit.reciprocal()).to(wide), *where, torch.int64)
-    return (fixed * unit).to(wide) + primitives.sample_transposed(grad - finite, *where, wide)
+    fixed = transposed.replace(grad=(finite * unit.reciprocal()).to(transposed.dtype), dtype=torch.int64).run()
+    return ((fixed * unit).to(transposed.dtype) + transposed.replace(grad=grad - finite).run()).contiguous()
 
 
 def _sample_backward(grad: Tensor, image: Tensor, grid: Tensor, options: Any, wanted: Sequence[bool]) -> Any:
     if _is_empty(image, grid):
         return image.new_zeros(image.shape) if wanted[0] else None, grid.new_zeros(grid.shape)
-    where = ([grid], grid.shape[1:-1], [int(option) for option in options])
-    to_image = None
-    if wanted[0]:
-        target = (*where, image.shape, statically_known_true(image.stride(1) == 1))
-        if uses_triton(image.device) and torch.are_deterministic_algorithms_enabled():
-            to_image = _repeatable_image_gradient(grad, *target).contiguous()
-        else:
-            to_image = primitives.sample_transposed(grad, *target, compute_dtype(image.dtype))
-        to_image = to_image.to(image.dtype)
-    if options[0] == reference.NEAREST:
+    where: Any = ([grid], grid.shape[1:-1], *map(int, options))
+    last = statically_known_true(image.stride(1) == 1)
+    transposed = ops.SampleTransposed(*where, grad, image.shape, last, compute_dtype(image.dtype))
+    to_image = image_gradient(transposed).to(image.dtype) if wanted[0] else None
+    if transposed.mode == ops.NEAREST:
         return to_image, grid.new_zeros(grid.shape)
-    return to_image, primitives.sample_slopes(image, *where, grad).movedim(1, -1).to(grid.dtype).contiguous()
+    return to_image, ops.SampleSlopes(*where, image, grad).run().movedim(1, -1).to(grid.dtype).contiguous()
 
 
 def _native_backward(op: Any, grad: Tensor, image: Tensor, grid: Tensor, *rest: Any) -> Any:
@@ -100,10 +97,9 @@ def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Any
 
 def _affine_grid_backward(grad: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
     # This runs above torch.func, autograd and tensor subclasses, which know nothing of a primitive.
-    transformed = torch._C._functorch.peek_interpreter_stack() is not None or is_traceable_wrapper_subclass(grad)
-    if transformed or (torch.is_grad_enabled() and grad.requires_grad):
-        return reference.affine_grid_backward(grad, size, align_corners)
-    return primitives.theta_gradient(grad, align_corners)
+    theta = ops.ThetaGradient(grad, align_corners)
+    is_seen = is_transformed(grad) or (torch.is_grad_enabled() and grad.requires_grad)
+    return reference.theta_gradient(theta) if is_seen else theta.run()
 
 
 def _fake_sample(stock: Any, image: Tensor, grid: Tensor, *options: Any, **kwargs: Any) -> Any:

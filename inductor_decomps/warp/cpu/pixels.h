@@ -1,6 +1,6 @@
 // Warping with channels across the lanes: for channels-last images with many channels.
 // `fetch(i)` requests the next tile's inputs for the points from i on.
-#include "warp/kernels/planes.h"
+#include "warp/cpu/planes.h"
 
 namespace decomps::warp {
 
@@ -12,11 +12,12 @@ template <class W> struct Taps {
   int live[COUNT];  // a bit for each point
 
   DECOMPS_INLINE Taps(const W& w, Vec<T> factor) {
-    _Pragma("GCC unroll 4") for (int row = 0; row < W::ROWS; row++) UNROLLED(s, W::TAPS) {
-      const int tap = row * W::TAPS + s;
-      store(weight[tap], (w.placement == OUTSIDE ? Vec<T>{} : w.row_weight(row) * w.weight[0][s]) * factor);
-      live[tap] = w.placement == EDGE ? lanes_set(w.row_live(row) & w.live[0][s]) : w.placement == INSIDE ? 0xff : 0;
-    }
+    UNROLLED_BY(4, row, W::ROWS)
+      UNROLLED(s, W::TAPS) {
+        const int tap = row * W::TAPS + s;
+        store(weight[tap], (w.placement == OUTSIDE ? Vec<T>{} : w.row_weight(row) * w.weight[0][s]) * factor);
+        live[tap] = w.placement == EDGE ? lanes_set(w.row_live(row) & w.live[0][s]) : w.placement == INSIDE ? 0xff : 0;
+      }
     asm("" : "+m"(weight));  // broadcast from memory, not by shuffles
   }
   template <class G> static DECOMPS_INLINE int64_t step(const G& image, int tap) {
@@ -25,12 +26,14 @@ template <class W> struct Taps {
 
   // Adds point l's sample to N vectors, of which the last has `channels` - (N - 1) * LANES channels.
   template <int N, bool Inside, class S, class G>
-  DECOMPS_INLINE void add_sample(const S* first, const G& image, const W& w, int l, int64_t channels, Vec<T>* sums) const {
-    _Pragma("GCC unroll 8") for (int tap = 0; tap < COUNT; tap++) {
+  DECOMPS_INLINE void add_sample(const S* first, const G& image, const W& w, int l, int64_t channels,
+                                 Vec<T>* sums) const {
+    UNROLLED_BY(8, tap, COUNT) {
       const Vec<T> factor = all(weight[tap][l]);
       if (Inside || live[tap] >> l & 1) {
         const S* pixel = first + w.offset[l] + step(image, tap);
-        UNROLLED(n, N) sums[n] = mad(load<T>(pixel + n * LANES, n + 1 < N ? LANES : channels - n * LANES), factor, sums[n]);
+        UNROLLED(n, N)
+          sums[n] = mad(load<T>(pixel + n * LANES, n + 1 < N ? LANES : channels - n * LANES), factor, sums[n]);
       } else {
         UNROLLED(n, N) sums[n] += factor * T(0);  // NaN for a coordinate that is not finite
       }
@@ -41,13 +44,15 @@ template <class W> struct Taps {
 // Calls `body(N, first, count)` on blocks of channels that fill N vectors, the last perhaps in part.
 template <int Widest, class Body> DECOMPS_INLINE void each_block(int64_t channels, Body body) {
   int64_t c = 0;
-  for (; c + Widest * LANES <= channels; c += Widest * LANES) body(std::integral_constant<int, Widest>{}, c, Widest * LANES);
+  for (; c + Widest * LANES <= channels; c += Widest * LANES)
+    body(std::integral_constant<int, Widest>{}, c, Widest * LANES);
   for (; c < channels; c += LANES) body(std::integral_constant<int, 1>{}, c, std::min<int64_t>(channels - c, LANES));
 }
 
 // Samples `channels` channels into rows of `count` points.
 template <class W, class S, class G, class T>
-DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, T* rows, int64_t pitch) {
+DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count,
+                                  T* rows, int64_t pitch) {
   for (int64_t i = 0; i < count; i += LANES) {
     const W& w = windows[i / LANES];
     const Taps<W> taps(w, all<T>(1));
@@ -55,7 +60,7 @@ DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G imag
       constexpr int N = width;
       Vec<T> block[N][LANES];
       auto each_point = [&](auto inside) DECOMPS_LAMBDA {
-        _Pragma("GCC unroll 1") for (int l = 0; l < LANES; l++) {
+        UNROLLED_BY(1, l, LANES) {
           Vec<T> sums[N] = {};
           if (inside) __builtin_prefetch(first + c + w.offset[l] + (W::TAPS + 1) * image.stride[1]);
           taps.template add_sample<N, inside>(first + c, image, w, l, n, sums);
@@ -65,19 +70,22 @@ DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G imag
       w.placement == INSIDE ? each_point(std::true_type{}) : each_point(std::false_type{});
       UNROLLED(b, N) {
         transpose(block[b]);
-        UNROLLED(j, LANES) if (b * LANES + j < n) {
-          T* to = rows + (c + b * LANES + j) * pitch + i;
-          __builtin_prefetch(to + 8 * LANES, 0, 2);  // too many streams for the hardware to follow
-          store(to, block[b][j], count - i);
-        }
+        UNROLLED(j, LANES)
+          if (b * LANES + j < n) {
+            T* to = rows + (c + b * LANES + j) * pitch + i;
+            __builtin_prefetch(to + 8 * LANES, 0, 2);  // too many streams for the hardware to follow
+            store(to, block[b][j], count - i);
+          }
       }
     });
   }
 }
 
 // sums[line][channel] becomes the sum over a line's `points` of each sample times its weight.
+// With `resumes`, it already has the sum over the line's earlier points.
 template <class W, class S, class G, class T, class Fetch>
-DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, int points, const T* weights, T* sums, Fetch fetch) {
+DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count,
+                               int points, const T* weights, T* sums, bool resumes, Fetch fetch) {
   for (int64_t i = 0; i < count; i += LANES) {
     fetch(i);
     const W& w = windows[i / LANES];
@@ -90,9 +98,12 @@ DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, 
         const int end = std::min<int64_t>(lanes, (line + 1) * points - i);
         T* to = sums + line * channels + c;
         Vec<T> block[N] = {};
-        if (line * points < i) UNROLLED(b, N) block[b] = load<T>(to + b * LANES, n - b * LANES);
-        if (w.placement == INSIDE) for (; l < end; l++) taps.template add_sample<N, true>(first + c, image, w, l, n, block);
-        else for (; l < end; l++) taps.template add_sample<N, false>(first + c, image, w, l, n, block);
+        if (resumes || line * points < i)
+          UNROLLED(b, N) block[b] = load<T>(to + b * LANES, n - b * LANES);
+        if (w.placement == INSIDE)
+          for (; l < end; l++) taps.template add_sample<N, true>(first + c, image, w, l, n, block);
+        else
+          for (; l < end; l++) taps.template add_sample<N, false>(first + c, image, w, l, n, block);
         UNROLLED(b, N) store(to + b * LANES, block[b], n - b * LANES);
       }
     });
@@ -101,20 +112,25 @@ DECOMPS_INLINE void sum_pixels(const S* first, int64_t channels, const G image, 
 
 // Each tap's dot product with its point's channels in `other`, which has room for a last, whole vector of points.
 template <class W, class S, class G, class T, class Fetch>
-DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count, const T* other, Vec<T>* dots, Fetch fetch) {
+DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, const W* windows, int64_t count,
+                               const T* other, Vec<T>* dots, Fetch fetch) {
   constexpr int COUNT = Taps<W>::COUNT;
   for (int64_t i = 0; i < count; i += LANES, dots += COUNT) {
     fetch(i);
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
     constexpr int AT_ONCE = std::min(COUNT, 4);  // taps that share each load of `other`
-    _Pragma("GCC unroll 1") for (int top = 0; top < COUNT; top += AT_ONCE) {
+    DECOMPS_PRAGMA(GCC unroll 1)
+    for (int top = 0; top < COUNT; top += AT_ONCE) {
       Vec<T> partial[AT_ONCE][LANES];
-      _Pragma("GCC unroll 1") for (int l = 0; l < LANES; l++) {
+      UNROLLED_BY(1, l, LANES) {
         Vec<T> sums[AT_ONCE] = {};
-        _Pragma("GCC unroll 4") for (int64_t c = 0; c < channels; c += LANES) {
+        DECOMPS_PRAGMA(GCC unroll 4)
+        for (int64_t c = 0; c < channels; c += LANES) {
           const Vec<T> factor = load<T>(other + (i + l) * channels + c, channels - c);
-          UNROLLED(t, AT_ONCE) sums[t] = mad(load<T>(first + w.offset[l] + Taps<W>::step(image, top + t) + c, channels - c), factor, sums[t]);
+          UNROLLED(t, AT_ONCE)
+            sums[t] =
+                mad(load<T>(first + w.offset[l] + Taps<W>::step(image, top + t) + c, channels - c), factor, sums[t]);
         }
         UNROLLED(t, AT_ONCE) partial[t][l] = sums[t];
       }
@@ -125,7 +141,8 @@ DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, 
 
 // Adds `count` points' gradients, of `channels` channels each, within [low, high) of the outermost axis.
 template <class W, class G, class T, class Fetch>
-DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, const W* windows, int64_t count, const T* grad, int low, int high, Fetch fetch) {
+DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, const W* windows, int64_t count,
+                                  const T* grad, int low, int high, Fetch fetch) {
   for (int64_t i = 0; i < count; i += LANES) {
     fetch(i);
     const W& w = windows[i / LANES];
@@ -140,11 +157,12 @@ DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, con
         constexpr int N = width;
         Vec<T> g[N];
         UNROLLED(b, N) g[b] = load<T>(grad + (i + l) * channels + c + b * LANES, n - b * LANES);
-        _Pragma("GCC unroll 4") for (int tap = 0; tap < taps.COUNT; tap++) {
+        UNROLLED_BY(4, tap, taps.COUNT) {
           if (!(taps.live[tap] >> l & 1)) continue;
           T* to = first + w.offset[l] + taps.step(image, tap) + c;
           const Vec<T> factor = all(taps.weight[tap][l]);
-          UNROLLED(b, N) store(to + b * LANES, mad(g[b], factor, load<T>(to + b * LANES, n - b * LANES)), n - b * LANES);
+          UNROLLED(b, N)
+            store(to + b * LANES, mad(g[b], factor, load<T>(to + b * LANES, n - b * LANES)), n - b * LANES);
         }
       });
     }

@@ -1,30 +1,36 @@
 // Warping with points across the lanes: for planar, strided, and narrow channels-last images.
 // `fetch(i)` requests the next tile's inputs for the points from i on.
-#include "warp/kernels/window.h"
+#include "warp/cpu/window.h"
 
 namespace decomps::warp {
 
 // One row of eight boxes, for C interleaved channels: taps[slot * C + channel].
-// `InRuns` says that a row's pixels are adjacent in memory.
-template <int C, bool InRuns, class W, class S, class G, class V>
+// `InRuns` says that a row's pixels are adjacent in memory. A box at an edge may be wider than the image.
+template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
 DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) {
   using Loader = Convert<typename W::Value, S>;
-  if constexpr (InRuns) Loader::template runs<W::TAPS * C>(row, w.offset, taps);
-  else UNROLLED(s, W::TAPS) Loader::template runs<C>(row + image.step(0, s), w.offset, taps + s * C);
+  if (InRuns && (!Edge || W::TAPS == 1 || image.size[0] >= W::TAPS))
+    Loader::template runs<W::TAPS * C>(row, w.offset, taps);
+  else
+    UNROLLED(s, W::TAPS) Loader::template runs<C>(row + image.step(0, s), w.offset, taps + s * C);
 }
 
-// The hardware cannot follow a slanted walk, so ask for what later lines, or a volume's later slices, will need.
-template <class S, class W, class G> DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, int lane = LANES / 2) {
-  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 4) * image.stride[1] + (W::RANK == 3 ? (W::TAPS + 1) * image.stride[W::RANK - 1] : 0));
+// The hardware cannot follow a slanted path, so ask for what later lines, or a volume's later slices, will need.
+template <class S, class W, class G>
+DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, int lane = LANES / 2) {
+  __builtin_prefetch(plane + w.offset[lane] + (W::TAPS + 4) * image.stride[1] +
+                     (W::RANK == 3 ? (W::TAPS + 1) * image.stride[W::RANK - 1] : 0));
 }
 
 template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
 DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* out) {
   constexpr int K = W::TAPS;
-  _Pragma("GCC unroll 4") for (int row = 0; row < W::ROWS; row++) {
+  UNROLLED_BY(4, row, W::ROWS) {
     V taps[K * C];
-    load_row<C, InRuns>(plane + image.row_step(row), w, image, taps);
-    if constexpr (Edge) UNROLLED(s, K) UNROLLED(c, C) taps[s * C + c] = keep(w.row_live(row) & w.live[0][s], taps[s * C + c]);
+    load_row<C, InRuns, Edge>(plane + image.row_step(row), w, image, taps);
+    if constexpr (Edge)
+      UNROLLED(s, K)
+        UNROLLED(c, C) taps[s * C + c] = keep(w.row_live(row) & w.live[0][s], taps[s * C + c]);
     UNROLLED(c, C) {
       V sum = K == 1 ? taps[c] : taps[c] * w.weight[0][0];
       UNROLLED(s, K - 1) sum = mad(taps[(s + 1) * C + c], w.weight[0][s + 1], sum);
@@ -35,25 +41,27 @@ DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* o
 
 // Samples `groups` groups of C interleaved channels, `group_stride` apart, into rows of `count` points.
 template <int C, bool InRuns, class W, class S, class G, class T, class Fetch>
-void sample_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, T* rows, int64_t pitch, Fetch fetch) {
+DECOMPS_INLINE void sample_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows,
+                                  int64_t count, T* rows, int64_t pitch, Fetch fetch) {
   for (int64_t i = 0; i < count; i += LANES) {
     fetch(i);
     const Placement placement = windows[i / LANES].placement;
     if (placement == INSIDE) {
       const W w = windows[i / LANES];  // a copy can stay in registers across the stores
       constexpr int GROUPS_AT_ONCE = C == 1 && W::ROWS <= 2 ? 4 : 1;
-      for (int done = 0; done < groups; done += GROUPS_AT_ONCE) UNROLLED(more, GROUPS_AT_ONCE) {
-        const int g = done + more;
-        if (g >= groups) break;
-        Vec<T> out[C];
-        prefetch_below(first + g * group_stride, w, image);
-        if (C > 1) prefetch_below(first + g * group_stride, w, image, 0);
-        interpolate<C, InRuns, false>(first + g * group_stride, w, image, out);
-        UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c]);
-      }
+      for (int done = 0; done < groups; done += GROUPS_AT_ONCE)
+        UNROLLED(more, GROUPS_AT_ONCE) {
+          const int g = done + more;
+          if (g >= groups) break;
+          Vec<T> out[C];
+          prefetch_below(first + g * group_stride, w, image);
+          if (C > 1) prefetch_below(first + g * group_stride, w, image, 0);
+          interpolate<C, InRuns, false>(first + g * group_stride, w, image, out);
+          UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c]);
+        }
       continue;
     }
-    _Pragma("GCC unroll 1") for (int g = 0; g < groups; g++) {
+    UNROLLED_BY(1, g, groups) {
       Vec<T> out[C] = {};
       if (placement != OUTSIDE) interpolate<C, InRuns, true>(first + g * group_stride, windows[i / LANES], image, out);
       UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c], count - i);
@@ -63,22 +71,28 @@ void sample_planes(const S* first, int64_t group_stride, int groups, const G ima
 
 // Adds to each tap's dot product over channels, dots[vector][row][slot], the terms of `groups` groups.
 template <int C, bool InRuns, class W, class S, class G, class T, class Fetch>
-void dot_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows, int64_t count, const T* rows, int64_t pitch, bool start, Vec<T>* dots, Fetch fetch) {
+DECOMPS_INLINE void dot_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows,
+                               int64_t count, const T* rows, int64_t pitch, bool start, Vec<T>* dots, Fetch fetch) {
   constexpr int K = W::TAPS, ROWS_AT_ONCE = K == 2 ? W::ROWS : 1;
   for (int64_t i = 0; i < count; i += LANES, dots += W::ROWS * K) {
     fetch(i);
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
-    _Pragma("GCC unroll 1") for (int top = 0; top < W::ROWS; top += ROWS_AT_ONCE) {
+    DECOMPS_PRAGMA(GCC unroll 1)
+    for (int top = 0; top < W::ROWS; top += ROWS_AT_ONCE) {
       Vec<T> sums[ROWS_AT_ONCE * K] = {};
-      if (!start) UNROLLED(tap, ROWS_AT_ONCE * K) sums[tap] = dots[top * K + tap];
-      _Pragma("GCC unroll 1") for (int g = 0; g < groups; g++) UNROLLED(r, ROWS_AT_ONCE) {
-        const S* row = first + g * group_stride + image.row_step(top + r);
-        if (r == 0) prefetch_below(row, w, image);
-        Vec<T> taps[K * C];
-        load_row<C, InRuns>(row, w, image, taps);
-        UNROLLED(c, C) UNROLLED(s, K) sums[r * K + s] = mad(taps[s * C + c], load<T>(rows + (g * C + c) * pitch + i), sums[r * K + s]);
-      }
+      if (!start)
+        UNROLLED(tap, ROWS_AT_ONCE * K) sums[tap] = dots[top * K + tap];
+      UNROLLED_BY(1, g, groups)
+        UNROLLED(r, ROWS_AT_ONCE) {
+          const S* row = first + g * group_stride + image.row_step(top + r);
+          if (r == 0) prefetch_below(row, w, image);
+          Vec<T> taps[K * C];
+          load_row<C, InRuns, true>(row, w, image, taps);
+          UNROLLED(c, C)
+            UNROLLED(s, K)
+              sums[r * K + s] = mad(taps[s * C + c], load<T>(rows + (g * C + c) * pitch + i), sums[r * K + s]);
+        }
       UNROLLED(tap, ROWS_AT_ONCE * K) dots[top * K + tap] = sums[tap];
     }
   }
@@ -86,28 +100,33 @@ void dot_planes(const S* first, int64_t group_stride, int groups, const G image,
 
 // Adds point l's gradients to C planes, a row of its box at a time, within [low, high) of their outermost axis.
 template <int C, bool Edge, bool Whole, class W, class G, class T>
-DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image, const W& w, int l, const T* grad, int64_t pitch, int low, int high) {
+DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image, const W& w, int l, const T* grad,
+                                 int64_t pitch, int low, int high) {
   constexpr int K = W::TAPS;
   typedef T Run __attribute__((vector_size(K * sizeof(T))));
   Run across;
   decltype(across < across) live;
   T grads[C];
   UNROLLED(s, K) across[s] = w.weight[0][s][l];
-  if (Edge) UNROLLED(s, K) live[s] = w.live[0][s][l];
+  if (Edge)
+    UNROLLED(s, K) live[s] = w.live[0][s][l];
   UNROLLED(c, C) grads[c] = grad[c * pitch];
   first += w.offset[l];
-  _Pragma("GCC unroll 4") for (int row = 0; row < W::ROWS; row++) {
+  UNROLLED_BY(4, row, W::ROWS) {
     const int y = W::slot(row, 1), z = W::slot(row, W::RANK - 1), at = w.outermost[l] + z;
     if (!Whole && (at < low || at >= high)) continue;
     if (Edge && !(w.live[1][y][l] & w.live[W::RANK - 1][z][l])) continue;
     const Run weight = across * (W::RANK == 2 ? w.weight[1][y][l] : w.weight[1][y][l] * w.weight[W::RANK - 1][z][l]);
     T* to = first + image.row_step(row);
     if (Edge && image.size[0] < K) {
-      UNROLLED(c, C) UNROLLED(s, K) if (live[s]) to[c * plane_stride + s] += weight[s] * grads[c];
+      UNROLLED(c, C)
+        UNROLLED(s, K)
+          if (live[s]) to[c * plane_stride + s] += weight[s] * grads[c];
       continue;
     }
     Run sums[C];
-    UNROLLED(c, C) sums[c] = read<Run>(to + c * plane_stride) + (Edge ? keep(live, weight * grads[c]) : weight * grads[c]);
+    UNROLLED(c, C)
+      sums[c] = read<Run>(to + c * plane_stride) + (Edge ? keep(live, weight * grads[c]) : weight * grads[c]);
     UNROLLED(c, C) std::memcpy(to + c * plane_stride, &sums[c], sizeof(Run));
   }
 }
@@ -115,17 +134,20 @@ DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image,
 // Adds `count` points' gradients. Neighbouring points' boxes overlap, and a load that straddles a recent store stalls,
 // so a block of vectors is visited lane by lane.
 template <int C, class W, class G, class T, class Fetch>
-void spread_planes(T* first, int64_t plane_stride, const G image, const W* windows, int64_t count, const T* grad, int64_t pitch, int low, int high, Fetch fetch) {
+DECOMPS_INLINE void spread_planes(T* first, int64_t plane_stride, const G image, const W* windows, int64_t count,
+                                  const T* grad, int64_t pitch, int low, int high, Fetch fetch) {
   constexpr int64_t BLOCK = 8 * LANES;
   for (int64_t begin = 0; begin < count; begin += BLOCK) {
     const int64_t end = std::min(begin + BLOCK, count);
     auto each_point = [&](auto whole) DECOMPS_LAMBDA {
-      _Pragma("GCC unroll 1") for (int l = 0; l < LANES; l++) {
+      UNROLLED_BY(1, l, LANES) {
         fetch(begin + l * LANES);
         const W* w = windows + begin / LANES;
         for (int64_t i = begin + l; i < end; i += LANES, w++) {
-          if (w->placement == INSIDE) spread_point<C, false, whole>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);
-          else if (w->placement == EDGE) spread_point<C, true, false>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);
+          if (w->placement == INSIDE)
+            spread_point<C, false, whole>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);
+          else if (w->placement == EDGE)
+            spread_point<C, true, false>(first, plane_stride, image, *w, l, grad + i, pitch, low, high);
         }
       }
     };
@@ -144,8 +166,9 @@ void spread_planes(T* first, int64_t plane_stride, const G image, const W* windo
 template <class W, class V> DECOMPS_INLINE V blend(const W& w, const V* dots, int axis = -1) {
   V total = {};
   if (w.placement == OUTSIDE) return total;
-  auto factor = [&](int a, int s) DECOMPS_LAMBDA { return a == axis ? w.slope[axis < 0 ? 0 : a][axis < 0 ? 0 : s] : w.weight[a][s]; };
-  _Pragma("GCC unroll 4") for (int row = 0; row < W::ROWS; row++) {
+  auto factor = [&](int a, int s)
+                    DECOMPS_LAMBDA { return a == axis ? w.slope[axis < 0 ? 0 : a][axis < 0 ? 0 : s] : w.weight[a][s]; };
+  UNROLLED_BY(4, row, W::ROWS) {
     V sum = {};
     UNROLLED(s, W::TAPS) {
       const V dot = dots[row * W::TAPS + s];

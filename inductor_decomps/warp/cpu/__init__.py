@@ -1,0 +1,1 @@
+"""The C++ warp kernels."""

@@ -1,0 +1,81 @@
+"""Binds operands to the C++ warp kernels. Each function returns its result, and its strategy in words."""
+
+from typing import Any
+
+import sympy
+import torch
+
+from ...codegen.cpp import cpp_kernel
+from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, TensorBox, hint, static
+from ...codegen.kernel import dense_layout
+from ...codegen.operand import Operand, Strided
+from ..operands import Sampling
+from .schedule import CHANNELS_IN_A_VECTOR, ChannelLanes, PointLanes, schedule
+
+Result = tuple[TensorBox, str]
+
+# Lines of up to this many points end before the hardware's prefetcher has noticed them.
+LONGEST_SHORT_LINE = 16
+
+
+def _tiling(warp: Sampling, plan: PointLanes | ChannelLanes, sums_lines: bool = False) -> dict[str, Any]:
+    """Tiles are whole lines, or part of one line. Axes of one point count as the outermost, wherever they are."""
+    axes = sorted(range(warp.rank), key=lambda a: warp.points[a] != 1 or (sums_lines and a == warp.rank - 1))
+    extents = [sympy.S.One, *(warp.points[a] for a in axes)][-3:]
+    facts = {"channel_lanes": isinstance(plan, ChannelLanes), "has_short_lines": hint(extents[2]) <= LONGEST_SHORT_LINE}
+    in_order = lambda tiled: [tiled[axes.index(axis) - warp.rank] for axis in range(warp.rank)]
+    facts |= {"axes": axes, "in_order": in_order}
+    return {"extents": extents, "tile_points": plan.tile_points, "block": plan.block, **facts}
+
+
+def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines: bool = False) -> dict[str, Any]:
+    """The template's arguments for a kernel that reads the image."""
+    image = Strided.find(tensor)
+    is_last = sums_lines or (image.is_unit_stride(1) if image else Operand(tensor).is_dense_along(1))
+    plan = schedule(warp.shape(is_last, image), keeps_channels)
+    if isinstance(plan, ChannelLanes):
+        in_place = image is not None and image.is_unit_stride(1) and not plan.copies
+        image = image if in_place else Strided.copy_of(tensor, channels_last=True)
+        return _tiling(warp, plan, sums_lines) | {"image": image, "order": "channels across the lanes"}
+    image, channels = image or Strided.copy_of(tensor, is_last), static(warp.channels) or CHANNELS_IN_A_VECTOR
+    found = _tiling(warp, plan) | {"image": image}
+    if channels < CHANNELS_IN_A_VECTOR and image.is_unit_stride(1) and image.strides[-1] == channels:
+        return found | {"order": "interleaved channels", "interleaved": channels, "block": channels, "in_runs": True}
+    return found | {"order": "points across the lanes", "in_runs": image.is_unit_stride(-1)}
+
+
+def _kernel(name: str, warp: Sampling, layout: Layout, **arguments: Any) -> TensorBox:
+    return cpp_kernel(
+        f"warp/cpu/{name}.cpp.jinja", layout, **{"interleaved": 1, "in_runs": False} | vars(warp) | arguments
+    )
+
+
+def sample(warp: Sampling, image: TensorBox, dtype: torch.dtype) -> Result:
+    reading = _reading(warp, image, keeps_channels=False)
+    layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points])
+    return _kernel("sample", warp, layout, **reading), f"C++ sampling, {reading['order']}"
+
+
+def sample_sum(warp: Sampling, image: TensorBox, weight: Operand) -> Result:
+    layout = dense_layout(warp.device, warp.dtype, [warp.batch, warp.channels, *warp.points[:-1], 1], True)
+    reading = _reading(warp, image, keeps_channels=True, sums_lines=True)
+    result = _kernel("sample_sum", warp, layout, weight=weight, **reading)
+    return result, f"C++ weighted sum of samples, {reading['order']}"
+
+
+def dots(warp: Sampling, image: TensorBox, weight: Operand, slopes: bool, centres: list[Operand]) -> Result:
+    reading, size = _reading(warp, image, keeps_channels=True), [warp.rank if slopes else 1, *warp.points]
+    if centres:  # as `Shape::tiles` counts them
+        (depth, height, width), points = reading["extents"], reading["tile_points"]
+        lines = Max(1, FloorDiv(points, Max(width, 1)))
+        size = [depth * CeilDiv(height, lines) * CeilDiv(width, points), warp.rank, warp.rank + 1]
+    layout = dense_layout(warp.device, warp.dtype, [warp.batch, *size])
+    result = _kernel("dots", warp, layout, weight=weight, slopes=slopes, centres=centres, **reading)
+    return result, f"C++ {{}}, {reading['order']}"
+
+
+def transposed(warp: Sampling, grad: Operand, channels_last: bool, dtype: torch.dtype) -> Result:
+    tiling = _tiling(warp, schedule(warp.shape(channels_last), keeps_channels=True))
+    layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], tiling["channel_lanes"])
+    result = _kernel("transposed", warp, layout, fuses_epilogue=False, grad=grad, strides=layout.stride, **tiling)
+    return result, "C++ image gradient, each thread owning its part"

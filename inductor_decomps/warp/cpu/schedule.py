@@ -1,0 +1,43 @@
+"""Chooses how the C++ warp kernels use a vector's lanes, and how large their tiles are."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...codegen.schedules import chooses
+from ..operands import WarpShape
+
+# From this many channels on, a channels-last pixel fills a vector.
+CHANNELS_IN_A_VECTOR = 8
+# A tile's coordinates and windows stay in the first-level cache.
+TILE_POINTS = 512
+# With many planes the windows are reused more, and a taller tile reuses more of each plane's rows.
+TILE_POINTS_FOR_MANY_PLANES = 2048
+# With channels across the lanes, a tile's gradient has about this many elements.
+TILE_ELEMENTS = 8192
+# Planes sampled in one sweep over a tile: more output streams than this evict each other.
+PLANES_AT_ONCE = 4
+# Pixels that lie apart, as one attention head's do, map to few cache sets. This many reads of each repay a dense copy.
+READS_THAT_REPAY_A_COPY = 12
+
+
+@dataclass(frozen=True)
+class PointLanes:
+    tile_points: int = TILE_POINTS
+    block: int = PLANES_AT_ONCE  # channels in one sweep
+
+
+@dataclass(frozen=True)
+class ChannelLanes:
+    tile_points: int = TILE_POINTS
+    copies: bool = False  # even an image whose channels are adjacent already
+    block: ClassVar[int] = 16  # a cache line of each pixel
+
+
+@chooses
+def schedule(shape: WarpShape, keeps_channels: bool) -> PointLanes | ChannelLanes:
+    """`keeps_channels` says that the kernel holds all of a tile's channels at once."""
+    points = TILE_POINTS_FOR_MANY_PLANES if shape.channels > 2 * PLANES_AT_ONCE else TILE_POINTS
+    if not shape.channels_last or shape.channels < CHANNELS_IN_A_VECTOR:
+        return PointLanes(points, max(1, min(shape.channels, PLANES_AT_ONCE)))
+    points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS) if keeps_channels else points
+    return ChannelLanes(points, shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY)

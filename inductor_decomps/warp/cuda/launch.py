@@ -1,0 +1,71 @@
+"""Binds operands to the Triton warp kernels. Each function returns its result, and its strategy in words."""
+
+import itertools
+from typing import Any
+
+import sympy
+import torch
+
+from ...codegen.inductor import CeilDiv, Layout, TensorBox, lower, stored
+from ...codegen.kernel import dense_layout
+from ...codegen.operand import Operand, Strided
+from ...codegen.triton import triton_kernel
+from ..operands import Sampling
+from .schedule import WARPS, ChannelThreads, PointThreads, schedule
+
+Result = tuple[TensorBox, str]
+
+
+def _tiling(warp: Sampling, plan: PointThreads | ChannelThreads, run: list[Any]) -> dict[str, Any]:
+    """Unless tiles are rectangles, they are runs over the sizes `run`: the points', perhaps after the batch's."""
+    found: dict[str, Any] = {name: getattr(plan, name) for name in ("tile_points", "tile_columns", "lanes", "steps")}
+    found |= {"groups": CeilDiv(warp.channels, plan.lanes * plan.steps), "items": warp.batch, "run": []}
+    found["order"] = f"{'channels' if isinstance(plan, ChannelThreads) else 'points'} across the threads"
+    if not plan.tile_columns:
+        items = warp.batch if len(run) == warp.rank else 1
+        return found | {"run": run, "tiles": CeilDiv(sympy.prod(run), plan.tile_points), "items": items}
+    *outer, height, width = warp.points
+    across, down = CeilDiv(width, plan.tile_columns), CeilDiv(height, plan.tile_points // plan.tile_columns)
+    return found | {"across": across, "down": down, "tiles": sympy.prod(outer) * down * across}
+
+
+def _kernel(name: str, warp: Sampling, layout: Layout, tiling: dict[str, Any], **arguments: Any) -> TensorBox:
+    launch = {"programs": tiling["items"] * tiling["tiles"] * tiling["groups"], "warps": WARPS}
+    arguments |= vars(warp) | tiling | {"corners": list(itertools.product(range(warp.taps), repeat=warp.rank))}
+    return triton_kernel(f"warp/cuda/{name}.py.jinja", layout, accumulator=warp.dtype, **launch, **arguments)
+
+
+def sample(warp: Sampling, tensor: TensorBox, dtype: torch.dtype) -> Result:
+    image, layout = Strided.of(tensor), dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points])
+    tiling = _tiling(warp, schedule(warp.shape(image.is_unit_stride(1))), [warp.batch, *warp.points])
+    return _kernel("sample", warp, layout, tiling, image=image, tunable=True), f"Triton sampling, {tiling['order']}"
+
+
+def sample_sum(warp: Sampling, tensor: TensorBox, weight: Operand) -> Result:
+    image = Strided.find(tensor)
+    image = image if image and image.is_unit_stride(1) else Strided.copy_of(tensor, channels_last=True)
+    lines = [*warp.points[:-1], sympy.S.One]
+    layout = dense_layout(warp.device, warp.dtype, [warp.batch, warp.channels, *lines], True)
+    tiling = _tiling(warp, schedule(warp.shape(True)), [warp.batch, *lines])
+    result = _kernel("sample_sum", warp, layout, tiling, image=image, weight=weight, tunable=True)
+    return result, f"Triton weighted sum of samples, {tiling['order']}"
+
+
+def dots(warp: Sampling, tensor: TensorBox, weight: Operand, slopes: bool, centres: list[Operand]) -> Result:
+    image, run = Strided.of(tensor), warp.points if centres else [warp.batch, *warp.points]
+    tiling = _tiling(warp, schedule(warp.shape(image.is_unit_stride(1))), run)
+    tiling["groups"] = sympy.S.One  # one program sums all the channels
+    size = [tiling["tiles"], warp.rank, warp.rank + 1] if centres else [warp.rank if slopes else 1, *warp.points]
+    layout = dense_layout(warp.device, warp.dtype, [warp.batch, *size])
+    result = _kernel("dots", warp, layout, tiling, image=image, weight=weight, slopes=slopes, centres=centres)
+    return result, f"Triton {{}}, {tiling['order']}"
+
+
+def transposed(warp: Sampling, grad: Operand, channels_last: bool, dtype: torch.dtype) -> Result:
+    plan, fixed_point = schedule(warp.shape(channels_last)), dtype == torch.int64
+    layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], isinstance(plan, ChannelThreads))
+    sums = stored(lower(torch.ops.aten.full.default, layout.size, 0, dtype=dtype, device=warp.device), layout)
+    tiling, nothing = _tiling(warp, plan, [warp.batch, *warp.points]), dense_layout(warp.device, dtype, [1])
+    arguments = {"grad": grad, "sums": sums, "strides": layout.stride, "fixed_point": fixed_point}
+    _kernel("transposed", warp, nothing, tiling, writes=[sums], fuses_epilogue=False, **arguments)
+    return sums, f"Triton image gradient, {'fixed-point ' * fixed_point}atomic sums, {tiling['order']}"

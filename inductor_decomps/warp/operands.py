@@ -1,0 +1,66 @@
+"""What every warp kernel is given, and what its schedule is chosen from, on either device."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+
+from ..codegen.devices import compute_dtype
+from ..codegen.inductor import TensorBox, expanded, hint, static
+from ..codegen.operand import Operand, Strided
+from . import ops
+
+
+@dataclass(frozen=True)
+class WarpShape:
+    """Dynamic sizes have their example values. Every schedule is right, and takes bounded scratch, at any size."""
+
+    channels: int
+    points: tuple[int, ...]
+    has_static_points: bool
+    corners: int  # the pixels that a sample mixes
+    channels_last: bool  # whether a pixel's channels are adjacent
+    has_gaps: bool  # between such pixels
+    # How often each pixel is read. 0 for an input where that varies, since a copy might dwarf a later call's work.
+    reads: float
+
+
+@dataclass
+class Sampling:
+    batch: sympy.Expr
+    channels: sympy.Expr
+    size: list[sympy.Expr]  # the image's spatial sizes
+    points: list[sympy.Expr]
+    rank: int
+    grid: list[Operand]  # one for each coordinate, x first
+    picks: list[int]  # where each coordinate is in its operand's last dimension
+    taps: int  # along each axis
+    padding: str
+    units: str
+    dtype: torch.dtype  # of coordinates and sums
+    device: torch.device
+
+    @classmethod
+    def of(cls, warp: ops.Warp[TensorBox], size: Sequence[Any], dtype: torch.dtype) -> "Sampling":
+        (batch, channels, *size), points = map(sympy.sympify, size), [*map(sympy.sympify, warp.points)]
+        rank = len(points)
+        if len(warp.grid) == 1:
+            grid, picks = [Operand(warp.grid[0])] * rank, list(range(rank))
+        else:
+            grid, picks = [Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid], [0] * rank
+        how = ("zeros", "border", "reflection")[warp.padding], ("edges", "corners", "pixels")[warp.units]
+        taps = ops.TAPS[warp.mode]
+        return cls(batch, channels, size, points, rank, grid, picks, taps, *how, compute_dtype(dtype), grid[0].device)
+
+    def shape(self, channels_last: bool, image: Strided | None = None) -> WarpShape:
+        channels, corners = hint(self.channels), self.taps**self.rank
+        has_gaps = channels_last and image is not None and hint(image.strides[-1]) > channels
+        taps, pixels = math.prod(self.points) * corners, math.prod(self.size)
+        can_tell = (taps / pixels).is_number or image is None or image.is_computed()
+        reads = hint(taps) / max(hint(pixels), 1) if can_tell else 0
+        is_static = all(static(length) is not None for length in self.points)
+        points = tuple(map(hint, self.points))
+        return WarpShape(channels, points, is_static, corners, channels_last, has_gaps, reads)

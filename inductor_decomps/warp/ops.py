@@ -1,0 +1,101 @@
+"""The warp family's primitives."""
+
+import torch
+from torch import Tensor
+
+from ..codegen.devices import compute_dtype
+from ..codegen.primitives import Primitive, Size, T
+
+# Modes and paddings, as ATen numbers them.
+BILINEAR, NEAREST, BICUBIC = 0, 1, 2
+ZEROS, BORDER, REFLECTION = 0, 1, 2
+TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4}
+# A coordinate's units: -1 and 1 are the image's edges, or its corner pixels' centres (`align_corners`); or pixels.
+EDGES, CORNERS, PIXELS = 0, 1, 2
+
+
+class Warp(Primitive[T]):
+    """Where and how an image is sampled."""
+
+    grid: list[T]  # one (N, *points, rank) tensor, or its coordinates apart, each broadcastable to (N, *points, 1)
+    points: list[Size]
+    mode: int
+    padding: int
+    units: int
+
+    @property
+    def where(self) -> tuple[list[T], list[Size], int, int, int]:
+        """The first arguments of another primitive at the same points."""
+        return self.grid, self.points, self.mode, self.padding, self.units
+
+
+class Sample(Warp[T]):
+    image: T
+    inlined = ("grid",)
+
+    def fake(self: "Sample[Tensor]") -> Tensor:
+        return self.image.new_empty(*self.image.shape[:2], *self.points)
+
+
+class WeightedSamples(Warp[T]):
+    """A reduction of samples times `weight`, which has their shape. The result is unrounded."""
+
+    image: T
+    weight: T
+    inlined = ("grid", "weight")
+
+    def empty(self: "WeightedSamples[Tensor]", *size: Size) -> Tensor:
+        return self.image.new_empty(self.image.shape[0], *size, dtype=compute_dtype(self.image.dtype))
+
+
+class SampleSum(WeightedSamples[T]):
+    """The sum over the last axis of the points."""
+
+    def fake(self: "SampleSum[Tensor]") -> Tensor:
+        return self.empty(self.image.shape[1], *self.points[:-1], 1)
+
+
+class SampleDot(WeightedSamples[T]):
+    """The sum over channels."""
+
+    def fake(self: "SampleDot[Tensor]") -> Tensor:
+        return self.empty(1, *self.points)
+
+
+class SampleSlopes(WeightedSamples[T]):
+    """The derivatives of `SampleDot` along each axis: the grid's gradient, as (N, rank, *points)."""
+
+    def fake(self: "SampleSlopes[Tensor]") -> Tensor:
+        return self.empty(len(self.points), *self.points)
+
+
+class SampleMoments(WeightedSamples[T]):
+    """Theta's gradient: the sums over all points of `SampleSlopes` times each of `centres`, and times one."""
+
+    centres: list[T]
+
+    def fake(self: "SampleMoments[Tensor]") -> Tensor:
+        return self.empty(len(self.points), len(self.points) + 1)
+
+
+class SampleTransposed(Warp[T]):
+    """The image's gradient, summed in `dtype`."""
+
+    grad: T
+    size: list[Size]
+    channels_last: bool  # a preference
+    dtype: torch.dtype
+    inlined = ("grid", "grad")
+
+    def fake(self: "SampleTransposed[Tensor]") -> Tensor:
+        return self.grad.new_empty(self.size, dtype=self.dtype)
+
+
+class ThetaGradient(Primitive[T]):
+    """The backward of `affine_grid`, kept whole until a pass has seen what produces `grad`."""
+
+    grad: T
+    align_corners: bool
+
+    def fake(self: "ThetaGradient[Tensor]") -> Tensor:
+        return self.grad.new_empty(self.grad.shape[0], self.grad.shape[-1], self.grad.shape[-1] + 1)

@@ -1,0 +1,1 @@
+"""Rewrites of the joint graph. rule.py has their order."""
