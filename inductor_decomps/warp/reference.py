@@ -172,7 +172,7 @@ def _sample_transposed(warp: ops.SampleTransposed[Tensor]) -> Tensor:
     for index, inside, taps in _corners(warp, warp.size):
         terms = torch.where(inside, warp.grad * math.prod(tap.weight for tap in taps), 0)
         terms = terms if warp.dtype.is_floating_point else terms.nan_to_num(0)
-        total = total.scatter_add(2, index, terms.flatten(2).to(warp.dtype))
+        total = total.scatter_add(2, index.contiguous(), terms.flatten(2).to(warp.dtype).contiguous())
     return total.view(warp.size)
 
 

@@ -303,7 +303,8 @@ def test_a_sum_weighted_by_another(target):
         return (warp(values, grid) * (warp(keys, grid) * query).sum(1, keepdim=True)).sum(-1)
 
     args = *torch.rand(2, 1, 16, 6, 6), torch.rand(1, 6, 4, 2), torch.rand(1, 16, 6, 1)
-    assert len(check(fn, *args, fires="weighted sum", target=target).kernels) <= 3
+    result = check(fn, *args, fires="weighted sum", target=target)
+    assert not any("sampling" in strategy for strategy in result.strategies)
 
 
 @full_on("triton")
