@@ -8,13 +8,15 @@ from typing import NamedTuple
 from unittest import mock
 
 import torch
+from torch._inductor import compile_fx
 from torch._inductor.graph import GraphLowering
+from torch._inductor.virtualized import V
 
 from inductor_decomps.hooks import compatibility
 from inductor_decomps.hooks.emulation import triton_without_gpu
 
 # "references" and "generated" run the rewritten graph on the primitives' references, and build no kernel.
-# The first stops after the lowerings; the second generates the C++ as well.
+# The first stops after the passes; the second also lowers the graph and generates its C++.
 MODES = ("references", "generated", "cpp", "triton")
 # As a share of a tensor's largest value. A program chains several sums, each rounded in its own order.
 TOLERANCE = {torch.float32: 2e-4, torch.float64: 1e-9}
@@ -36,24 +38,42 @@ class _Frozen(torch.nn.Module):
         return self.function(first, *(getattr(self, f"constant{number}") for number in range(self.count)))
 
 
+def _interpreter(module):
+    call = lambda args: list(torch.fx.Interpreter(module, graph=module.graph).boxed_run(args))
+    call._boxed_call = True
+    return call
+
+
+def _rewritten(module, inputs, is_inference=False, **_):
+    compile_fx.view_to_reshape(module)
+    with torch.no_grad():
+        fake_mode = compile_fx.fake_tensor_prop(module, inputs)
+    with V.set_fake_mode(fake_mode):
+        compile_fx._recursive_post_grad_passes(module, is_inference)
+    return _interpreter(module)
+
+
+def _generated(lowered):
+    lowered.codegen()
+    return types.SimpleNamespace(call=_interpreter(lowered.module), key="", __file__=__file__)
+
+
 @contextlib.contextmanager
 def _compiling(mode):
-    def interpreted(lowered):
-        if mode == "generated":
-            lowered.codegen()
-        else:
-            lowered.scheduler = types.SimpleNamespace(nodes=[])
-        run = torch.fx.Interpreter(lowered.module, graph=lowered.module.graph).boxed_run
-        return types.SimpleNamespace(call=lambda args: list(run(args)), key="", __file__=__file__)
-
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(fx_graph_cache=False))
         stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
         if mode == "triton":
             stack.enter_context(triton_without_gpu())
-        elif mode != "cpp":
-            stack.enter_context(mock.patch.object(GraphLowering, "compile_to_module", interpreted))
+        elif mode == "generated":
+            stack.enter_context(mock.patch.object(GraphLowering, "compile_to_module", _generated))
+        elif mode == "references":
+            stack.enter_context(mock.patch.object(compile_fx, "compile_fx_inner", _rewritten))
         yield
+
+
+def _stock(module, inputs):
+    return compile_fx.compile_fx(module, inputs, inner_compile=compile_fx.compile_fx_inner)
 
 
 def _outcome(program, wrap, noise=0.0):
@@ -140,6 +160,6 @@ def judge(program, mode):
         nudged = (_outcome(program, lambda function: function, noise * sign) for sign in (1, -1, 3))
         if " differs by " in fault and any(_difference(program, each, want) for each in nudged):
             return Verdict("ill-conditioned", fault)
-        if theirs := _fault(program, "inductor", mode, want):
+        if theirs := _fault(program, _stock, mode, want):
             return Verdict("stock too", f"{fault}\nstock: {theirs}")
         return Verdict("ours", fault)

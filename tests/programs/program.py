@@ -163,7 +163,7 @@ def generate(random):
         random,
         dtype=random.choice([torch.float32, torch.float32, torch.float64]),
         training=training,
-        sizes=random.choice(["static"] * 7 + ["dynamic"] * 2 + ["data-dependent"]),
+        sizes=random.choice(["static"] * 8 + ["dynamic", "data-dependent"]),
         frozen=not training and random.random() < 0.12,
     )
     program.values = namespace(program.dtype)
