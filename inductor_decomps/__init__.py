@@ -1,12 +1,19 @@
 """Fused kernels for warps, resizes and scatters under torch.compile."""
 
 from . import sparse
-from .inspection.report import inspect
+from .decisions import Decision
+from .errors import IndexOutOfRange
+from .inspection.report import Report, inspect
 from .rules import decompositions
 from .segments import SegmentPlan, segment_reduce
 from .switch import disable, disabled, enable, enabled
 
+__version__ = "0.2.0"
+
 __all__ = [
+    "Decision",
+    "IndexOutOfRange",
+    "Report",
     "SegmentPlan",
     "decompositions",
     "disable",

@@ -6,10 +6,24 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import decisions, rules
-from .hooks.compatibility import or_stock
+from .hooks import compatibility
 
 if TYPE_CHECKING:
     from .hooks.compiler import Overlay
+
+
+def _or_stock(with_rules: Callable[[], Any], stock: Callable[[], Any], module: torch.fx.GraphModule) -> Any:
+    earlier = decisions.count()
+
+    def note(cause: str) -> None:
+        decisions.withdraw(earlier)
+        for node in module.graph.nodes:
+            op = node.meta.get("original_aten") or getattr(node.target, "__name__", node.target)
+            if node.op.startswith("call") and (rule := rules.rule_for(str(op))):
+                reason = f"its graph went to stock: {cause.splitlines()[0]}"
+                decisions.declined(rule, op, reason, "This is a fault of the plugin; please report it.", node)
+
+    return compatibility.or_stock(with_rules, stock, note)
 
 
 def overlay_of(names: Sequence[str]) -> "Overlay":
@@ -32,6 +46,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         ],
         post_grad_passes=[*(step for rule in loaded for step in rule.post_grad_passes), inlining.keep_inlined],
         to_plain_aten=references.use_references,
+        or_stock=_or_stock,
         wrappers=neighbours.WRAPPERS,
     )
 
@@ -54,4 +69,12 @@ def compile_graph(
         return compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
 
     as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
-    return or_stock(with_rules, as_stock) if names else as_stock()
+    return _or_stock(with_rules, as_stock, graph) if names else as_stock()
+
+
+def package_graph(names: Sequence[str], stock: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
+    """`stock(graph, *args, **kwargs)` is AOTInductor's compile."""
+    from .hooks.packaging import package_with
+
+    as_stock = lambda: stock(graph, *args, **kwargs)
+    return _or_stock(lambda: package_with(overlay_of(names), as_stock), as_stock, graph)

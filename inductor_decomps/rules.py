@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib
 import pathlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,13 @@ from typing import Any
 import torch
 
 NAMES = ("warp", "resize", "scatter")
+
+# What each rule's ops are called, in ATen, in torch's Python functions and in other libraries.
+_OPS = {
+    "warp": "(cudnn_)?grid_sample|affine_grid|roi_align|deform_conv2d",
+    "resize": "interpolate|upsample_|adaptive_avg_pool",
+    "scatter": "scatter_(add|reduce|sum|mul|mean|min|max)|index_(add|reduce|select|put)|segment_|embedding|gather_c",
+}
 
 OpTable = Mapping[Any, Callable[..., Any]]
 GraphPass = Callable[[torch.fx.Graph], None]
@@ -37,6 +45,12 @@ def select(names: Iterable[str]) -> tuple[str, ...]:
         if name not in NAMES:
             raise ValueError(f"unknown rule {name!r}; the rules are {', '.join(map(repr, NAMES))}")
     return tuple(name for name in NAMES if name in wanted or not wanted)
+
+
+@functools.cache
+def rule_for(op: str) -> str | None:
+    """The rule that is meant for an op or a function, by its name."""
+    return next((name for name, pattern in _OPS.items() if re.search(rf"(^|[.:])_?({pattern})", op)), None)
 
 
 def load(name: str) -> Rule:

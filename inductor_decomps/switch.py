@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from . import rules as _rules
-from .compiler import compile_graph
+from .compiler import compile_graph, package_graph
 from .hooks import compatibility, dynamo, patches
 
 # Dynamo guards on these two, so compiled functions follow the switch. Each is a space-separated list of rules.
@@ -44,11 +46,16 @@ def _default_backend_routed() -> contextlib.AbstractContextManager[None]:
     return patches.wrapped({patches.Patch.DEFAULT_BACKEND: _route})
 
 
+def _packaging_routed() -> contextlib.AbstractContextManager[None]:
+    route = lambda *args, **kwargs: package_graph(for_default_backend.split(), *args, **kwargs)
+    return patches.wrapped({patches.Patch.PACKAGING: route})
+
+
 def _tracing_mended(name: str) -> contextlib.AbstractContextManager[None]:
     from .hooks import dispatch
 
     def is_active() -> bool:
-        flag = _FLAGS.get(dynamo.backend_being_traced_for() or "")
+        flag = _FLAGS.get("inductor" if torch.compiler.is_exporting() else dynamo.backend_being_traced_for() or "")
         return flag is not None and name in globals()[flag].split()
 
     return dispatch.fake_kernels(_rules.load(name).fake_kernels, is_active)
@@ -60,8 +67,9 @@ def _set(names: tuple[str, ...], on: set[str]) -> None:
     with _lock:
         default = _on.difference(names) | on
         named = [name for name in _rules.NAMES if not _open_disabled_blocks[name]]
-        if default and compatibility.is_usable():
+        if is_routed := bool(default) and compatibility.is_usable():
             patches.hold(patches.Patch.DEFAULT_BACKEND, True, _default_backend_routed)
+        patches.hold(patches.Patch.PACKAGING, is_routed, _packaging_routed)
         for name in _rules.NAMES:
             is_on = (name in default or (_serves_named_backend and name in named)) and not compatibility.unsupported()
             patches.hold((patches.Patch.FAKE_KERNELS, name), is_on, functools.partial(_tracing_mended, name))

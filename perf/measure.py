@@ -1,9 +1,8 @@
 """Measures one case."""
 
 import importlib.util
-import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,14 +11,15 @@ from torch.utils._pytree import tree_leaves
 
 from inductor_decomps import decisions
 from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.inspection.profiling import profile
 from inductor_decomps.inspection.running import interleaved_medians
 
 from .case import Case
 
 Step = Callable[[], list[Tensor]]
 
-# A tie in a nearest pixel, a maximum or a relu may fall either way, so this share of the values may differ.
-TIES = 2e-3
+# A tie in a nearest pixel, a maximum or a relu may fall either way. Moving the inputs this much shows where they are.
+NUDGE = 1e-5
 
 
 def step_of(function: Callable[..., Any], case: Case) -> Step:
@@ -38,33 +38,43 @@ def step_of(function: Callable[..., Any], case: Case) -> Step:
     return step
 
 
-def agrees(got: list[Tensor], want: list[Tensor], tolerance: float) -> bool:
+def _differences(got: list[Tensor], want: list[Tensor], tolerance: float) -> list[Tensor]:
+    """For each result, which values are further from `want` than a share of the largest, or are NaN."""
     # A gradient that is zero in theory is rounding noise, so it is held to the scale of the others.
-    floor = 1e-3 * max((float(w.abs().max()) for w in want[1:]), default=0)
+    floor, found = 1e-3 * max((float(w.abs().max()) for w in want[1:]), default=0), []
     for g, w in zip(got, want, strict=True):
         if w.is_sparse:
             g, w = (torch.cat([t.coalesce().indices().double(), t.coalesce().values()[None]]) for t in (g, w))
-        if g.shape != w.shape:
-            return False
         g, w = g.detach().double(), w.detach().double()
-        if w.numel() and (~((g - w).abs() <= tolerance * max(float(w.abs().max()), floor))).double().mean() > TIES:
-            return False
-    return True
+        found.append(~((g - w).abs() <= tolerance * max(float(w.abs().max()) if w.numel() else 0, floor)))
+    return found
 
 
-def peak_bytes(step: Step, device: str) -> int:
-    """Of the tensors that one call holds at once. A kernel's own scratch is not seen."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        step()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(profile_memory=True) as profile:
-        step()
-    events = sorted(
-        (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"), key=lambda e: e.start_ns()
-    )
-    return max(itertools.accumulate(event.nbytes() for event in events), default=0)
+def _nudged(case: Case) -> Iterator[list[Tensor]]:
+    """Eager's results for inputs that differ by a rounding error."""
+    inputs = [t for t in (*tree_leaves(case.args), *case.parameters) if isinstance(t, Tensor) and t.is_floating_point()]
+    originals = [t.data for t in inputs]
+    try:
+        for _ in range(4):
+            noise = [NUDGE * t.abs().max() * torch.randn_like(t) for t in originals]
+            for sign in (1, -1):
+                for tensor, original, shift in zip(inputs, originals, noise):
+                    tensor.data = original + sign * shift
+                yield step_of(case.function, case)()
+    finally:
+        for tensor, original in zip(inputs, originals):
+            tensor.data = original
+
+
+def agrees(got: list[Tensor], want: list[Tensor], tolerance: float, case: Case | None = None) -> bool:
+    """With `case`, a value may differ at a tie, where eager's own is as unsteady. None may be NaN."""
+    if any(g.shape != w.shape or g.isnan().any() for g, w in zip(got, want, strict=True)):
+        return False
+    wrong = _differences(got, want, tolerance)
+    if case and any(each.any() for each in wrong):
+        for nudged in _nudged(case):
+            wrong = [each & ~tie for each, tie in zip(wrong, _differences(nudged, want, tolerance / 2))]
+    return not any(each.any() for each in wrong)
 
 
 def _copy(tensors: list[Tensor], device: str) -> Callable[[], Any]:
@@ -89,13 +99,13 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
             steps[name]()
         row[name] = {
             "compile_seconds": time.perf_counter() - start,
-            "right": agrees(steps[name](), want, case.tolerance),
+            "right": agrees(steps[name](), want, case.tolerance, case),
             "kernels": sum(len(graph.kernels) for graph in graphs),
             "aten_calls": sum(len(graph.aten_calls) for graph in graphs),
             "declined": sorted({f"{d.op}: {d.detail}" for d in made if not d.applied}),
         }
     for name, step in steps.items():
-        row[name]["peak_bytes"] = peak_bytes(step, device)
+        row[name]["peak_bytes"] = profile(step).peak_bytes
     for name, prepare in case.peers.items():
         if importlib.util.find_spec(name) and (device == "cpu" or name.startswith("torch")):
             steps[name] = prepare()

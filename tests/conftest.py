@@ -91,6 +91,14 @@ def _fresh_state():
 
 
 @pytest.fixture
+def ci_tier(request):
+    """Every test of that tier."""
+    if request.config.args != ["tests"] or request.config.option.keyword or request.config.option.tier == "quick":
+        pytest.skip("needs the whole tier to be collected")
+    return [item for item in request.session.items if _in_tier(item, "ci") and _target(item) != "cuda"]
+
+
+@pytest.fixture
 def deterministic():
     torch.use_deterministic_algorithms(True)
     yield

@@ -9,6 +9,7 @@ from inductor_decomps import decisions
 from inductor_decomps.hooks.recording import recorded
 from perf import models
 from perf.measure import agrees, step_of
+from tests.conftest import full
 
 CASES = {
     "gcn": ("torch_geometric", lambda: models.graph_network("gcn", nodes=200), "sorted segment"),
@@ -25,7 +26,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in ("gcn", "transforms") else full) for name in CASES]
+)
 def test_results_match_and_nothing_is_declined(name):
     library, make, strategy = CASES[name]
     try:
@@ -35,6 +38,6 @@ def test_results_match_and_nothing_is_declined(name):
     case = make()
     with recorded(), decisions.collected() as made:
         got = step_of(torch.compile(case.function, backend="inductor_decomps"), case)()
-    assert agrees(got, step_of(case.function, case)(), case.tolerance)
+    assert agrees(got, step_of(case.function, case)(), case.tolerance, case)
     assert any(strategy in decision.detail for decision in made)
     assert [str(decision) for decision in made if not decision.applied] == []

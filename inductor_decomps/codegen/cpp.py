@@ -85,10 +85,12 @@ class CppKernel(Addresses, CppTemplateKernel):
         return expand_includes(vectors.PREFIX + code).replace(_SIGNATURE, signature)
 
     def call_kernel(self, name: str, node: Any) -> None:
-        if self.raises_index_error and not V.graph.cpp_wrapper:
-            V.graph.wrapper_code.add_import_once("from inductor_decomps.errors import checking_indices")
-            name = f"checking_indices({name})"
-        super().call_kernel(name, node)
+        wrapper = V.graph.wrapper_code
+        if V.graph.cpp_wrapper:
+            return super().call_kernel(name, node)
+        wrapper.add_import_once("from inductor_decomps.codegen.calling import run_kernel")
+        # Inductor writes `name(arguments)`, and has no other place for what goes around a call.
+        return super().call_kernel(f"run_kernel({name}, {name!r}, {self.raises_index_error})", node)
 
     def signature(self) -> str:
         return _SIGNATURE

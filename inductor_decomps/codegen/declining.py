@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch._inductor import lowering
+from torch._inductor.virtualized import V
 
 from ..hooks.internals import stock_decompositions
-from .primitives import Primitive, Size, T, reference_of
+from .primitives import Primitive, Size, T, lowers, reference_of
 
 
 def leave_to_stock(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,8 +62,7 @@ def _parsed(call: str) -> tuple[Any, list[Any], dict[str, Any]]:
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default"), args, kwargs
 
 
-@reference_of(AtenKernel)
-def _run(kernel: AtenKernel[torch.Tensor]) -> torch.Tensor:
+def _unpacked(kernel: AtenKernel[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
     def unpack(value: Any) -> Any:
         if isinstance(value, list):
             return [unpack(item) for item in value]
@@ -72,8 +72,21 @@ def _run(kernel: AtenKernel[torch.Tensor]) -> torch.Tensor:
         return value
 
     op, args, kwargs = _parsed(kernel.call)
-    result, promised = op(*unpack(args), **{key: unpack(value) for key, value in kwargs.items()}), kernel.fake()
+    return op, unpack(args), {key: unpack(value) for key, value in kwargs.items()}
+
+
+@reference_of(AtenKernel)
+def _run(kernel: AtenKernel[torch.Tensor]) -> torch.Tensor:
+    op, args, kwargs = _unpacked(kernel)
+    result, promised = op(*args, **kwargs), kernel.fake()
     return result if (result.stride(), result.dtype) == (promised.stride(), kernel.dtype) else promised.copy_(result)
 
 
-lowering.make_fallback(AtenKernel.op, lowering.constrain_to_fx_strides, warn=False)
+@lowers(AtenKernel)
+def _lower(kernel: AtenKernel[Any]) -> Any:
+    """A package runs without the plugin, so it calls ATen itself. A bad call then fails while packaging."""
+    op, args, kwargs = _unpacked(kernel) if V.graph.aot_mode else (kernel.op, kernel.args, {})
+    return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
+
+
+lowering.add_layout_constraint(AtenKernel.op, lowering.constrain_to_fx_strides)

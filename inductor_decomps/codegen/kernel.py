@@ -17,6 +17,9 @@ from torch.utils._ordered_set import OrderedSet
 from .inductor import hint, static  # noqa: F401 (until every family imports them from there)
 from .operand import Operand, Strided, fill_order
 
+# In the name of every kernel of ours, before that of its primitive.
+KERNEL_MARK = "decomps_"
+
 
 class Variables:
     """`v.row` in a template is the sympy symbol of the kernel's variable `row`.
@@ -102,6 +105,7 @@ class KernelNode:
     ) -> ir.TensorBox:
         """Returns the kernel's result. `writes` are stored tensors that it fills besides."""
         self.order = order
+        self.primitive = V.graph.current_node.target.__name__.partition(".")[0]
         self.arguments = list(_flatten(arguments.values()))
         self.written = [tensor.get_name() for tensor in writes]
         self.effects = [ir.MutationOutput(ir.NoneLayout(device=self.layout.device), t, self) for t in writes]

@@ -8,7 +8,7 @@ from torch._inductor.virtualized import V
 
 from ..hooks.patches import Patch
 from . import headers, vectors
-from .kernel import KernelNode
+from .kernel import KERNEL_MARK, KernelNode
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
@@ -40,4 +40,13 @@ def _with_faster_calls(stock: Callable[..., str], *args: Any, **kwargs: Any) -> 
     return vectors.with_faster_calls(code).replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
 
 
-WRAPPERS = {Patch.CPP_FUSION: _can_fuse, Patch.CPP_LOOPS: _with_faster_calls}
+def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:
+    buffers = (getattr(node, "node", None) for node in schedule)
+    ours = "".join(f"{KERNEL_MARK}{buffer.primitive}_" for buffer in buffers if isinstance(buffer, KernelNode))
+    return ours + stock(schedule, *args)
+
+
+WRAPPERS = {Patch.CPP_NAMES: _named, Patch.TRITON_NAMES: _named} | {
+    Patch.CPP_FUSION: _can_fuse,
+    Patch.CPP_LOOPS: _with_faster_calls,
+}

@@ -48,7 +48,7 @@ def is_usable() -> bool:
     return cause is None
 
 
-def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
+def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any], note: Callable[[str], None]) -> Any:
     """The plugin's compiled graph, or stock's if the plugin returns none or fails where stock does not."""
     from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
@@ -60,5 +60,7 @@ def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any]) -> Any:
         logging.getLogger("inductor_decomps").debug("the plugin failed to compile a graph", exc_info=True)
         compiled = stock()  # if the program itself is at fault, this raises torch's own error
         inner = getattr(error, "inner_exception", error)
-        _warn_once(f"it failed on torch {torch.__version__} with {type(inner).__name__}: {str(inner)[:2000]}")
+        cause = f"it failed on torch {torch.__version__} with {type(inner).__name__}: {str(inner)[:2000]}"
+        note(cause)
+        _warn_once(cause)
     return stock() if compiled is None else compiled

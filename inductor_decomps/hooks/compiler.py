@@ -11,7 +11,6 @@ from torch._inductor import compile_fx, config, custom_graph_pass
 from torch.fx import Graph, GraphModule
 
 from . import dispatch, patches
-from .compatibility import or_stock
 from .internals import stock_decompositions
 from .patches import Patch
 
@@ -35,6 +34,7 @@ class Overlay:
     joint_passes: Sequence[GraphPass]
     post_grad_passes: Sequence[GraphPass]
     to_plain_aten: GraphPass  # leaves a graph that stock can compile
+    or_stock: Callable[..., Any]  # given two ways to compile a graph, takes the second if the first fails
     wrappers: Mapping[Patch, patches.Wrapper]  # for the length of code generation
 
 
@@ -89,14 +89,14 @@ def _copy_of(module: GraphModule) -> GraphModule:
     return copied
 
 
-def _generate(overlay: Overlay, theirs: Any, module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
+def _generate(overlay: Overlay, theirs: Any, generate: Any, module: GraphModule, inputs: Any, **kwargs: Any) -> Any:
     """Compiles a forward or a backward. By the time of a backward, it is too late to start again as stock."""
     kwargs.pop("get_decomp_fn", None)  # with it, torch 2.14 and later cache nothing
     spare = _copy_of(module) if kwargs.get("is_backward") else None
 
     def with_kernels() -> Any:
         with patches.wrapped(overlay.wrappers):
-            return compile_fx.compile_fx_inner(module, inputs, **kwargs)
+            return generate(module, inputs, **kwargs)
 
     def with_references(spare: GraphModule) -> Any:
         for each in spare.modules():
@@ -104,13 +104,18 @@ def _generate(overlay: Overlay, theirs: Any, module: GraphModule, inputs: Any, *
                 overlay.to_plain_aten(each.graph)
                 each.recompile()
         with config.patch({_POST_GRAD: theirs, "fx_graph_cache": False, "fx_graph_remote_cache": False}):
-            return compile_fx.compile_fx_inner(spare, inputs, **kwargs)
+            return generate(spare, inputs, **kwargs)
 
-    return or_stock(with_kernels, lambda: with_references(spare)) if spare else with_kernels()
+    return overlay.or_stock(with_kernels, lambda: with_references(spare), spare) if spare else with_kernels()
 
 
 def compile_with(
-    overlay: Overlay, module: GraphModule, inputs: Sequence[Any], settings: dict[str, Any], name: str | None
+    overlay: Overlay,
+    module: GraphModule,
+    inputs: Sequence[Any],
+    settings: dict[str, Any],
+    name: str | None = None,
+    generate: Any = None,
 ) -> Any:
     def setting(option: str) -> Any:
         return settings.get(option, getattr(config, option))
@@ -130,7 +135,9 @@ def compile_with(
         return compile_fx.compile_fx(
             module,
             inputs,
-            inner_compile=functools.partial(_generate, overlay, setting(_POST_GRAD)),
+            inner_compile=functools.partial(
+                _generate, overlay, setting(_POST_GRAD), generate or compile_fx.compile_fx_inner
+            ),
             config_patches=settings | ours,
             decompositions=table,
             **({"compile_region_name": name} if name else {}),

@@ -8,11 +8,12 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 
+from . import patches
 from .interpreter import interpret
+from .patches import Patch
 
 # The size of every block that Inductor would autotune. The interpreter likes them large, and the assembler small.
 _BLOCK, _ASSEMBLED_BLOCK = 64, 16
@@ -59,9 +60,7 @@ def assemble(function: Any, signature: Any, constants: Any, attributes: Any = No
 def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
     """Inside, CPU tensors compile as CUDA tensors would. Yields the kernels made so far. Caches are off."""
     from torch._inductor import config
-    from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import PyCodeCache
-    from torch._inductor.runtime import triton_helpers, triton_heuristics
     from torch._inductor.runtime.hints import DeviceProperties
 
     kernels: list[Kernel] = []
@@ -80,11 +79,13 @@ def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
     with (
         config.patch(cpu_backend="triton", fx_graph_cache=False, compile_threads=1),
         torch._functorch.config.patch(enable_autograd_cache=False),
-        mock.patch("torch.utils._triton.triton_hash_with_backend", lambda: "emulated"),
-        mock.patch.object(DeviceProperties, "create", lambda device: h100),
-        mock.patch.dict(vars(triton_heuristics), dict.fromkeys(_HEURISTICS, heuristic)),
-        mock.patch.multiple(triton_helpers, set_driver_to_cpu=lambda: None, set_driver_to_gpu=lambda: None),
-        mock.patch.object(AsyncCompile, "triton", load),
-        mock.patch.multiple(PyCodeCache, modules_no_attr={}, modules=[]),
+        patches.replaced(Patch.TRITON_HASH, lambda: "emulated"),
+        patches.replaced(Patch.DEVICE, lambda device: h100),
+        patches.updated(Patch.AUTOTUNERS, dict.fromkeys(_HEURISTICS, heuristic)),
+        patches.replaced(Patch.CPU_DRIVER, lambda: None),
+        patches.replaced(Patch.GPU_DRIVER, lambda: None),
+        patches.replaced(Patch.TRITON_BUILD, load),
+        patches.replaced(Patch.MODULES, []),
+        patches.replaced(Patch.PLAIN_MODULES, {}),
     ):
         yield kernels

@@ -25,6 +25,8 @@ class Patch(enum.Enum):
         "Routes plain torch.compile. It stays, because what is compiled with no rule on needs a guard on the switch.")
     FAKE_KERNELS = "torch._decomp:decomposition_table", SWITCH, (
         "Dynamo runs stock's Python kernels before any backend, and some fix a size or fail on an unrelated line.")
+    PACKAGING = "torch._inductor.compile_fx:compile_fx_aot", SWITCH, "Routes AOTInductor."
+    COMPILE_FX = "torch._inductor.compile_fx:compile_fx", COMPILE, "AOTInductor cannot be given decompositions."
     COMPOSITES = "torch._ops:OperatorBase.py_impl", COMPILE, (
         "The kernels that this registers take upsample ops apart above autograd, before any table sees them.")
     SUBGRAPHS = "torch._inductor.compile_fx:_recursive_joint_graph_passes", COMPILE, (
@@ -33,16 +35,18 @@ class Patch(enum.Enum):
         "Stock fuses into a template consumers that ours cannot take.")
     CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
         "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
+    CPP_NAMES = "torch._inductor.codegen.cpp:get_fused_kernel_name", COMPILE, "Names a kernel after its primitive."
+    TRITON_NAMES = "torch._inductor.codegen.triton:get_fused_kernel_name", COMPILE, "As for CPP_NAMES."
     GRAPHS = "torch._inductor.graph:GraphLowering.codegen", REPORT, "Collects each graph's source."
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", REPORT, "Collects kernels."
     TRITON_KERNELS = "torch._inductor.codegen.triton:TritonScheduling.define_kernel", REPORT, "Collects kernels."
-    FRAMES = "torch._dynamo.convert_frame:_compile", REPORT, "Notes which frames to forget afterwards."
+    FRAMES = "torch._dynamo.convert_frame:_compile", REPORT, "Notes the frames to forget, and those refused."
     SHAPE_HISTORY = "torch._dynamo.pgo:_CODE_STATE", REPORT, "Keeps the user's own function from turning dynamic."
     TRITON_HASH = "torch.utils._triton:triton_hash_with_backend", REPORT, "It asks the driver of a GPU."
     DEVICE = "torch._inductor.runtime.hints:DeviceProperties.create", REPORT, "Describes an H100 where there is none."
     CPU_DRIVER = "torch._inductor.runtime.triton_helpers:set_driver_to_cpu", REPORT, "There is no driver."
     GPU_DRIVER = "torch._inductor.runtime.triton_helpers:set_driver_to_gpu", REPORT, "There is no driver."
-    AUTOTUNERS = "torch._inductor.runtime:triton_heuristics", REPORT, "Kernels go to Triton's interpreter."
+    AUTOTUNERS = "torch._inductor.runtime.triton_heuristics", REPORT, "Kernels go to Triton's interpreter."
     TRITON_BUILD = "torch._inductor.async_compile:AsyncCompile.triton", REPORT, "Kernels are loaded, and not built."
     MODULES = "torch._inductor.codecache:PyCodeCache.modules", REPORT, "No emulated kernel may be served later."
     PLAIN_MODULES = "torch._inductor.codecache:PyCodeCache.modules_no_attr", REPORT, "As for MODULES."
@@ -60,6 +64,10 @@ _held: dict[Any, contextlib.ExitStack] = {}
 
 def replaced(patch: Patch, new: Any) -> contextlib.AbstractContextManager[Any]:
     return mock.patch(patch.target.replace(":", "."), new)
+
+
+def updated(patch: Patch, attributes: Mapping[str, Any]) -> contextlib.AbstractContextManager[Any]:
+    return mock.patch.dict(vars(pkgutil.resolve_name(patch.target)), attributes)
 
 
 @contextlib.contextmanager

@@ -1,16 +1,16 @@
-"""Records what Inductor generates, and compiles a function without leaving a trace in Dynamo."""
+"""Records what Inductor generates."""
 
-import collections
 import contextlib
-import inspect
+import functools
 import textwrap
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import torch
+
+from . import patches
+from .patches import Patch
 
 
 @dataclass(frozen=True)
@@ -63,72 +63,31 @@ def _describe(lowered: Any, graph: Graph) -> None:
 def recorded() -> Iterator[list[Graph]]:
     """Collects the graphs compiled inside. The caches that would skip code generation are off."""
     from torch._inductor import config
-    from torch._inductor.codegen.cpp import CppScheduling
-    from torch._inductor.codegen.triton import TritonScheduling
-    from torch._inductor.graph import GraphLowering
     from torch._inductor.utils import Placeholder
 
     graphs: list[Graph] = []
-    stock_codegen = GraphLowering.codegen
 
-    def codegen(lowered: Any) -> Any:
+    def codegen(stock: Any, lowered: Any) -> Any:
         graph = Graph("backward" if lowered.is_backward else "inference" if lowered.is_inference else "forward")
         graphs.append(graph)
-        result = stock_codegen(lowered)
+        result = stock(lowered)
         graph.source = result[0].value
         _describe(lowered, graph)
         return result
 
-    def noting(scheduling: Any, language: str) -> Any:
-        stock = scheduling.define_kernel
+    def define(language: str, stock: Any, scheduling: Any, source: str, nodes: Any, *args: Any, **kwargs: Any) -> str:
+        name = stock(scheduling, source, nodes, *args, **kwargs)
+        for placeholder in (Placeholder.KERNEL_NAME, Placeholder.DESCRIPTIVE_NAME):
+            source = source.replace(str(placeholder), name)
+        if graphs:
+            graphs[-1].kernels.append(Kernel(name, language, textwrap.dedent(source).strip(), _original_ops(nodes)))
+        return name
 
-        def define_kernel(self: Any, source: str, nodes: Any, *args: Any, **kwargs: Any) -> str:
-            name = stock(self, source, nodes, *args, **kwargs)
-            for placeholder in (Placeholder.KERNEL_NAME, Placeholder.DESCRIPTIVE_NAME):
-                source = source.replace(str(placeholder), name)
-            if graphs:
-                graphs[-1].kernels.append(Kernel(name, language, textwrap.dedent(source).strip(), _original_ops(nodes)))
-            return name
-
-        return mock.patch.object(scheduling, "define_kernel", define_kernel)
-
+    cpp, triton = functools.partial(define, "C++"), functools.partial(define, "Triton")
     with (
         config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
         torch.autograd.set_multithreading_enabled(False),  # so that a backward compiles under these settings
-        mock.patch.object(GraphLowering, "codegen", codegen),
-        noting(CppScheduling, "C++"),
-        noting(TritonScheduling, "Triton"),
+        patches.wrapped({Patch.GRAPHS: codegen, Patch.CPP_KERNELS: cpp, Patch.TRITON_KERNELS: triton}),
     ):
         yield graphs
-
-
-@contextlib.contextmanager
-def compiled_apart(function: Callable[..., Any], backend: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
-    """`function`, compiled afresh. The user's own compiled code, and what Dynamo has learnt of shapes, stay as is."""
-    from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
-    from torch._dynamo import convert_frame, pgo
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
-    untouched: dict[int, types.CodeType | None] = {}
-    stock_compile = convert_frame._compile
-
-    def note_frame(code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
-        untouched.setdefault(id(code), None if _debug_get_cache_entry_list(code) else code)
-        return stock_compile(code, *args, **kwargs)
-
-    fresh_backend = lambda graph, inputs: backend(graph, inputs)  # Dynamo keeps each backend's code apart
-    fresh = types.FunctionType(call.__code__.replace(), call.__globals__, None, None, call.__closure__)
-    isolate = {name: True for name in inspect.signature(torch.compile).parameters if name == "isolate_recompiles"}
-    try:
-        with (
-            mock.patch.object(pgo, "_CODE_STATE", collections.defaultdict(pgo.CodeState)),
-            mock.patch.object(convert_frame, "_compile", note_frame),
-            torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.accumulated_recompile_limit),
-        ):
-            yield torch.compile(fresh, backend=fresh_backend, **isolate)
-    finally:
-        for code in filter(None, untouched.values()):
-            reset_code(code)

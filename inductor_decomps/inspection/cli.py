@@ -16,6 +16,7 @@ from rich.console import Console
 
 from .. import decisions, rules, sparse, switch
 from ..hooks import compatibility
+from ..hooks.eager import cpp_compiler
 from ..hooks.recording import recorded
 from .examples import example
 from .report import Report, inspect
@@ -30,13 +31,8 @@ class Failure(Exception):
 
 
 def _compiler() -> str:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-    from torch._inductor.exc import InvalidCxxCompiler
-
-    try:
-        compiler = get_cpp_compiler()
-    except InvalidCxxCompiler:
-        raise Failure("no C++ compiler was found; install g++ or clang++, or name one in CXX") from None
+    if not (compiler := cpp_compiler()):
+        raise Failure("no C++ compiler was found; install g++ or clang++, or name one in CXX")
     return subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout.partition("\n")[0]
 
 
@@ -85,6 +81,7 @@ def _aten_calls(function: object, args: Sequence[torch.Tensor]) -> str:
 
 def _inspect(options: argparse.Namespace, out: Console, progress: Console) -> int:
     from ..hooks.emulation import triton_without_gpu
+    from .missed import watched
 
     if not os.path.isfile(options.script):
         raise Failure(f"no such file: {options.script}")
@@ -93,7 +90,7 @@ def _inspect(options: argparse.Namespace, out: Console, progress: Console) -> in
     sys.argv = [options.script, *options.arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(options.script)))
     emulation, status = triton_without_gpu() if options.triton else contextlib.nullcontext(), 0
-    with emulation, switch.enabled(), recorded() as graphs, decisions.collected() as made:
+    with emulation, switch.enabled(), recorded() as graphs, decisions.collected() as made, watched() as missed:
         try:
             runpy.run_path(options.script, run_name="__main__")
         except SystemExit as stop:
@@ -102,7 +99,7 @@ def _inspect(options: argparse.Namespace, out: Console, progress: Console) -> in
             status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     if not graphs:
         progress.print("The script compiled nothing: the plugin acts only inside torch.compile.")
-    report = Report(options.script, graphs, list(dict.fromkeys(made)))
+    report = Report(options.script, graphs, decisions.merged(made), missed=decisions.merged(missed))
     out.print(report)
     for path in options.save:
         progress.print(printable(f"saved {report.save(path)}"))

@@ -10,7 +10,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from .report import Report
+from .findings import Findings
 from .tables import tables
 
 _HEADER = re.compile(r"(?s)#ifndef (INDUCTOR_DECOMPS\w+)\n.*?#endif  // \1\n")
@@ -21,7 +21,7 @@ def _highlighted(source: str, language: str) -> markupsafe.Markup:
     return markupsafe.Markup(highlight(source, lexer, HtmlFormatter(cssclass="code")))
 
 
-def page(report: Report, tables_only: bool = False) -> str:
+def page(report: Findings, tables_only: bool = False) -> str:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(pathlib.Path(__file__).parent), autoescape=True)
     environment.filters.update(
         highlighted=_highlighted,

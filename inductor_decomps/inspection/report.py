@@ -13,11 +13,13 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..decisions import Decision
-from ..hooks.recording import Graph, Kernel
+from .findings import Findings
 
 if TYPE_CHECKING:
     from .running import Call
+
+
+_MEASURED = ("verdict", "compile_seconds", "peak_bytes", "share_of_step", "calls_to_repay")
 
 
 def inspect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
@@ -25,50 +27,26 @@ def inspect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Repo
 
     The model, the inputs, the random state and other compiled functions are left as they were.
     """
+    from ..hooks.frames import uncompiled
     from .running import Call
 
     if not callable(function):
         raise TypeError(f"inspect() takes a function or a module, not {type(function).__name__}")
-    while inner := getattr(function, "_orig_mod", None) or getattr(function, "_torchdynamo_orig_callable", None):
-        function = inner
-    call = Call(function, args, kwargs)
-    return Report(getattr(function, "__qualname__", type(function).__name__), *call.record(True, False), call)
+    call = Call(function := uncompiled(function), args, kwargs)
+    return Report(getattr(function, "__qualname__", type(function).__name__), _call=call, **call.record(True, False))
 
 
 @dataclasses.dataclass(repr=False)
-class Report:
-    name: str
-    graphs: list[Graph]
-    decisions: list[Decision]
+class Report(Findings):
+    """What `inspect` found, and ways to measure, compare and save it."""
+
     _call: "Call | None" = None  # a script's report has none, and so no comparison with stock
     _as_triton: bool = False
-    microseconds: dict[str, float] | None = None
-    difference_from_eager: dict[str, float] | None = None
-
-    @property
-    def applied(self) -> list[Decision]:
-        return [decision for decision in self.decisions if decision.applied]
-
-    @property
-    def declined(self) -> list[Decision]:
-        return [decision for decision in self.decisions if not decision.applied]
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [kernel for graph in self.graphs for kernel in graph.kernels]
-
-    @property
-    def aten_calls(self) -> list[str]:
-        return [call for graph in self.graphs for call in graph.aten_calls]
-
-    @property
-    def intermediate_bytes(self) -> int:
-        return sum(graph.intermediate_bytes for graph in self.graphs)
 
     @functools.cached_property
     def stock(self) -> "Report | None":
         """The same report for stock `torch.compile`. It is compiled when first needed."""
-        return Report(self.name, self._call.record(False, self._as_triton)[0], []) if self._call else None
+        return Report(self.name, **self._call.record(False, self._as_triton)) if self._call else None
 
     def _own_call(self) -> "Call":
         if self._call is None:
@@ -79,11 +57,16 @@ class Report:
         """The report that CUDA tensors of the same shapes would give. It needs Triton, but no GPU."""
         if importlib.util.find_spec("triton") is None:
             raise ModuleNotFoundError("showing Triton source needs Triton: pip install triton")
-        return Report(self.name, *self._own_call().record(True, True), self._call, True)
+        return Report(self.name, _call=self._call, _as_triton=True, **self._own_call().record(True, True))
 
     def measure(self, seconds: float = 1.0) -> "Report":
-        """Adds the times of eager, stock and the plugin, and their outputs' largest difference from eager's."""
-        self.microseconds, self.difference_from_eager = self._own_call().measure(seconds)
+        """Adds times, memory and differences for eager, stock and the plugin, and so completes the verdict."""
+        call, sides = self._own_call(), {"stock": self.stock, "plugin": self}  # stock's first compile is the cold one
+        vars(self).update(call.measure(seconds))
+        warm = self.microseconds or {}
+        self.compile_seconds = {
+            name: max(s._first_call_seconds - warm[name] / 1e6, 0) for name, s in sides.items() if s
+        }
         return self
 
     def diff(self) -> str:
@@ -105,6 +88,8 @@ class Report:
             "stock": self.stock and side(self.stock),
             "microseconds": self.microseconds,
             "difference_from_eager": differences,
+            "missed": [dataclasses.asdict(decision) for decision in self.missed],
+            **{key: getattr(self, key) for key in _MEASURED},
         }
         return json.dumps(content, indent=1)
 

@@ -1,6 +1,7 @@
 """Compiles and runs the user's function, forward and backward, for a report."""
 
 import contextlib
+import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -9,14 +10,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.compile_fx import compile_fx
-from torch.autograd.graph import GradientEdge, get_gradient_edge
-from torch.utils._pytree import tree_leaves
 
 from .. import decisions
 from ..backend import backend
+from ..hooks.eager import autograd_clock, recorded_since, tree_leaves
 from ..hooks.emulation import triton_without_gpu
-from ..hooks.recording import Graph, compiled_apart, recorded
+from ..hooks.frames import compiled_apart, stock_backend
+from ..hooks.recording import recorded
+from . import profiling
+from .missed import watched
 from .state import Snapshot, preserved
 
 FEWEST_ROUNDS = 5
@@ -24,20 +26,11 @@ FEWEST_ROUNDS = 5
 
 def _backward(outputs: list[Tensor], began: int) -> None:
     """Differentiates back to the leaves, and to whatever existed before the call. Touches no `.grad`."""
-    roots = [out for out in outputs if out.grad_fn is not None and out.grad_fn._sequence_nr() >= began]
-    ends: dict[GradientEdge, None] = {}
-    seen, stack = set(), [get_gradient_edge(root).node for root in roots]
-    while stack:
-        for node, position in stack.pop().next_functions:
-            if node is not None and (hasattr(node, "variable") or node._sequence_nr() < began):
-                ends[GradientEdge(node, position)] = None
-            elif node is not None and node not in seen:
-                seen.add(node)
-                stack.append(node)
+    roots, ends = recorded_since(began, outputs)
     if not ends:
         return
     try:
-        torch.autograd.grad(roots, list(ends), [torch.ones_like(root) for root in roots], allow_unused=True)
+        torch.autograd.grad(roots, ends, [torch.ones_like(root) for root in roots], allow_unused=True)
     except RuntimeError as error:
         if "backward through the graph a second time" not in str(error):  # the function ran its own backward
             raise
@@ -50,7 +43,7 @@ class Call:
     kwargs: dict[str, Any]
 
     def step(self, version: Callable[..., Any]) -> list[Tensor]:
-        began = torch.autograd._get_sequence_nr()
+        began = autograd_clock()
         outputs = [out for out in tree_leaves(version(*self.args, **self.kwargs)) if isinstance(out, Tensor)]
         _backward(outputs, began)
         return outputs
@@ -59,12 +52,13 @@ class Call:
     def compiled(self, snapshot: Snapshot, plugin: bool) -> Iterator[Callable[..., Any]]:
         def compile_graph(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
             snapshot.add(inputs)  # these include the tensors that only tracing finds
-            return (backend if plugin else compile_fx)(graph, inputs)
+            return (backend if plugin else stock_backend)(graph, inputs)
 
         with compiled_apart(self.function, compile_graph) as version:
             yield version
 
-    def record(self, plugin: bool, as_triton: bool) -> tuple[list[Graph], list[decisions.Decision]]:
+    def record(self, plugin: bool, as_triton: bool) -> dict[str, Any]:
+        """The members of a report that one compile gives."""
         emulation = triton_without_gpu() if as_triton else contextlib.nullcontext()
         with (
             preserved(self.function, (self.args, self.kwargs)) as snapshot,
@@ -72,12 +66,18 @@ class Call:
             recorded() as graphs,
             decisions.collected() as made,
             self.compiled(snapshot, plugin) as version,
+            watched() as missed,
         ):
+            start = time.perf_counter()
             self.step(version)
-        return graphs, list(dict.fromkeys(made))
+            seconds = time.perf_counter() - start
+        found = (
+            {"decisions": decisions.merged(made), "missed": decisions.merged(missed)} if plugin else {"decisions": []}
+        )
+        return {"graphs": graphs, "_first_call_seconds": seconds, **found}
 
-    def measure(self, seconds: float) -> tuple[dict[str, float], dict[str, float]]:
-        """Each version's median microseconds, and its outputs' largest difference from eager's."""
+    def measure(self, seconds: float) -> dict[str, dict[str, Any]]:
+        """The members of a report that running each version gives."""
         with (
             preserved(self.function, (self.args, self.kwargs)) as snapshot,
             self.compiled(snapshot, False) as stock,
@@ -88,8 +88,17 @@ class Call:
                 torch.manual_seed(0)
                 outputs[name] = [out.detach().clone() for out in self.step(version)]
                 snapshot.restore()
-            times = interleaved_medians({name: lambda v=v: self.step(v) for name, v in versions.items()}, seconds)  # type: ignore[misc]
-        return times, {name: largest_difference(outputs[name], outputs["eager"]) for name in ("stock", "plugin")}
+            steps = {name: functools.partial(self.step, version) for name, version in versions.items()}
+            times = interleaved_medians(steps, seconds)
+            profiles = {name: profiling.profile(step) for name, step in steps.items()}
+        return {
+            "microseconds": times,
+            "difference_from_eager": {
+                name: largest_difference(outputs[name], outputs["eager"]) for name in list(steps)[1:]
+            },
+            "peak_bytes": {name: profile.peak_bytes for name, profile in profiles.items()},
+            "share_of_step": {name: profiles[name].share for name in ("eager", "plugin")},
+        }
 
 
 def largest_difference(got: list[Tensor], want: list[Tensor]) -> float:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+
+from ..hooks.eager import module_tables, set_versions, tree_leaves, version_of
 
 
 def _reachable(function: Any) -> list[Any]:
@@ -36,15 +37,14 @@ class Snapshot:
         for value in tree_leaves(values):
             if isinstance(value, nn.Module):
                 for module in value.modules():
-                    self._add_container(vars(module), module._parameters, module._buffers)
+                    self._add_container(*module_tables(module))
                     self.add([v for v in vars(module).values() if isinstance(v, Tensor)])
                 self.add([*value.parameters(), *value.buffers()])
             elif isinstance(value, torch.optim.Optimizer):
                 self._add_container(value.state, *value.state.values())
                 self.add([list(value.state.values()), [group["params"] for group in value.param_groups]])
             elif isinstance(value, Tensor) and id(value) not in self.tensors and not value.is_meta:
-                version = None if value.is_inference() else value._version
-                self.tensors[id(value)] = value, value.detach().clone(), version
+                self.tensors[id(value)] = value, value.detach().clone(), version_of(value)
                 if value.is_leaf:
                     self.gradients.append((value, value.grad))
                     self.add([value.grad])
@@ -65,7 +65,7 @@ class Snapshot:
                     tensor.detach()[distinct] = before[distinct]
         versioned = [(tensor, version) for tensor, _, version in self.tensors.values() if version is not None]
         if versioned:  # or a backward that is still to come would think its saved tensors had changed
-            torch._C._autograd._unsafe_set_version_counter(*zip(*versioned))
+            set_versions(*zip(*versioned))
 
 
 @contextlib.contextmanager

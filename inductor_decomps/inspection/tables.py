@@ -1,6 +1,7 @@
 """A report as plain tables, which the terminal and the page both show."""
 
 import os
+import re
 from typing import Any, NamedTuple
 
 from rich import box, filesize
@@ -8,7 +9,8 @@ from rich.console import Group
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from .report import Report
+from ..decisions import Decision
+from .findings import Findings
 
 
 class Table(NamedTuple):
@@ -18,15 +20,35 @@ class Table(NamedTuple):
 
 
 def _place(file: str, line: int) -> str:
-    inside = file.startswith(os.getcwd() + os.sep)
-    return f"{os.path.relpath(file) if inside else file}:{line}"
+    within_packages = re.split(r"(?:site|dist)-packages/", file)[-1]
+    return f"{within_packages.removeprefix(os.getcwd() + os.sep)}:{line}"
+
+
+def _where(decision: Decision) -> str:
+    """The user's own line first, then the module, then the library's line."""
+    places = dict.fromkeys(
+        _place(*at) for at in [(decision.user_file, decision.user_line), (decision.file, decision.line)] if at[0]
+    )
+    modules = [f"in {decision.modules[0]}{' and others' * (len(decision.modules) > 1)}"] if decision.modules else []
+    first, *library = places
+    return ", ".join([first, *modules, *(f"through {place}" for place in library)])
+
+
+def _decisions(title: str, made: list[Decision], *columns: str) -> Table:
+    rows = [[_where(d), _names([d.op]), str(d.count), d.rule, d.detail, d.advice][: 4 + len(columns)] for d in made]
+    return Table(title, ["where", "op", "count", "rule", *columns], rows)
 
 
 def _names(ops: Any) -> str:
     return ", ".join(op.removeprefix("aten.") for op in ops)
 
 
-def _comparison(report: Report) -> Table:
+def _job(kernel: str) -> str:
+    ours = re.search(r"decomps_(\w+?)_fused", kernel)
+    return ours[1].replace("_", " ") if ours else "Inductor's"
+
+
+def _comparison(report: Findings) -> Table:
     sides = {"stock": report.stock, "plugin": report}
     columns = ["eager"] * bool(report.microseconds) + [name for name, side in sides.items() if side]
 
@@ -43,28 +65,28 @@ def _comparison(report: Report) -> Table:
     ]
     if report.microseconds:
         rows.append(row("time", report.microseconds, lambda time: f"{time / 1000:.3f} ms"))
+        rows.append(row("share in warps, resizes and scatters", report.share_of_step, "{:.0%}".format))
+        rows.append(row("peak memory", report.peak_bytes, filesize.decimal))
+        rows.append(row("compile time", report.compile_seconds, "{:.1f} s".format))
         rows.append(row("largest difference from eager", report.difference_from_eager, "{:.1e}".format))
     return Table(f"Summary of {report.name}", ["", *columns], rows)
 
 
-def tables(report: Report) -> list[Table]:
+def tables(report: Findings) -> list[Table]:
     graphs = [(f"{number} {graph.phase}", graph) for number, graph in enumerate(report.graphs)]
     found = [
         _comparison(report),
-        Table(
-            "Rules applied",
-            ["where", "op", "rule", "strategy"],
-            [[_place(d.file, d.line), _names([d.op]), d.rule, d.detail] for d in report.applied],
-        ),
-        Table(
-            "Rules declined",
-            ["where", "op", "rule", "reason", "what to do"],
-            [[_place(d.file, d.line), _names([d.op]), d.rule, d.detail, d.advice] for d in report.declined],
-        ),
+        _decisions("Rules applied", report.applied, "strategy"),
+        _decisions("Rules declined", report.declined, "reason", "what to do"),
+        _decisions("Ops that ran without the plugin", report.missed, "reason", "what to do"),
         Table(
             "Kernels",
-            ["graph", "language", "fused ops"],
-            [[title, kernel.language, _names(kernel.ops)] for title, graph in graphs for kernel in graph.kernels],
+            ["graph", "language", "kernel", "fused ops"],
+            [
+                [title, kernel.language, _job(kernel.name), _names(kernel.ops)]
+                for title, graph in graphs
+                for kernel in graph.kernels
+            ],
         ),
         Table(
             "Calls left to ATen",
@@ -92,5 +114,5 @@ def drawn(table: Table) -> RichTable:
     return result
 
 
-def renderable(report: Report) -> Group:
-    return Group(*map(drawn, tables(report)))
+def renderable(report: Findings) -> Group:
+    return Group(*map(printable, report.verdict), Text(), *map(drawn, tables(report)))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ..codegen import headers
+from ..hooks.eager import cpp_function
 from .results import allocate, refuse
 
 # The workspace begins with these results, then has room for two numbers for each part of the work.
@@ -16,11 +17,9 @@ DIRECT_ENTRIES = 1
 
 @functools.cache
 def _kernel() -> Callable[..., None]:
-    from torch._inductor.codecache import CppPythonBindingsCodeCache
-
     source = headers.expand_includes(headers.read("sparse/kernels/select.cpp"))
     pointers = ["const int64_t*", "const int64_t*", "const uint8_t*", "int64_t*", "int64_t*", "uint8_t*"]
-    return CppPythonBindingsCodeCache.load_pybinding([*pointers, *["int64_t"] * 9], source)
+    return cpp_function([*pointers, *["int64_t"] * 9], source)
 
 
 def select(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..hooks.dynamo import never_traced
+from ..hooks.eager import coo_parts, require
 from . import cpu, cuda
 
 
@@ -37,7 +38,7 @@ def _assembled(indices: Tensor, values: Tensor, shape: Sequence[int], is_coalesc
 
 
 def _select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    indices, values, shape = tensor._indices(), tensor._values(), list(tensor.shape)
+    (indices, values), shape = coo_parts(tensor), list(tensor.shape)
     is_coalesced, sparse_dims = tensor.is_coalesced(), indices.shape[0]
     if dim < sparse_dims:
         indices, values, is_coalesced = _entries(indices, values, dim, shape[dim], index, is_coalesced)
@@ -62,7 +63,8 @@ class _Select(torch.autograd.Function):
     def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         (index, result), dim, shape = context.saved_tensors, context.dim, context.shape
         grad = grad if grad.is_sparse else grad.sparse_mask(result.coalesce())
-        indices, values, sparse_dims = grad._indices().clone(), grad._values(), grad.sparse_dim()
+        (indices, values), sparse_dims = coo_parts(grad), grad.sparse_dim()
+        indices = indices.clone()
         if dim < sparse_dims:
             indices[dim] = index[indices[dim]] % shape[dim]
         else:
@@ -104,7 +106,7 @@ def index_select_parts(
     sparse_dims = indices.shape[0]
     if values.dim() != len(shape) - sparse_dims + 1:
         raise ValueError(f"index_select_parts(): values do not fit a shape with {len(shape)} dimensions")
-    torch._check(indices.shape[1] == values.shape[0], lambda: "index_select_parts(): one value for each index")
+    require(indices.shape[1] == values.shape[0], lambda: "index_select_parts(): one value for each index")
     dim = _checked_dim(shape, values.device, dim, index)
     if dim >= sparse_dims:
         return indices.clone(), values.index_select(dim - sparse_dims + 1, index)

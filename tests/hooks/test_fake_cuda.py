@@ -17,7 +17,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from inductor_decomps import decisions, rules
-from inductor_decomps.hooks.compiler import compile_with_rules
+from inductor_decomps.compiler import overlay_of
+from inductor_decomps.hooks.compiler import compile_with
 from inductor_decomps.hooks.emulation import triton_without_gpu
 from inductor_decomps.hooks.recording import recorded
 from tests.conftest import needs_triton
@@ -58,7 +59,7 @@ def on_fake_cuda(fn, *shapes):
         inputs = tuple(graph.placeholder(f"input{i}") for i in range(len(args)))
         graph.output((graph.call_function(fn, inputs),))
         with recorded() as graphs, decisions.collected() as made:
-            compile_with_rules(torch.fx.GraphModule({}, graph), args, rules.NAMES, {}, None)
+            compile_with(overlay_of(rules.NAMES), torch.fx.GraphModule({}, graph), args, {})
         sources = {kernel.source for kernel in graphs[0].kernels}
         for source in sources:
             PyCodeCache.load(source)

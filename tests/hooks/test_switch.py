@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 import inductor_decomps
 from inductor_decomps import decisions, disable, disabled, enable, enabled, switch
-from inductor_decomps.hooks import compatibility, compiler, tracing
+from inductor_decomps.hooks import compatibility, compiler
 from inductor_decomps.hooks.recording import recorded
 
 aten = torch.ops.aten
@@ -106,7 +106,7 @@ def test_when_off_the_code_is_stocks():
             torch.compile(both, backend=backend)(*arguments())
         return [kernel.source for kernel in graphs[0].kernels]
 
-    tracing.install()
+    switch.serve_named_backend()
     before, kernels = source(compile_fx), dict(aten.upsample_bilinear2d.vec.py_kernels)
     with enabled():
         assert source("inductor") != before
@@ -171,7 +171,7 @@ def moved(*_, **__):
 
 @pytest.mark.parametrize(
     ("patch", "cause"),
-    [((compiler, "compile_with_rules", moved), "make_loader"), ((torch, "__version__", "2.99.0"), "this is 2.99.0")],
+    [((compiler, "compile_with", moved), "make_loader"), ((torch, "__version__", "2.99.0"), "this is 2.99.0")],
 )
 def test_on_a_torch_that_has_moved_it_warns_once_and_compiles_as_stock(monkeypatch, patch, cause):
     monkeypatch.setattr(*patch)

@@ -1,6 +1,7 @@
 import copy
 import json
 import os
+import runpy
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 from inductor_decomps import inspect
 from inductor_decomps.inspection import cli
 from tests.conftest import needs_triton
+from tests.programs.compare import compiling
 
 
 class Model(torch.nn.Module):
@@ -140,3 +142,91 @@ def test_a_missing_compiler_is_one_line():
     done = subprocess.run(command, env=os.environ | {"CXX": "no-such-compiler"}, capture_output=True, text=True)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert done.stderr.splitlines()[-1].startswith("inductor-decomps: no C++ compiler was found")
+
+
+@torch.library.custom_op("other_library::scatter_sum", mutates_args=())
+def scatter_sum(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+scatter_sum.register_fake(torch.empty_like)
+
+
+@torch.compiler.disable
+def disabled(x):
+    return F.interpolate(x, scale_factor=2)
+
+
+def broken_loop(x):
+    for _ in range(2):
+        print(end="")
+        x = x.index_add(1, torch.tensor([0, 0]), x)
+    return x
+
+
+def test_ops_that_ran_without_the_plugin_have_a_reason_and_a_line():
+    fn = lambda x: scatter_sum(broken_loop(disabled(x)))
+    with compiling("generated"):
+        report = inspect(fn, torch.rand(1, 2, 3))
+    missed = {decision.op: decision for decision in report.missed}
+    assert list(missed) == ["aten.upsample_nearest1d", "aten.index_add", "other_library.scatter_sum"]
+    assert "compiler.disable" in missed["aten.upsample_nearest1d"].detail
+    assert "custom op" in missed["other_library.scatter_sum"].detail
+    loop, line = missed["aten.index_add"], broken_loop.__code__.co_firstlineno
+    assert (loop.count, loop.user_line, f"graph break at {__file__}:{line + 2}" in loop.detail) == (2, line + 3, True)
+    assert report.verdict[0].startswith("Not worth") and "without the plugin" in str(report)
+
+
+def resized_by(x, name):
+    print(end="")
+    return F.interpolate(x, scale_factor=len(name))
+
+
+def test_an_op_past_the_recompile_limit():
+    from inductor_decomps.inspection.missed import watched
+
+    compiled = torch.compile(resized_by, backend="eager")
+    with torch._dynamo.config.patch(recompile_limit=1), watched() as missed:
+        for name in ("a", "bb"):
+            compiled(torch.rand(1, 2, 3), name)
+    assert "recompile limit" in missed[-1].detail
+
+
+def test_a_return_to_stock_names_its_ops(monkeypatch):
+    monkeypatch.setattr("inductor_decomps.graph.inlining.keep_inlined", lambda graph: 1 / 0)
+    with compiling("generated"), pytest.warns(RuntimeWarning, match="as stock"):
+        report = inspect(enlarge, torch.rand(1, 2, 5, 5))
+    assert [(d.applied, d.op, "ZeroDivisionError" in d.detail) for d in report.decisions] == [
+        (False, "interpolate", True)
+    ]
+
+
+def test_layers_of_a_library_are_one_row_with_the_users_line(tmp_path):
+    geometric = pytest.importorskip("torch_geometric.utils")
+    script = tmp_path / "torch" / "model.py"  # a package is known by where it is installed, not by its name
+    script.parent.mkdir()
+    script.write_text(
+        "import torch\n"
+        "class Layer(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return scatter(x, torch.arange(4) // 2, dim_size=4)\n"
+    )
+    layer = runpy.run_path(str(script), {"scatter": geometric.scatter})["Layer"]
+    with compiling("generated"):
+        (decision,) = inspect(torch.nn.Sequential(layer(), layer(), layer()), torch.rand(4)).applied
+    assert (decision.user_file, decision.user_line, decision.count, len(decision.modules)) == (str(script), 4, 3, 3)
+    assert "torch_geometric" in decision.file
+
+
+def test_the_verdict_and_the_profile(report):
+    report.measure(seconds=0)
+    assert 0 < report.share_of_step["plugin"] < 1 and 0 < report.share_of_step["eager"] < 1
+    assert report.peak_bytes["plugin"] >= 2 * 10 * 10 * 4
+    timed = copy.copy(report)
+    timed.microseconds, timed.compile_seconds = {"eager": 900, "stock": 600, "plugin": 100}, {"stock": 1, "plugin": 4}
+    assert (timed.calls_to_repay, timed.verdict[0]) == (
+        6000,
+        "Worth turning on: 6.00x the speed of stock, the next best.",
+    )
+    timed.microseconds["plugin"] = 700
+    assert (timed.calls_to_repay, str(timed).startswith("Not worth turning on")) == (None, True)

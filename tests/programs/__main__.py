@@ -4,6 +4,7 @@ import argparse
 import collections
 import logging
 import random
+import re
 import sys
 
 import torch
@@ -15,7 +16,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, nargs=2, default=(0, 100), metavar=("FIRST", "END"))
 parser.add_argument("--only", type=int, nargs="+", metavar="SEED")
 parser.add_argument("--mode", choices=MODES, default=MODES[0])
-parser.add_argument("--containing", default="", help="skip programs without this text")
+parser.add_argument("--containing", default="", help="skip programs that do not match this regular expression")
 parser.add_argument("--sizes", default="", help="skip programs whose sizes are not of this kind, such as dynamic")
 parser.add_argument("--trace", action="store_true", help="stop at an exception, and log why a graph went to stock")
 options = parser.parse_args()
@@ -26,7 +27,7 @@ logging.getLogger("inductor_decomps").setLevel(logging.DEBUG if options.trace el
 counts = collections.Counter()
 for seed in options.only or range(*options.seeds):
     program = generate(random.Random(seed))
-    if options.containing in program.source() and program.sizes.startswith(options.sizes):
+    if re.search(options.containing, program.source(), re.DOTALL) and program.sizes.startswith(options.sizes):
         verdict = judge(program, options.mode)
         counts[verdict.kind] += 1
         if verdict.kind in ("ours", "stock too"):

@@ -59,7 +59,7 @@ def _generated(lowered):
 
 
 @contextlib.contextmanager
-def _compiling(mode):
+def compiling(mode):
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(fx_graph_cache=False))
         stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
@@ -117,7 +117,7 @@ def _fault(program, backend, mode, want):
     compatibility._warned.clear()
     wrap = lambda function: torch.compile(function, backend=backend, dynamic=program.sizes == "dynamic")
     with (
-        _compiling(mode),
+        compiling(mode),
         torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
         torch._inductor.config.patch(freezing=program.frozen),
         warnings.catch_warnings(record=True) as caught,

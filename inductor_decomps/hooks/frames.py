@@ -1,0 +1,117 @@
+"""Compiles a function without leaving a trace in Dynamo, and finds out why Dynamo left some code to eager."""
+
+import collections
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
+from torch._dynamo import pgo, utils
+from torch._inductor import compile_fx
+
+from . import patches
+from .patches import Patch
+
+
+def stock_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+    return compile_fx.compile_fx(graph, inputs)
+
+
+def uncompiled(function: Any) -> Any:
+    """The function or module beneath any number of `torch.compile`s."""
+    inner = getattr(function, "_orig_mod", None) or getattr(function, "_torchdynamo_orig_callable", None)
+    return function if inner is None else uncompiled(inner)
+
+
+@contextlib.contextmanager
+def compiled_apart(function: Callable[..., Any], backend: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+    """`function`, compiled afresh. The user's own compiled code, and what Dynamo has learnt of shapes, stay as is."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    untouched: dict[int, types.CodeType | None] = {}
+
+    def note_frame(stock: Callable[..., Any], code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
+        untouched.setdefault(id(code), None if _debug_get_cache_entry_list(code) else code)
+        return stock(code, *args, **kwargs)
+
+    fresh_backend = lambda graph, inputs: backend(graph, inputs)  # Dynamo keeps each backend's code apart
+    fresh = types.FunctionType(call.__code__.replace(), call.__globals__, None, None, call.__closure__)
+    isolate = {name: True for name in inspect.signature(torch.compile).parameters if name == "isolate_recompiles"}
+    settings = torch._dynamo.config  # without `isolate`, the user's own compiles count towards the limit
+    try:
+        with (
+            patches.replaced(Patch.SHAPE_HISTORY, collections.defaultdict(pgo.CodeState)),
+            patches.wrapped({Patch.FRAMES: note_frame}),
+            settings.patch({} if isolate else {"recompile_limit": settings.accumulated_recompile_limit}),
+        ):
+            yield torch.compile(fresh, backend=fresh_backend, **isolate)
+    finally:
+        for code in filter(None, untouched.values()):
+            reset_code(code)
+
+
+@dataclass
+class Refusals:
+    """What Dynamo has given up on."""
+
+    frames: dict[tuple[str, str], str] = field(default_factory=dict)  # why, by file and function
+    breaks: list[Any] = field(default_factory=list)
+
+    def graph_break(self, stack: list[types.FrameType]) -> tuple[str, int, str] | None:
+        """The file, line and cause of the last graph break in any of the functions on a stack."""
+        functions = {(frame.f_code.co_filename, frame.f_code.co_name) for frame in stack}
+        for each in reversed([*self.breaks, *utils.graph_break_reasons]):
+            if any((place.filename, place.name) in functions for place in each.user_stack):
+                return each.user_stack[-1].filename, each.user_stack[-1].lineno, each.reason.strip().splitlines()[0]
+        return None
+
+
+@contextlib.contextmanager
+def refusals() -> Iterator[Refusals]:
+    found = Refusals()
+
+    def note_frame(stock: Callable[..., Any], code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
+        profile = sys.getprofile()
+        sys.setprofile(None)  # what tracing calls has not run
+        try:
+            return stock(code, *args, **kwargs)
+        except Exception as error:
+            cause = f"{error}\n".partition("\n")[0] or type(error).__name__
+            found.frames[code.co_filename, code.co_name] = cause
+            if stack := getattr(error, "real_stack", None):
+                found.breaks.append(types.SimpleNamespace(reason=cause, user_stack=stack))
+            raise
+        finally:
+            sys.setprofile(profile)
+
+    with patches.wrapped({Patch.FRAMES: note_frame}):
+        yield found
+
+
+def dynamo_mode(stack: list[types.FrameType]) -> str | None:
+    """Whether a stack, innermost frame first, is in a function that is "compiled" or "disabled"."""
+    for frame in stack:
+        if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame":
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, torch._dynamo.eval_frame._TorchDynamoContext):
+                return "disabled" if isinstance(owner, torch._dynamo.eval_frame.DisableContext) else "compiled"
+    return None
+
+
+def called_op(frame: types.FrameType) -> str | None:
+    """The name of the op, such as "aten.add", if `frame` is a call through `torch.ops`."""
+    if frame.f_code.co_name == "__call__" and frame.f_globals.get("__name__") == "torch._ops":
+        op = frame.f_locals["self"]
+        return str(getattr(op, "overloadpacket", op))
+    return None
+
+
+def is_generated(frame: types.FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith("torch._inductor.runtime.compile_tasks")

@@ -1,0 +1,105 @@
+"""A failure in any pass or lowering, forward or backward, costs one warning and nothing else."""
+
+import dataclasses
+import itertools
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+from torch._inductor import lowering
+from torch._inductor.virtualized import V
+
+from inductor_decomps import compiler, rules
+from inductor_decomps.codegen.primitives import PRIMITIVES
+from inductor_decomps.hooks import compatibility
+from inductor_decomps.hooks.recording import recorded
+from tests.conftest import full
+from tests.hooks.test_modes import arguments, model
+from tests.programs.compare import compiling
+from tests.support import assert_matches, eager, outputs_and_gradients
+
+OVERLAY = compiler.overlay_of(rules.NAMES)
+PROGRAMS = {"model": (model, arguments)}
+
+
+def survives(fn, args, damage, mode="generated"):
+    torch._dynamo.reset()
+    compatibility._warned.clear()
+    with compiling(mode), damage, recorded() as graphs, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        got = outputs_and_gradients(torch.compile(fn, backend="inductor_decomps", fullgraph=True), args)
+    assert_matches(got, eager(fn, args))
+    assert ["injected" in str(each.message) for each in caught if "as stock" in str(each.message)] == [True]
+    return graphs
+
+
+def failing_pass(stage, position, call):
+    """The pass does its work, and then fails on the `call`th graph."""
+    passes, calls = list(getattr(OVERLAY, stage)), itertools.count()
+
+    def broken(graph, step=passes[position]):
+        step(graph)
+        if next(calls) == call:
+            raise RuntimeError("injected")
+
+    passes[position] = broken
+    return mock.patch.object(compiler, "overlay_of", lambda names: dataclasses.replace(OVERLAY, **{stage: passes}))
+
+
+def watching_lowerings(watch):
+    def wrap(op):
+        stock = lowering.lowerings[op]
+        return lambda *args: watch(op, V.graph.is_backward) or stock(*args)
+
+    return mock.patch.dict(lowering.lowerings, {op: wrap(op) for op in PRIMITIVES if op in lowering.lowerings})
+
+
+def failing_lowering(ops, in_backward):
+    def fail(op, is_backward):
+        if op in ops and is_backward == in_backward:
+            raise RuntimeError("injected")
+
+    return watching_lowerings(fail)
+
+
+def test_every_primitive_has_a_reference():
+    assert [kind.__name__ for kind in PRIMITIVES.values() if "reference" not in vars(kind)] == []
+
+
+def test_a_backward_is_built_again_from_the_references():
+    graphs = survives(model, arguments(), failing_lowering(PRIMITIVES, True), "cpp")
+    assert [(graph.phase, "decomps" in graph.source) for graph in graphs] == [("forward", True), ("backward", False)]
+
+
+def test_a_backward_whose_kernel_does_not_build():
+    from inductor_decomps.codegen.cpp import CppKernel
+
+    stock = CppKernel.source
+    broken = lambda *args: stock(*args) + "\n#error injected\n" * V.graph.is_backward
+    survives(model, arguments(), mock.patch.object(CppKernel, "source", broken), "cpp")
+
+
+PASSES = [("joint_passes", position, 0) for position in range(len(OVERLAY.joint_passes))]
+PASSES += [("post_grad_passes", position, call) for position in range(len(OVERLAY.post_grad_passes)) for call in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    "where", [*(pytest.param(each, marks=full) for each in PASSES[1:-2]), PASSES[0], *PASSES[-2:]], ids=str
+)
+def test_each_pass(where):
+    survives(model, arguments(), failing_pass(*where), "references")
+
+
+@full
+def test_each_lowering():
+    tried = set()
+    for fn, make in PROGRAMS.values():
+        args, met = make(), set()
+        torch._dynamo.reset()
+        with compiling("generated"), watching_lowerings(lambda *use, met=met: met.add(use)):
+            outputs_and_gradients(torch.compile(fn, backend="inductor_decomps"), args)
+        for op, in_backward in met - tried:
+            survives(fn, args, failing_lowering([op], in_backward))
+        tried |= met
+    assert {op for op in PRIMITIVES if op in lowering.lowerings} - {op for op, _ in tried} == set()
