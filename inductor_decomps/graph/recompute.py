@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from ..codegen.snapshot import Snapshot
 from .builder import Builder
 from .nodes import SAVED_BY_EAGER, example, is_backward, is_cheap, reached, tensor_inputs, users, value, view_chain
+from .safety import shows_its_memory, writes
 
 aten = torch.ops.aten
 
@@ -79,22 +80,30 @@ def keep_in_its_phase(node: Node) -> None:
 
 def snapshot_new_reads(graph: Graph) -> None:
     """The last joint pass."""
-    backward = [node for node in graph.nodes if is_backward(node)]
-    readers = reached(backward, lambda node: filter(_is_recomputed, node.all_input_nodes))
-    returned = {view_chain(node)[-1] for node in filter(_is_forward_tensor, graph.output_node().all_input_nodes)}
-    snapshots: dict[Node, Node] = {}
-    for node in sorted({node for reader in readers for node in tensor_inputs(reader)} - readers):
+    results = [node for node in graph.output_node().all_input_nodes if not is_backward(node)]
+    writers = [node for node, _ in writes(graph) if not is_backward(node)]
+    forward = reached([*results, *writers], lambda node: node.all_input_nodes)
+    # The partitioner leaves to the backward whatever the forward has no need of.
+    runs_late = lambda node: node.op == "call_function" and (_is_recomputed(node) or node not in forward)
+    late = reached(filter(is_backward, graph.nodes), lambda node: filter(runs_late, node.all_input_nodes))
+    aliased = {view for node in results for view in view_chain(node)}
+    sources = set()
+    for node in filter(_is_forward_tensor, forward - late):
         chain = view_chain(node)
-        base = chain[-1]
-        if not (_is_forward_tensor(base) and users(node) & readers) or SAVED_BY_EAGER in base.meta:
+        if (base := chain[-1]).op == "get_attr" or SAVED_BY_EAGER in base.meta or not users(node) & late:
             continue
-        if base.op == "placeholder" or base in returned:
-            source = min(reversed(chain), key=_stored_bytes)
-            snapshots[source] = snapshots.get(source) or _snapshot(source)
-            for user in users(source) & {*readers, *chain}:
-                user.replace_input_with(source, snapshots[source])
-        elif base.op == "call_function":  # or the partitioner could compute it again from such a tensor
+        if base.op == "placeholder" or base in aliased:
+            sources.add(min(reversed(chain), key=_stored_bytes))
+        else:  # or the partitioner could compute it again from such a tensor
             base.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    for source in sorted(sources):
+        # The forward reads it too, or it would be taken late. Writes, and views that are returned, keep the original.
+        aliases = [user for user in users(source) if user in aliased and source in view_chain(user)]
+        readers = users(source) - {graph.output_node(), *writers, *aliases}
+        if not shows_its_memory(source):
+            snapshot = _snapshot(source)
+            for reader in readers:
+                reader.replace_input_with(source, snapshot)
 
 
 def _snapshot(source: Node) -> Node:
