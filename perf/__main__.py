@@ -14,12 +14,12 @@ import tempfile
 
 import torch
 
-from . import instructions, models, resizes, results, scatters, warps  # noqa: F401 (cases register themselves)
+from . import changing, instructions, models, resizes, results, scatters, warps  # noqa: F401 (cases register themselves)
 from .case import CASES
 from .measure import measure
 
 # The sweeps and the models take much longer, and run when named.
-DEFAULT = "^(warp|resize|scatter|sparse|tiny|scaling)/"
+DEFAULT = "^(warp|resize|scatter|sparse|tiny|scaling|changing)/"
 
 
 def _keep_freed_memory() -> None:

@@ -1,7 +1,7 @@
 """What a benchmark is."""
 
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ class Case:
     peers: dict[str, Callable[[], Callable[[], Any]]] = field(default_factory=dict)
     parameters: tuple[Tensor, ...] = ()  # differentiated, besides the arguments that require it
     plugin: Callable[..., Any] | None = None  # for what the plugin offers as a function, with no compiling
+    later_args: Sequence[tuple[Any, ...]] = ()  # for further calls, of other shapes
+    is_random: bool = False  # if so, each step starts from one seed
     tolerance: float = 1e-3  # as a share of the largest expected value
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import time
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,19 +24,36 @@ NUDGE = 1e-5
 
 
 def step_of(function: Callable[..., Any], case: Case) -> Step:
-    """A call that returns the output, then the gradients if there are any."""
-    leaves = [t for t in (*tree_leaves(case.args), *case.parameters) if isinstance(t, Tensor) and t.requires_grad]
-    seeds: list[Tensor] = []
+    """Makes each of the case's calls. Returns each one's output, then its gradients if there are any."""
+    calls = [
+        (args, [t for t in (*tree_leaves(args), *case.parameters) if getattr(t, "requires_grad", False)])
+        for args in (case.args, *case.later_args)
+    ]
+    seeds: dict[int, Tensor] = {}
 
     def step() -> list[Tensor]:
-        out = function(*case.args)
-        if not leaves:
-            return [out]
-        if not seeds:
-            seeds.append(torch.rand(out.shape, generator=torch.Generator().manual_seed(0)).to(out))
-        return [out, *torch.autograd.grad(out, leaves, seeds, materialize_grads=True)]
+        results = []
+        if case.is_random:
+            torch.default_generator.manual_seed(0)
+        for number, (args, leaves) in enumerate(calls):
+            results.append(out := function(*args))
+            if leaves:
+                if number not in seeds:
+                    seeds[number] = torch.rand(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
+                results += torch.autograd.grad(out, leaves, seeds[number], materialize_grads=True)
+        return results
 
     return step
+
+
+def _compiled(case: Case, backend: str, dynamic: bool) -> Callable[..., Any]:
+    if not case.later_args:
+        return torch.compile(case.function, backend=backend, dynamic=dynamic)
+    # Dynamo remembers which sizes have changed by a function's name, and the second backend must not gain by that.
+    function = case.function
+    code = function.__code__.replace(co_name=backend)
+    own = types.FunctionType(code, function.__globals__, backend, None, function.__closure__)
+    return torch.compile(own, backend=backend, dynamic=dynamic or None, options={"fallback_random": case.is_random})
 
 
 def _differences(got: list[Tensor], want: list[Tensor], tolerance: float) -> list[Tensor]:
@@ -52,7 +70,12 @@ def _differences(got: list[Tensor], want: list[Tensor], tolerance: float) -> lis
 
 def _nudged(case: Case) -> Iterator[list[Tensor]]:
     """Eager's results for inputs that differ by a rounding error."""
-    inputs = [t for t in (*tree_leaves(case.args), *case.parameters) if isinstance(t, Tensor) and t.is_floating_point()]
+    inputs = [
+        t
+        for t in tree_leaves([case.args, list(case.later_args), case.parameters])
+        if isinstance(t, Tensor) and t.is_floating_point()
+    ]
+    inputs = list(dict.fromkeys(inputs))
     originals = [t.data for t in inputs]
     try:
         for _ in range(4):
@@ -93,7 +116,7 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
     for name, backend in {"stock": "inductor", "plugin": "inductor_decomps"}.items():
         if name == "stock" and case.plugin:
             continue
-        steps[name] = step_of(case.plugin or torch.compile(case.function, backend=backend, dynamic=dynamic), case)
+        steps[name] = step_of(case.plugin or _compiled(case, backend, dynamic), case)
         start = time.perf_counter()
         with recorded() as graphs, decisions.collected() as made:
             steps[name]()
@@ -111,5 +134,10 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
             steps[name] = prepare()
             result = steps[name]()
             row[name] = {"right": agrees([result], want, 0.05)} if isinstance(result, Tensor) else {}
-    steps["floor"] = _copy([t for t in (*tree_leaves(case.args), *want) if isinstance(t, Tensor)], device)
-    return {name: row.get(name, {}) | {"us": us} for name, us in interleaved_medians(steps, seconds).items()}
+    steps["floor"] = _copy(
+        [t for t in tree_leaves([case.args, list(case.later_args), want]) if isinstance(t, Tensor)], device
+    )
+    return {
+        name: row.get(name, {}) | {"us": us / (1 + len(case.later_args))}
+        for name, us in interleaved_medians(steps, seconds).items()
+    }

@@ -12,7 +12,13 @@ def speed_up(row: dict[str, Any]) -> float:
     return min(row[name]["us"] for name in ("eager", "stock") if name in row) / row["plugin"]["us"]
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def calls_to_repay(row: dict[str, Any]) -> str:
+    """After how many calls compiling with the plugin has paid for itself, against eager."""
+    saved = row["eager"]["us"] - row["plugin"]["us"]
+    return f"{round(1e6 * row['plugin']['compile_seconds'] / saved, -1):.0f}" if saved > 0 else "never"
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "".join("| " + " | ".join(cells) + " |\n" for cells in (header, rule, *rows))
 
@@ -31,11 +37,12 @@ def markdown(run: Run) -> str:
             " / ".join(each(lambda result: f"{result['peak_bytes'] / 1e6:.0f}", OURS[:3])),
             " / ".join(each(lambda result: f"{result['kernels']}+{result['aten_calls']}")),
             " / ".join(each(lambda result: f"{result['compile_seconds']:.0f}")),
+            calls_to_repay(row),
         ]
 
-    header = ["case", *OURS, "speed-up", "peers", "peak MB", "kernels", "compile s"]
+    header = ["case", *OURS, "speed-up", "peers", "peak MB", "kernels", "compile s", "repaid after"]
     environment = ", ".join(f"{key} {value}" for key, value in run["environment"].items())
-    return f"{environment}\n\n" + _table(header, [cells(name, row) for name, row in run["rows"].items()])
+    return f"{environment}\n\n" + table(header, [cells(name, row) for name, row in run["rows"].items()])
 
 
 def comparison(before: Run, after: Run) -> str:
@@ -46,7 +53,7 @@ def comparison(before: Run, after: Run) -> str:
         if name in after["rows"]
     }
     rows = [[name, f"{old:.2f}x", f"{new:.2f}x", f"{new / old - 1:+.0%}"] for name, (old, new) in pairs.items()]
-    return _table(["case", "before", "after", "change"], rows)
+    return table(["case", "before", "after", "change"], rows)
 
 
 def chart(run: Run, path: pathlib.Path) -> None:

@@ -5,6 +5,7 @@ launch goes to Triton's interpreter instead.
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,18 +16,22 @@ from . import patches
 from .interpreter import interpret
 from .patches import Patch
 
-# The size of every block that Inductor would autotune. The interpreter likes them large, and the assembler small.
-_BLOCK, _ASSEMBLED_BLOCK = 64, 16
+# In the interpreter, the size of every block that Inductor would autotune.
+_BLOCK = 64
 _BLOCK_NAME = re.compile(r"[XYZ]BLOCK|R\d_BLOCK")
 _HEURISTICS = ("pointwise", "reduction", "persistent_reduction", "template", "user_autotune", "foreach", "split_scan")
 
 
 class Kernel:
-    """Stands in for Inductor's autotuner."""
+    """Stands in for Inductor's autotuner, which `heuristic` would have made."""
 
-    def __init__(self, function: Any, settings: dict[str, Any], execute: bool) -> None:
-        self.function, self.settings, self.execute = function, settings, execute
+    def __init__(self, function: Any, heuristic: Any, settings: dict[str, Any], execute: bool) -> None:
+        self.function, self.heuristic, self.settings, self.execute = function, heuristic, settings, execute
         self.blocks = {name: _BLOCK for name in function.arg_names if _BLOCK_NAME.fullmatch(name)}
+
+    def config(self) -> Any:
+        """The block sizes and the number of warps that Inductor would try first."""
+        return self.heuristic(**self.settings)(self.function).configs[0]
 
     def run(self, *args: Any, **_: Any) -> None:
         if not self.execute:
@@ -38,22 +43,23 @@ class Kernel:
             grid = tuple(-(-named[f"{axis}numel"] // _BLOCK) for axis in "xyz" if f"{axis}numel" in named)
         interpret(self.function, grid, *args, **self.blocks)
 
-    def assemble(self) -> Any:
-        """Triton's compiled kernel for sm_90."""
-        meta = self.settings["triton_meta"]
+    def assemble(self, capability: int = 90) -> Any:
+        """Triton's compiled kernel."""
+        meta, config = self.settings["triton_meta"], self.config()
         signature = {**meta["signature"], **dict.fromkeys(self.blocks, "constexpr")}
-        constants = {**meta["constants"], **dict.fromkeys(self.blocks, _ASSEMBLED_BLOCK)}
-        warps = self.settings.get("configs", [self.settings])[0].get("num_warps", 4)
-        return assemble(self.function, signature, constants, meta["configs"][0], warps)
+        constants = {**meta["constants"], **{name: config.kwargs[name] for name in self.blocks}}
+        return assemble(self.function, signature, constants, meta["configs"][0], config.num_warps, capability)
 
 
-def assemble(function: Any, signature: Any, constants: Any, attributes: Any = None, warps: int = 4) -> Any:
+def assemble(
+    function: Any, signature: Any, constants: Any, attributes: Any = None, warps: int = 4, capability: int = 90
+) -> Any:
     import triton
     from triton.backends.compiler import GPUTarget
 
     source = triton.compiler.ASTSource(function, signature, constants, attributes)
     options = {"num_warps": warps, "debug": True, "sanitize_overflow": False}  # as Inductor does, to keep its asserts
-    return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
 
 
 @contextlib.contextmanager
@@ -61,14 +67,15 @@ def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
     """Inside, CPU tensors compile as CUDA tensors would. Yields the kernels made so far. Caches are off."""
     from torch._inductor import config
     from torch._inductor.codecache import PyCodeCache
+    from torch._inductor.runtime import triton_heuristics
     from torch._inductor.runtime.hints import DeviceProperties
 
     kernels: list[Kernel] = []
     h100 = DeviceProperties("cpu", None, 132, 90, 9, 65536, 2048, warp_size=32)
 
-    def heuristic(*_: Any, **settings: Any) -> Callable[[Any], Kernel]:
+    def heuristic(stock: Any, **settings: Any) -> Callable[[Any], Kernel]:
         def wrap(function: Any) -> Kernel:
-            kernels.append(Kernel(function, settings, execute))
+            kernels.append(Kernel(function, stock, settings, execute))
             return kernels[-1]
 
         return wrap
@@ -76,12 +83,13 @@ def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
     def load(_: Any, name: str, source: str, **__: Any) -> Kernel:
         return getattr(PyCodeCache.load(source), name)
 
+    heuristics = {name: functools.partial(heuristic, getattr(triton_heuristics, name)) for name in _HEURISTICS}
     with (
         config.patch(cpu_backend="triton", fx_graph_cache=False, compile_threads=1),
         torch._functorch.config.patch(enable_autograd_cache=False),
         patches.replaced(Patch.TRITON_HASH, lambda: "emulated"),
         patches.replaced(Patch.DEVICE, lambda device: h100),
-        patches.updated(Patch.AUTOTUNERS, dict.fromkeys(_HEURISTICS, heuristic)),
+        patches.updated(Patch.AUTOTUNERS, heuristics),
         patches.replaced(Patch.CPU_DRIVER, lambda: None),
         patches.replaced(Patch.GPU_DRIVER, lambda: None),
         patches.replaced(Patch.TRITON_BUILD, load),

@@ -1,4 +1,4 @@
-"""Fast selection from sparse COO tensors."""
+"""Fast selection from sparse COO, CSR and CSC tensors."""
 
 from .selection import index_select, index_select_parts
 

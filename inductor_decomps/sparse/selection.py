@@ -1,4 +1,4 @@
-"""`index_select` on sparse COO tensors: the checks, the gradient, and the form that compiles."""
+"""`index_select` on sparse tensors: the checks, the gradient, and the form that compiles."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..hooks.dynamo import never_traced
 from ..hooks.eager import coo_parts, require
-from . import cpu, cuda
+from . import compressed, cpu, cuda
 
 
 def _checked_dim(shape: Sequence[int], device: torch.device, dim: int, index: Tensor) -> int:
@@ -76,9 +76,11 @@ class _Select(torch.autograd.Function):
 
 @never_traced
 def index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    """`torch.index_select` for a sparse COO tensor. It is differentiable in the tensor's values."""
+    """`torch.index_select` for a sparse COO, CSR or CSC tensor. It is differentiable in the tensor's values."""
     if not tensor.is_sparse:
-        raise TypeError(f"index_select(): expected the layout torch.sparse_coo, not {tensor.layout}")
+        if tensor.layout not in compressed.COMPRESSED_DIM:
+            raise TypeError(f"index_select(): expected the layout of COO, CSR or CSC, not {tensor.layout}")
+        return compressed.select(tensor, _checked_dim(tensor.shape, tensor.device, dim, index), index, _entries)
     dim = _checked_dim(tensor.shape, tensor.device, dim, index)
     return (_Select.apply if tensor.requires_grad and torch.is_grad_enabled() else _select)(tensor, dim, index)
 

@@ -3,24 +3,11 @@
 Here it gets fake CUDA tensors. Nothing can run, but every kernel is generated and assembled.
 """
 
-import contextlib
-import types
-from unittest import mock
-
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._inductor.codecache import PyCodeCache
-from torch._inductor.graph import GraphLowering
-from torch._inductor.runtime.hints import DeviceProperties
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from inductor_decomps import decisions, rules
-from inductor_decomps.compiler import overlay_of
-from inductor_decomps.hooks.compiler import compile_with
-from inductor_decomps.hooks.emulation import triton_without_gpu
-from inductor_decomps.hooks.recording import recorded
+from perf.fake_cuda import lowered
 from tests.conftest import needs_triton
 from tests.support import Run
 
@@ -30,41 +17,13 @@ aten = torch.ops.aten
 
 def on_fake_cuda(fn, *shapes):
     """Each shape is that of a float tensor, or a (shape, dtype, memory format)."""
-    h100 = DeviceProperties("cuda", 0, 132, 90, 9, 65536, 2048, warp_size=32)
-    mode, real_to = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True), torch.Tensor.to
-
-    def generate_only(lowered):
-        lowered.codegen()
-        return types.SimpleNamespace(call=lambda *_: None, key="", __file__="")
-
-    def to(tensor, *args, **kwargs):  # a constant table, on its way to the GPU
-        moved = type(tensor) is torch.Tensor and args and getattr(args[0], "type", None) == "cuda"
-        return tensor if moved else real_to(tensor, *args, **kwargs)
-
-    patches = [
-        torch._inductor.config.patch(cpu_backend="cpp", joint_graph_constant_folding=False, pattern_matcher=False),
-        mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
-        mock.patch.object(DeviceProperties, "create", lambda device: h100),
-        mock.patch.multiple(torch.cuda, get_device_capability=lambda *_: (9, 0), current_device=lambda: 0),
-        mock.patch.object(GraphLowering, "compile_to_module", generate_only),
-        mock.patch.object(torch.Tensor, "to", to),
-    ]
-    with triton_without_gpu() as loaded, contextlib.ExitStack() as stack:
-        for patch in patches:
-            stack.enter_context(patch)
-        specs = [spec if isinstance(spec[0], tuple) else (spec, torch.float32, None) for spec in shapes]
-        with mode:
-            args = [torch.empty(s, dtype=dtype, memory_format=layout, device="cuda:0") for s, dtype, layout in specs]
-        graph = torch.fx.Graph()
-        inputs = tuple(graph.placeholder(f"input{i}") for i in range(len(args)))
-        graph.output((graph.call_function(fn, inputs),))
-        with recorded() as graphs, decisions.collected() as made:
-            compile_with(overlay_of(rules.NAMES), torch.fx.GraphModule({}, graph), args, {})
-        sources = {kernel.source for kernel in graphs[0].kernels}
-        for source in sources:
-            PyCodeCache.load(source)
-        assert [bool(kernel.assemble().asm["cubin"]) for kernel in loaded] == [True] * len(sources)
-    return Run([], graphs, made)
+    specs = [spec if isinstance(spec[0], tuple) else (spec, torch.float32, None) for spec in shapes]
+    result = lowered(
+        fn, [torch.empty(s, dtype=dtype, memory_format=layout, device="meta") for s, dtype, layout in specs]
+    )
+    for launch in result.launches[90]:
+        assert launch.spilled_bytes == 0, launch
+    return Run([], result.graphs, result.decisions)
 
 
 def warp(x, theta):

@@ -156,3 +156,41 @@ def test_the_triton_kernels_assemble_for_sm_90(name, constants):
     kernel = getattr(selection, name)
     types = {p.name: "constexpr" if p.is_constexpr else "i64" if p.do_not_specialize else "*i64" for p in kernel.params}
     assert emulation.assemble(kernel, types, {"BLOCK": cuda.BLOCK, **constants}).asm["cubin"]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CS")
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_compressed_layouts_with_their_gradients(device, layout, dim):
+    dense = (torch.randn(7, 9, 6) * (torch.rand(7, 9, 1) < 0.4)).to(device)
+    index = torch.tensor([5, 0, 5, 2, 1 if dim == 2 else -3], device=device)
+    want = dense.index_select(dim, index % dense.shape[dim])
+    tensor = dense.to_sparse(layout=layout, dense_dim=1)
+    got = sparse.index_select(tensor, dim, index)
+    assert_close(got, want.to_sparse(layout=layout, dense_dim=1))
+    assert sparse.index_select(tensor, dim, index[:0]).shape[dim] == 0
+    if layout == torch.sparse_csr:  # torch has no gradient for the values of the other
+        (gradient,) = torch.autograd.grad(
+            sparse.index_select(tensor.requires_grad_(), dim, index).values().sum(), tensor
+        )
+        picked = (index % dense.shape[dim]).bincount(minlength=dense.shape[dim]).view(-1, *[1] * (2 - dim))
+        assert_close(gradient.to_dense(), (dense != 0) * picked.float())
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CS")
+def test_many_rows_of_a_csr_matrix_with_32_bit_indices():
+    dense, index = torch.rand(300, 700).round() * torch.arange(300)[:, None].remainder(5), torch.randint(300, (900,))
+    wide = dense.to_sparse_csr()
+    parts = wide.crow_indices().int(), wide.col_indices().int(), wide.values()
+    got = sparse.index_select(torch.sparse_csr_tensor(*parts, dense.shape, check_invariants=True), 0, index)
+    assert got.col_indices().dtype == torch.int32 and torch.equal(got.to_dense(), dense[index])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CS")
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_bad_index_or_a_damaged_csr_matrix(dim):
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        sparse.index_select(torch.eye(3).to_sparse_csr(), dim, torch.tensor([3]))
+    damaged = torch.sparse_csr_tensor([0, 9, 2], [0, 1], [1.0, 2.0], (2, 2), check_invariants=False)
+    with pytest.raises(RuntimeError, match="offsets decrease, or point outside"):
+        sparse.index_select(damaged, dim, torch.tensor([0]))

@@ -33,11 +33,14 @@ struct Result {
 };
 
 template <class Body> void each_part(int64_t parts, int threads, Body body) {
-  parallel(parts, threads, [&](Tasks tasks) { for (int64_t part; tasks.next(part);) body(part); });
+  parallel(parts, threads, [&](Tasks tasks) {
+    for (int64_t part; tasks.next(part);) body(part);
+  });
 }
 
 // N lower bounds in keys[low, high), none negative. They advance together and never branch, so their loads overlap.
-template <int N> DECOMPS_INLINE void search(const int64_t* keys, int64_t low, int64_t high, const int64_t* wanted, int64_t* found) {
+template <int N>
+DECOMPS_INLINE void search(const int64_t* keys, int64_t low, int64_t high, const int64_t* wanted, int64_t* found) {
   const int64_t* at[N];
   UNROLLED(n, N) at[n] = keys + low;
   for (int64_t span = high - low; span > 0; span /= 2) {
@@ -54,7 +57,8 @@ struct Searched {
 
   Searched(const Problem& p, int64_t* room) : chosen(room), first(chosen + p.selected), ends(first + p.selected) {}
 
-  // Lists the hits among `count` selected keys from hit `listed` on, with their lengths in `ends`. Returns their number.
+  // Lists the hits among `count` selected keys from hit `listed` on, with their lengths in `ends`. Returns their
+  // number.
   int64_t list(const Problem& p, int64_t begin, int64_t count, int64_t listed) const {
     const int64_t* keys = p.keys();
     int64_t wanted[BLOCK], at[BLOCK], bounds[2] = {INT64_MAX, 0}, range[2], hits = 0;
@@ -67,7 +71,8 @@ struct Searched {
     const int64_t low = range[0], high = range[1], span = high - low;
     if (span <= 0) return 0;
     for (int64_t j = 0; j < count; j += 8) {
-      if (span <= 16 * BLOCK) for (int64_t i = span * j / BLOCK; i < span * (j + 8) / BLOCK; i += 8) __builtin_prefetch(keys + high + i);
+      if (span <= 16 * BLOCK)
+        for (int64_t i = span * j / BLOCK; i < span * (j + 8) / BLOCK; i += 8) __builtin_prefetch(keys + high + i);
       search<8>(keys, low, high - 1, wanted + j, at + j);
     }
     for (int64_t j = 0; j < count; j++) {
@@ -113,7 +118,8 @@ struct Searched {
       for (int64_t h = std::upper_bound(ends, ends + hits, at) - ends - 1; at < stop; h++) {
         const int64_t from = first[h] + at - ends[h], count = std::min(ends[h + 1], stop) - at;
         fill_run(out.indices + at, count, chosen[h]);
-        for (int64_t d = 1; d < p.dims; d++) std::copy_n(p.indices + d * p.stored + from, count, out.indices + d * total + at);
+        for (int64_t d = 1; d < p.dims; d++)
+          std::copy_n(p.indices + d * p.stored + from, count, out.indices + d * total + at);
         if (out.row_bytes < 0) std::iota((int64_t*)out.values + at, (int64_t*)out.values + at + count, from);
         else std::copy_n(out.source + from * out.row_bytes, count * out.row_bytes, out.values + at * out.row_bytes);
         at += count;
@@ -168,8 +174,12 @@ struct Scanned {
   int64_t slot_count, *order, *offsets, *hits, *slots;
 
   Scanned(const Problem& p, int64_t* room, bool direct)
-      : direct(direct), slot_count(direct ? p.size : p.selected), order(room), offsets(order + p.selected + 4),
-        hits(offsets + slot_count + 1), slots(hits + p.stored) {}
+      : direct(direct),
+        slot_count(direct ? p.size : p.selected),
+        order(room),
+        offsets(order + p.selected + 4),
+        hits(offsets + slot_count + 1),
+        slots(hits + p.stored) {}
 
   void count(const Problem p, Status& status) const {
     const int threads = threads_for(p.stored + p.selected, omp_get_max_threads());
@@ -188,11 +198,13 @@ struct Scanned {
         kept += copies > 0, outputs += copies;
       };
       if (direct) {
-        for (int64_t i = begin; i < end; i++) if (uint64_t(keys[i]) < uint64_t(p.size)) keep(i, keys[i]);
+        for (int64_t i = begin; i < end; i++)
+          if (uint64_t(keys[i]) < uint64_t(p.size)) keep(i, keys[i]);
       } else {
         int64_t candidates = begin;
         for (int64_t i = begin; i < end; i++) hits[candidates] = i, candidates += numbers.may_have(keys[i]);
-        for (int64_t h = begin; h < candidates; h++) if (const int64_t slot = numbers.find(keys[hits[h]]); slot >= 0) keep(hits[h], slot);
+        for (int64_t h = begin; h < candidates; h++)
+          if (const int64_t slot = numbers.find(keys[hits[h]]); slot >= 0) keep(hits[h], slot);
       }
       status.hits[part] = kept - begin, status.first_output[part + 1] = outputs;
     });
@@ -203,13 +215,15 @@ struct Scanned {
 
   // Writes a part's entries, with `put(at, count, entry)` for their values. Going four at a time, and letting
   // the next hit overwrite the excess, spares a mispredicted branch for each hit. `Dims` is 0 if it is not known.
-  template <int Dims, class Put> void spread(const Problem p, const Status& status, int64_t part, int64_t* indices, Put put) const {
+  template <int Dims, class Put>
+  void spread(const Problem p, const Status& status, int64_t part, int64_t* indices, Put put) const {
     typedef int64_t Four __attribute__((vector_size(32)));
     const int64_t begin = p.stored * part / status.parts, end = begin + status.hits[part];
     const int64_t total = status.total, stop = status.first_output[part + 1], others = (Dims ? Dims : p.dims) - 1;
     const Scanned lists = *this;
     for (int64_t h = begin, at = status.first_output[part]; h < end; h++) {
-      const int64_t entry = lists.hits[h], first = lists.offsets[lists.slots[h]], copies = lists.offsets[lists.slots[h] + 1] - first;
+      const int64_t entry = lists.hits[h], first = lists.offsets[lists.slots[h]],
+                    copies = lists.offsets[lists.slots[h] + 1] - first;
       auto write = [&](int64_t c, int64_t count) DECOMPS_LAMBDA {
         std::memcpy(indices + p.dim * total + at + c, lists.order + first + c, count * sizeof(int64_t));
         for (int64_t other = 0; other < others; other++) {
@@ -219,15 +233,19 @@ struct Scanned {
         }
         put(at + c, count, entry);
       };
-      if (__builtin_expect(at + copies + 3 <= stop, true)) for (int64_t c = 0; c == 0 || c < copies; c += 4) write(c, 4);
-      else for (int64_t c = 0; c < copies; c++) write(c, 1);
+      if (__builtin_expect(at + copies + 3 <= stop, true))
+        for (int64_t c = 0; c == 0 || c < copies; c += 4) write(c, 4);
+      else
+        for (int64_t c = 0; c < copies; c++) write(c, 1);
       at += copies;
     }
   }
 
   void fill(const Problem p, const Status& status, const Result out) const {
     each_part(status.parts, threads_for(status.total * (p.dims + 2), omp_get_max_threads()), [&](int64_t part) {
-      auto with = [&](auto put) { p.dims == 2 ? spread<2>(p, status, part, out.indices, put) : spread<0>(p, status, part, out.indices, put); };
+      auto with = [&](auto put) {
+        p.dims == 2 ? spread<2>(p, status, part, out.indices, put) : spread<0>(p, status, part, out.indices, put);
+      };
       auto words = [&](auto value) {
         using T = decltype(value(0));
         with([=, to = (T*)out.values](int64_t at, int64_t count, int64_t entry) DECOMPS_LAMBDA {
@@ -242,7 +260,8 @@ struct Scanned {
       with([](int64_t, int64_t, int64_t) {});
       uint8_t* to = out.values + status.first_output[part] * out.row_bytes;
       for (int64_t begin = p.stored * part / status.parts, h = begin; h < begin + status.hits[part]; h++) {
-        for (int64_t c = offsets[slots[h]]; c < offsets[slots[h] + 1]; c++) to = std::copy_n(out.source + hits[h] * out.row_bytes, out.row_bytes, to);
+        for (int64_t c = offsets[slots[h]]; c < offsets[slots[h] + 1]; c++)
+          to = std::copy_n(out.source + hits[h] * out.row_bytes, out.row_bytes, to);
       }
     });
   }
@@ -259,21 +278,24 @@ inline bool strictly_ascending(const int64_t* indices, int64_t dims, int64_t cou
 
 }  // namespace decomps::sparse
 
-extern "C" void kernel(const int64_t* indices, const int64_t* index, const uint8_t* source, int64_t* work, int64_t* new_indices,
-                       uint8_t* new_values, int64_t dims, int64_t stored, int64_t dim, int64_t size, int64_t selected,
-                       int64_t coalesced, int64_t direct, int64_t row_bytes, int64_t fills) {
+extern "C" void kernel(const int64_t* indices, const int64_t* index, const uint8_t* source, int64_t* work,
+                       int64_t* new_indices, uint8_t* new_values, int64_t dims, int64_t stored, int64_t dim,
+                       int64_t size, int64_t selected, int64_t coalesced, int64_t direct, int64_t row_bytes,
+                       int64_t fills) {
   using namespace decomps::sparse;
   const Problem p{indices, index, dims, stored, dim, size, selected};
   Status& status = *reinterpret_cast<Status*>(work);
   const bool sorted = coalesced && dim == 0;
   if (!fills) {
     bool in_range = decomps::first_outside(index, selected, -size, size) == selected, ascending = true;
-    for (int64_t j = 1; in_range && ascending && !sorted && j < selected; j++) ascending = p.wanted(j - 1) < p.wanted(j);
+    for (int64_t j = 1; in_range && ascending && !sorted && j < selected; j++)
+      ascending = p.wanted(j - 1) < p.wanted(j);
     status.total = 0, status.in_range = in_range, status.coalesced = coalesced && ascending;
     if (!in_range || !selected || !stored) return;
     return sorted ? Searched(p, work + HEADER).count(p, status) : Scanned(p, work + HEADER, direct).count(p, status);
   }
   const Result out{source, new_indices, new_values, row_bytes};
-  if (status.total) sorted ? Searched(p, work + HEADER).fill(p, status, out) : Scanned(p, work + HEADER, direct).fill(p, status, out);
+  if (status.total)
+    sorted ? Searched(p, work + HEADER).fill(p, status, out) : Scanned(p, work + HEADER, direct).fill(p, status, out);
   status.coalesced = status.coalesced || strictly_ascending(new_indices, dims, status.total);
 }
