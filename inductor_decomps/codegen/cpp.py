@@ -68,6 +68,7 @@ class CppKernel(Addresses, CppTemplateKernel):
     def __init__(self, node: _Node, epilogues: list[ir.ComputedBuffer], raises_index_error: bool) -> None:
         super().__init__(str(Placeholder.KERNEL_NAME), num_threads=1)
         self.node, self.epilogues, self.raises_index_error = node, epilogues, raises_index_error
+        self.shared_arrays: list[ir.Buffer] = []
 
     def __enter__(self) -> Any:
         super().__enter__()
@@ -111,8 +112,20 @@ class CppKernel(Addresses, CppTemplateKernel):
         return self.args.output((tensor or self.node).get_name())
 
     def stores_directly(self, dtype: torch.dtype) -> bool:
-        """Whether values of `dtype` can be written straight to `output()`."""
-        return not self.epilogues and self.node.get_dtype() == dtype
+        """Whether values of `dtype` can be written straight to `output()`, as to a dense tensor."""
+        return self.stores_runs(dtype, len(self.node.order))
+
+    def stores_runs(self, dtype: torch.dtype, dims: int = 2) -> bool:
+        """Whether values of `dtype` can be written straight to `result_address`, densely in the innermost `dims`."""
+        size, stride = self.node.layout.size[-dims:], self.node.layout.stride[-dims:]
+        dense = zip(size, stride, ir.FlexibleLayout.contiguous_strides(size))
+        is_dense = all(length == 1 or static(own - wanted) == 0 for length, own, wanted in dense)
+        return is_dense and not self.epilogues and self.node.get_dtype() == dtype
+
+    def result_address(self, index: Index) -> str:
+        """Of the result's element at `index`. A result that is part of a `cat` is not dense."""
+        offset = self.node.layout.make_indexer()([sympy.sympify(index[dim]) for dim in self.node.order])
+        return f"{self.output()} + {self.expr(offset)}"
 
     def array(self, buffer: str, dtype: torch.dtype, size: Index) -> str:
         """Declares a local array for `inline` and `result`. The compiler can keep a small, fixed one in registers."""
@@ -121,6 +134,11 @@ class CppKernel(Addresses, CppTemplateKernel):
             return f"alignas(64) {element} {buffer}[{static(count)}];"
         owner = buffer.removesuffix("_buf") + "s"
         return f"Scratch<{element}> {owner}({self.expr(count)});\n{element}* __restrict__ {buffer} = {owner}.get();"
+
+    def shared_array(self, buffer: str, dtype: torch.dtype, size: Index) -> str:
+        """An `array` that every later loop may read by name, with `ops.load`."""
+        self.shared_arrays.append(local_array(buffer, dtype, size))
+        return self.array(buffer, dtype, size)
 
     def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol, in_order: str) -> str:
         return prefetches(self, operand, index, near, far, edge, in_order)

@@ -62,7 +62,7 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
     ranges = dict(zip(COUNTERS, local.get_size()))
     fixed = {counter: sympy.S.Zero for counter, size in ranges.items() if size == 1}
     with LocalBufferContext(kernel.args) as scope:
-        for array in arrays:
+        for array in {array.name: array for array in (*kernel.shared_arrays, *arrays)}.values():
             scope.add_local_buffer(array)
         trace = Trace(body, list(ranges))
         indices = (a for step in trace.steps if step.op != "indirect_indexing" for a in step.args)

@@ -1,4 +1,7 @@
-"""The resize modes. Each is one entry of FILTERS: a weight function, and a way to place it on an axis."""
+"""The resize modes. Each is one entry of FILTERS: a weight function, and a way to place it on an axis.
+
+A weight function may use the ops that formulas.py can print.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,14 +11,14 @@ import torch
 from torch import Tensor
 
 from . import placements
-from .placements import Axis, Table
+from .placements import Axis, Tap, Weight
 
 
 class Filter(NamedTuple):
     ops: tuple[str, ...]  # ATen's names; those that this torch lacks are skipped
-    place: Callable[[Axis, int, Callable[[Tensor], Tensor]], Table]
+    place: Callable[[Axis, int, Weight, Tensor, Tensor], Tap]
     support: int = 1  # the distance, in source pixels, beyond which the weight is zero
-    weight: Callable[[Tensor], Tensor] = torch.ones_like  # of a distance that is not negative
+    weight: Weight = torch.ones_like  # of a distance that is not negative
     uint8_ranks: tuple[int, ...] = (2,)  # where CPU eager takes uint8
 
 
@@ -23,7 +26,7 @@ def triangle(d: Tensor) -> Tensor:
     return (1 - d).clamp(min=0)
 
 
-def cubic(a: float) -> Callable[[Tensor], Tensor]:
+def cubic(a: float) -> Weight:
     def weight(d: Tensor) -> Tensor:
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
         return torch.where(d < 1, near, torch.where(d < 2, far, 0))
@@ -51,4 +54,5 @@ FILTERS = {
     "antialiased cubic": Filter(("_upsample_bicubic2d_aa",), placements.stretched, 2, cubic(-0.5)),
     "lanczos": Filter(("_upsample_lanczos2d_aa",), placements.stretched, 3, lanczos),
     "inter-area": Filter(("_upsample_inter_area2d",), placements.overlapping, uint8_ranks=()),
+    "area": Filter(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), placements.pooled, uint8_ranks=()),
 }

@@ -1,4 +1,4 @@
-"""Where each output of one axis reads, and with which weights, in plain ATen.
+"""Where an output of one axis reads, and with which weights. These run on tensors, or print as a kernel's code.
 
 Positions are rounded exactly as eager rounds them, because at a thousand pixels one float32 ulp moves
 a weight by 1e-4. A float64 product or quotient, rounded once, stands for a correctly rounded float32 one.
@@ -13,123 +13,108 @@ from torch import Tensor
 Weight = Callable[[Tensor], Tensor]
 
 
-def grouped(taps: int, group: int) -> int:
-    return taps if isinstance(taps, int) and taps <= 2 else (taps + group - 1) // group * group
-
-
 class Axis(NamedTuple):
-    source: int
-    target: int
-    scale: float | None  # the user's scale factor
+    """One axis of a resize. A placement sees its sizes as int64 tensors."""
+
+    filter: str
+    scale: float  # the user's scale factor, or 0
     align_corners: bool
+    transposed: bool  # a gradient, which reads `target` pixels and gives `source`
+    fixed_point: bool
     dtype: torch.dtype  # of positions and weights
-    outputs: Tensor  # the ones that the table is for
-    tap_group: int = 1  # a table with more than two taps has a multiple of this many
-    # Whether eager would use its general CPU kernel, which rounds the nearest pixel its own way. May be a tensor.
-    general_kernel: Any = False
+    source: Any
+    target: Any
+    general_kernel: Any  # positive where eager would use its general CPU kernel, which rounds nearest its own way
+    first: Any  # the part of the result that is wanted
+    length: Any
 
-    def number(self, value: Any) -> Tensor:
-        return torch.full((), value, dtype=torch.float64, device=self.outputs.device)
-
-    def slots(self, taps: int) -> Tensor:
-        return torch.arange(grouped(taps, self.tap_group), device=self.outputs.device)[:, None]
+    @property
+    def has_own_scale(self) -> bool:
+        """Whether it is resampled even if it keeps its size."""
+        return self.scale not in (0, 1) and not self.align_corners
 
     def step(self, dtype: torch.dtype | None = None) -> Tensor:
         """Source pixels for each output, in float64 but with the precision of `dtype`."""
+        source, target = self.source.double(), self.target.double()
         if self.align_corners:
-            exact = (
-                self.number(self.source - 1)
-                / self.number(self.target - 1).clamp(min=1)
-                * (self.number(self.target) > 1)
-            )
+            exact = torch.where(target > 1, (source - 1) / (target - 1).clamp(min=1), 0)
         else:
-            exact = self.number(1 / self.scale) if self.scale else self.number(self.source) / self.number(self.target)
+            exact = torch.full_like(source, 1 / self.scale) if self.scale else source / target
         return exact.to(dtype or self.dtype).double()
 
-    def ceil_step_times(self, factor: int) -> int:
-        if self.scale and not self.align_corners:
-            return int(-(-factor // self.scale))
-        shift = int(self.align_corners)
-        outputs = torch.sym_max(self.target - shift, 1)
-        return (factor * (self.source - shift) + outputs - 1) // outputs
+    def inside(self, pixel: Tensor) -> Tensor:
+        return pixel.clamp(min=0).clamp(max=self.source - 1)
 
 
-class Table(NamedTuple):
-    """Output i is the sum over k < count[i] of weight[k, i] * source[start[i] + k]. Windows never move backwards."""
+class Tap(NamedTuple):
+    """An output is the sum, over slots below `count`, of weight * source[start + slot]. Windows never move back."""
 
     start: Tensor
     count: Tensor
-    weight: Tensor  # zero from count[i] on
+    weight: Tensor
     peak: Tensor | None = None  # what eager takes for the largest weight, where that is not simply the maximum
 
 
-def _single(axis: Axis, general: Tensor, usual: Tensor) -> Table:
-    if isinstance(axis.general_kernel, bool):
-        position = general if axis.general_kernel else usual
-    else:
-        position = torch.where(axis.general_kernel, general, usual)
-    start = position.floor().long().clamp(max=axis.source - 1)
-    return Table(start, torch.ones_like(start), torch.ones_like(start, dtype=axis.dtype)[None])
+def _single(axis: Axis, general: Tensor, usual: Tensor) -> Tap:
+    start = torch.where(axis.general_kernel > 0, general, usual).long().clamp(max=axis.source - 1)
+    return Tap(start, torch.full_like(start, 1), torch.full_like(start, 1).to(axis.dtype))
 
 
-def nearest(axis: Axis, support: int, weight: Weight) -> Table:
-    outputs = axis.outputs
-    return _single(axis, (outputs * axis.step()).float(), (outputs * axis.step(torch.float32)).float())
+def nearest(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    return _single(axis, (output * axis.step()).float(), (output * axis.step(torch.float32)).float())
 
 
-def nearest_exact(axis: Axis, support: int, weight: Weight) -> Table:
-    centres = axis.outputs.double() + 0.5
-    general = ((centres * axis.step() - 0.5).to(axis.dtype).clamp(min=0).double() + 0.5).float()
-    return _single(axis, general, (centres * axis.step(torch.float32)).float())
+def nearest_exact(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    centre = output.double() + 0.5
+    general = ((centre * axis.step() - 0.5).to(axis.dtype).clamp(min=0).double() + 0.5).float()
+    return _single(axis, general, (centre * axis.step(torch.float32)).float())
 
 
-def clamped(axis: Axis, support: int, weight: Weight) -> Table:
+def clamped(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
     """Interpolation: 2 * support taps, of which those beyond an edge fall on the edge's pixel."""
-    outputs = axis.outputs.double()
-    position = (outputs * axis.step() if axis.align_corners else (outputs + 0.5) * axis.step() - 0.5).to(axis.dtype)
+    place = output.double()
+    position = (place * axis.step() if axis.align_corners else (place + 0.5) * axis.step() - 0.5).to(axis.dtype)
     position = position.clamp(min=0) if support == 1 else position
     whole = position.floor().long().clamp(max=axis.source - 1)
     fraction = (position - whole).clamp(0, 1)
-    start, last = (whole + 1 - support).clamp(min=0), (whole + support).clamp(max=axis.source - 1)
-    slots = start + axis.slots(2 * support)
-    weights = peaks = torch.zeros_like(slots, dtype=axis.dtype)
+    start, last = axis.inside(whole + 1 - support), axis.inside(whole + support)
+    if support == 1 and axis.transposed:  # or outputs before the first pixel give the second a window that is too long
+        last = torch.where(position > 0, last, 0)
+    total = peak = torch.full_like(fraction, 0)
     for tap in range(1 - support, support + 1):
-        pixel = (whole + tap).clamp(0, axis.source - 1)
-        weights = weights + torch.where(slots == pixel, weight((tap - fraction).abs()), 0)
-        peaks = torch.maximum(peaks, weights)
-    return Table(start, last - start + 1, weights, peaks)
+        total = total + torch.where(start + slot == axis.inside(whole + tap), weight((tap - fraction).abs()), 0)
+        peak = peak.clamp(min=total)
+    return Tap(start, last - start + 1, total, peak)
 
 
-def _normalised(axis: Axis, start: Tensor, end: Tensor, taps: int, weight_of: Callable[[Tensor], Tensor]) -> Table:
-    start = start.long().clamp(0, axis.source - 1)
-    count = (end.long().clamp(max=axis.source) - start).clamp(1, taps)
-    slots = axis.slots(taps)
-    weights = torch.where(slots < count, weight_of(start + slots), 0)
-    return Table(start, count, weights / weights.sum(0))
+def _window(axis: Axis, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+    start = axis.inside(start.long())
+    return start, (end.long().clamp(max=axis.source) - start).clamp(min=1)
 
 
-def stretched(axis: Axis, support: int, weight: Weight) -> Table:
-    """Antialiasing: the filter widens with the step, and is cut off and renormalised at an edge."""
+def stretched(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    """Antialiasing: the filter widens with the step, and is cut off at an edge. Its table must be normalised."""
     stretch = axis.step().clamp(min=1)
-    centre = ((axis.outputs.double() + 0.5) * axis.step()).to(axis.dtype)
+    centre = ((output.double() + 0.5) * axis.step()).to(axis.dtype)
     reach, shrink = (support * stretch).to(axis.dtype), (1 / stretch).to(axis.dtype)
-    taps = 2 * torch.sym_max(axis.ceil_step_times(support), support) + 1
-
-    def weight_of(pixel: Tensor) -> Tensor:
-        return weight((((pixel - centre).double() + 0.5) * shrink).to(axis.dtype).abs())
-
-    return _normalised(axis, (centre - reach).double() + 0.5, (centre + reach).double() + 0.5, taps, weight_of)
+    start, count = _window(axis, (centre - reach).double() + 0.5, (centre + reach).double() + 0.5)
+    distance = ((start + slot - centre).double() + 0.5) * shrink
+    return Tap(start, count.clamp(max=2 * reach.ceil().long() + 1), weight(distance.to(axis.dtype).abs()))
 
 
-def overlapping(axis: Axis, support: int, weight: Weight) -> Table:
+def overlapping(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
     """Each source pixel counts by how much of it the output covers."""
-    step = axis.step(torch.float64)
-    left = axis.outputs * step
-    right = left + step
-
-    def weight_of(pixel: Tensor) -> Tensor:
-        return (torch.minimum(pixel + 1, right) - torch.maximum(pixel, left)).clamp(min=0)
-
-    table = _normalised(axis, left, right.ceil(), axis.ceil_step_times(1) + 1, weight_of)
+    left = output * axis.step(torch.float64)
+    right = (left + axis.step(torch.float64)).clamp(max=axis.source.double())
+    start, count = _window(axis, left, right.ceil())
+    pixel = (start + slot).double()
+    share = (pixel + 1).clamp(max=right) - pixel.clamp(min=left)
     # Like OpenCV, eager drops slivers without renormalising, and keeps weights in float32.
-    return table._replace(weight=torch.where(table.weight * step > 1e-3, table.weight, 0).float().to(axis.dtype))
+    return Tap(start, count, torch.where(share > 1e-3, share / (right - left), 0).float().to(axis.dtype))
+
+
+def pooled(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    """Adaptive pooling: the mean of every source pixel that the output touches."""
+    start = output * axis.source // axis.target
+    count = ((output + 1) * axis.source + axis.target - 1) // axis.target - start
+    return Tap(start, count, 1 / count.to(axis.dtype))

@@ -7,42 +7,67 @@ import torch
 from torch import Tensor
 
 from ..codegen.devices import compute_dtype
-from . import signatures
-from .placements import Table
-from .tables import axes_of, fixed_point, table_of
+from ..codegen.primitives import reference_of
+from ..hooks.internals import suggest_memory_format
+from . import programs, signatures
+from .ops import ReduceResampled, Resample
+from .tables import Table, table_of
 
 
-def _along_last_axis(image: Tensor, table: Table, weight: Tensor) -> Tensor:
-    slots = torch.arange(weight.shape[0], device=image.device)[:, None]
+def _along_last_axis(image: Tensor, table: Table) -> Tensor:
+    slots = torch.arange(table.weight.shape[0], device=image.device)[:, None]
     taps = image[..., (table.start + slots).clamp(max=image.shape[-1] - 1)]
-    return (torch.where(slots < table.count, taps, 0) * weight).sum(-2)
+    return (torch.where(slots < table.count, taps, 0) * table.weight).sum(-2)
 
 
-def resample(call: signatures.Call) -> Tensor:
-    image, resize = call.tensor, call.resize
-    axes = axes_of(resize, image.shape[2:], call.size, image.dtype, image.device)
+@reference_of(Resample)
+def resample(resize: Resample[Tensor]) -> Tensor:
+    image = resize.image
+    axes = resize.axes(image.shape, image.dtype)
     for dim, axis in reversed(list(enumerate(axes, 2))):  # the order matters to uint8, which rounds each pass
-        table = table_of(resize, axis, torch.arange(call.size[dim - 2], device=image.device))
+        table = table_of(axis, torch.arange(axis.length, device=image.device) + axis.first)
         image = image.movedim(dim, -1)
         if resize.picks:
             image = image[..., table.start]
-        elif resize.is_fixed_point(call.tensor.dtype):
-            weight, bits = fixed_point(resize, axis, table.weight)
-            half = torch.ones_like(bits) << (bits - 1)
-            image = ((_along_last_axis(image.int(), table, weight) + half) >> bits).clamp(0, 255)
+        elif table.bits is not None:
+            half = torch.ones_like(table.bits) << (table.bits - 1)
+            image = ((_along_last_axis(image.int(), table) + half) >> table.bits).clamp(0, 255)
         else:
-            image = _along_last_axis(image.to(compute_dtype(image.dtype)), table, table.weight)
+            image = _along_last_axis(image.to(compute_dtype(image.dtype)), table)
         image = image.movedim(-1, dim)
-    return image.to(call.tensor.dtype).clone(memory_format=call.memory_format)
+    return image.to(resize.image.dtype).clone(memory_format=suggest_memory_format(resize.image))
+
+
+@reference_of(ReduceResampled)
+def reduce_resampled(record: ReduceResampled[Tensor]) -> list[Tensor]:
+    resized = resample(record.replace(image=record.image.to(compute_dtype(record.image.dtype))))
+    whole, steps = lambda x: x.expand(resized.shape), programs.decode(record.program)
+    special: dict[str, Any] = {
+        programs.RESIZED: lambda: resized,
+        programs.OPERAND: record.operands.__getitem__,
+        programs.CHANNEL: lambda: torch.arange(resized.shape[1], device=resized.device).view(
+            -1, *[1] * len(record.size)
+        ),
+        programs.GATHER: lambda x, index: whole(x).gather(1, index.expand(resized.shape[0], 1, *record.crop_size)),
+        programs.TOTAL: lambda x: whole(x).sum(list(range(2, resized.dim()))),
+        programs.GRADIENT: lambda x: resample(record.transposed_resize(whole(x), record.image.shape[2:])),
+    }
+    for name in (programs.SUM, programs.MEAN, programs.AMAX, programs.AMIN, programs.ARGMAX):
+        special[name] = lambda x, name=name: getattr(whole(x), name)(1, keepdim=True)
+    values: list[Tensor] = []
+    for step in steps:
+        args, kwargs = step.bind(values, record.numbers)
+        values.append((special.get(step.op) or step.target)(*args, **kwargs).to(step.dtype))
+    shapes = {n: record.shape_of(steps[n], record.image.shape) for n in record.results}
+    return [values[n].expand(shapes[n]).clone(memory_format=torch.contiguous_format) for n in record.results]
 
 
 def _decomposition(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
     call = signatures.read(name, op, args, kwargs)
-    return NotImplemented if call.fault else resample(call)
+    return NotImplemented if call.fault else call.result(resample(call.resize))
 
 
-TABLE: dict[Any, Any] = {}
-for _name, _forward, _backward in signatures.packets():
-    for _op in [_forward.default, *([_backward.default] if _backward else [])]:
-        TABLE[_op] = functools.partial(_decomposition, _name, _op)
-    TABLE[_forward.vec] = signatures.forwarder(_forward, TABLE[_forward.default])
+TABLE: dict[Any, Any] = {op: functools.partial(_decomposition, name, op) for name, op in signatures.overloads()}
+for _op in list(TABLE):
+    if hasattr(_packet := _op.overloadpacket, "vec") and "backward" not in _op.name():
+        TABLE[_packet.vec] = signatures.forwarder(_packet, TABLE[_op])

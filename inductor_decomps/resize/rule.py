@@ -1,10 +1,11 @@
 from ..rules import Rule
-from . import decomposition, lowering, passes  # noqa: F401 (lowering registers itself)
+from . import decompose, lower, reference  # noqa: F401 (lowerings and references register themselves)
+from .passes.fold_crops import fold_crops
+from .passes.fuse_reductions import fuse_reductions
 
 RULE = Rule(
-    decompositions=decomposition.TABLE,
-    composites=decomposition.COMPOSITES,
-    fake_kernels=decomposition.FAKE_KERNELS,
-    joint_passes=(passes.fold_crops, passes.fold_argmax),
-    post_grad_passes=(passes.trace_dynamic_tables,),
+    decompositions=decompose.TABLE,
+    composites=decompose.COMPOSITES,
+    fake_kernels=decompose.FAKE_KERNELS,
+    joint_passes=(fold_crops, fuse_reductions),
 )

@@ -1,32 +1,31 @@
-"""Reads the arguments of ATen's many upsample ops into one form, and checks them as eager does."""
+"""Reads the arguments of ATen's many upsample and pooling ops into one form, and checks them as eager does."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import FLOATS
+from ..hooks.internals import schema, upsample_compute_output_size
 from .filters import FILTERS
-from .tables import Resize
+from .ops import Resample
 
 aten = torch.ops.aten
 
 
-def packets() -> Iterator[tuple[str, Any, Any]]:
-    """For each upsample op that this torch has: its filter's name, the op, and its backward if it has one."""
+def overloads() -> Iterator[tuple[str, Any]]:
+    """Each op that this torch has, and its backward if it has one, with its filter's name."""
     for name, entry in FILTERS.items():
-        for op in entry.ops:
+        for op in (op + suffix for op in entry.ops for suffix in ("", "_backward")):
             if hasattr(aten, op):
-                yield name, getattr(aten, op), getattr(aten, f"{op}_backward", None)
+                yield name, getattr(aten, op).default
 
 
 def forwarder(packet: Any, to: Callable[..., Any]) -> Callable[..., Tensor]:
     """An implementation of the `.vec` overload, which takes a size or scales, by that of `.default`."""
-    names = [argument.name for argument in packet.vec._schema.arguments]
+    names = [argument.name for argument in schema(packet.vec).arguments]
 
     def vec(*args: Any, **kwargs: Any) -> Tensor:
         image, size, *align, scales = (*args, *(kwargs[name] for name in names[len(args) :]))
@@ -37,46 +36,50 @@ def forwarder(packet: Any, to: Callable[..., Any]) -> Callable[..., Tensor]:
 
 
 class Call(NamedTuple):
-    tensor: Tensor
-    size: Sequence[int]  # the result's spatial sizes
-    resize: Resize
+    resize: Resample[Tensor]
     fault: str | None  # why the kernels cannot take it, in which case eager's kernel has the last word
+    is_batched: bool = True  # if not, `resize` has gained a batch of one
 
-    @property
-    def memory_format(self) -> torch.memory_format:
-        return suggest_memory_format(self.tensor)
-
-    def empty_result(self) -> Tensor:
-        where = {"dtype": self.tensor.dtype, "device": self.tensor.device}
-        fits = self.tensor.dim() == len(self.size) + 2
-        shape = (
-            *self.tensor.shape[:2],
-            *(torch.sym_max(size, 0) if isinstance(size, int) else size for size in self.size),
-        )
-        return torch.empty(shape, memory_format=self.memory_format if fits else None, **where)
+    def result(self, batched: Tensor) -> Tensor:
+        return batched if self.is_batched else batched.squeeze(0)
 
 
 def read(name: str, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
-    names = [argument.name for argument in op._schema.arguments]
-    given = dict(zip(names, args)) | kwargs
-    tensor, transposed = args[0], "input_size" in given
-    scales = tuple(float(s) if (s := given.get(n)) is not None and s > 0 else None for n in names if "scales" in n)
-    size = given["input_size"][2:] if transposed else given["output_size"]
-    resize = Resize(name, scales, bool(given.get("align_corners")), transposed)
-    fault = _fault(tensor, size, resize)
+    names = [argument.name for argument in schema(op).arguments]
+    given, tensor, transposed = dict(zip(names, args)) | kwargs, args[0], names[0] == "grad_output"
+    scales = [max(float(given.get(each) or 0), 0.0) for each in names if "scales" in each]
+    is_batched = True
+    if name == "area":
+        scales = [0.0] * (3 if "3d" in op.name() else 2)
+        is_batched = tensor.dim() != len(scales) + 1
+        tensor = tensor if is_batched else tensor.unsqueeze(0)
+        if transposed:
+            given |= {"input_size": [1] * (not is_batched) + [*given["self"].shape], "output_size": tensor.shape[2:]}
+    size = list(given["input_size"][2:] if transposed else given["output_size"])
+    align_corners, start = bool(given.get("align_corners")), [0] * len(size)
+    resize = Resample(tensor, name, scales, align_corners, transposed, False, size, start, size)
+    fault = _fault(resize)
     if transposed and not fault:
         expected = (*given["input_size"][:2], *given["output_size"])
         if len(expected) != tensor.dim() or any(guard_or_false(a != b) for a, b in zip(tensor.shape, expected)):
             fault = "the gradient does not have the output's shape"
     if resize.picks and not fault and tensor.is_cpu:
-        format_ = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
-        deep = format_ and tensor.is_contiguous(memory_format=format_) and guard_or_false(tensor.shape[1] > 3)
-        resize = resize._replace(general_kernel=not deep)
-    return Call(tensor, size, resize, fault)
+        resize = resize.replace(general_kernel=not _has_wide_pixels(tensor))
+    return Call(resize, fault, is_batched)
 
 
-def _fault(tensor: Tensor, size: Sequence[int], resize: Resize) -> str | None:
-    rank = len(resize.scales)
+def _has_wide_pixels(image: Tensor) -> bool:
+    """Whether it is dense and channels-last, with over three channels. Where that depends on data, it is not."""
+    stride = 1
+    for dim in (1, *range(image.dim() - 1, 1, -1), 0):
+        if not (guard_or_false(image.shape[dim] == 1) or guard_or_false(image.stride(dim) == stride)):
+            return False
+        stride *= image.shape[dim]
+    return image.dim() > 3 and guard_or_false(image.shape[1] > 3)
+
+
+def _fault(resize: Resample[Tensor]) -> str | None:
+    tensor, size, rank = resize.image, resize.size, len(resize.scales)
     if tensor.dim() != rank + 2 or len(size) != rank:
         return f"expected a {rank + 2}-D tensor and {rank} output sizes"
     if any(guard_or_false(length <= 0) for length in (*tensor.shape[1:], *size)):
@@ -86,11 +89,15 @@ def _fault(tensor: Tensor, size: Sequence[int], resize: Resize) -> str | None:
         return f"this mode is not implemented for {tensor.dtype}"
     if resize.filter == "lanczos" and resize.align_corners:
         return "lanczos does not take align_corners"
-    sizes = list(zip(size, tensor.shape[2:]) if resize.transposed else zip(tensor.shape[2:], size))
-    if resize.filter == "inter-area" and any(guard_or_false(target > source) for source, target in sizes):
-        return "inter-area is a different filter when an axis grows"
-    for (source, target), scale in zip(sizes, resize.scales):
+    for axis in resize.axes(tensor.shape, tensor.dtype):
+        if resize.filter == "inter-area" and not guard_or_false(axis.target <= axis.source):
+            return "inter-area is a different filter when an axis grows"
         for factor in (1, 2) if resize.filter == "nearest" else (1,):
-            if scale and scale != factor and not resize.align_corners and guard_or_false(target == factor * source):
-                return f"the scale {scale} only rounds to {factor} times the size, where eager's kernels disagree"
+            if axis.scale not in (0, factor) and not axis.align_corners and _may_round_to(axis, factor):
+                return f"the scale {axis.scale} only rounds to {factor} times the size, where eager's kernels disagree"
     return None
+
+
+def _may_round_to(axis: Any, factor: int) -> bool:
+    """The target is the floor of source * scale, so most scales need no guard."""
+    return factor < axis.scale < factor + 1 and not guard_or_false(axis.target != factor * axis.source)

@@ -1,103 +1,98 @@
-"""A resize as one table for each axis. The gradient is the same resize with each table transposed."""
+"""A resize as one table for each axis, in plain ATen. The gradient is the same resize with each table transposed."""
 
-import ast
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import sympy
 import torch
 from torch import Tensor
 
-from ..codegen.devices import compute_dtype
+from ..hooks.internals import FloorDiv, Max, unsafe_index
+from . import placements
 from .filters import FILTERS
-from .placements import Axis, Table
+from .placements import Axis, Tap
 
-# Eager's CPU kernel for channels-last images also takes those whose output height plus width is at most this.
-SMALL_OUTPUT = 128
 # Eager's fixed-point weights have as many fraction bits, up to 22, as fit the largest into 16 signed bits.
 MOST_FRACTION_BITS = 22
 
 
-class Resize(NamedTuple):
-    """Everything about a resize but its tensor and its sizes."""
+class Table(NamedTuple):
+    """Output i is the sum over k < count[i] of weight[k, i] * source[start[i] + k]."""
 
-    filter: str
-    scales: tuple[float | None, ...]
-    align_corners: bool
-    transposed: bool
-    general_kernel: bool = False  # see Axis; holds only for an output that is not small
-
-    @property
-    def picks(self) -> bool:
-        """Whether each output is a copy of one input."""
-        return self.filter.startswith("nearest") and not self.transposed
-
-    def is_fixed_point(self, dtype: torch.dtype) -> bool:
-        return dtype == torch.uint8 and not self.picks
-
-    def encode(self) -> str:
-        return repr(tuple(self))
-
-    @classmethod
-    def decode(cls, text: str) -> "Resize":
-        return cls(*ast.literal_eval(text))
+    start: Tensor
+    count: Tensor
+    weight: Tensor  # zero from count[i] on
+    bits: Tensor | None = None  # of a fixed-point weight's fraction
 
 
-def axes_of(
-    resize: Resize, inputs: Sequence[int], outputs: Sequence[int], dtype: torch.dtype, device: torch.device
-) -> list[Axis]:
-    """The forward resize's axes. For a gradient, `inputs` are the forward's outputs."""
-    sources, targets = (outputs, inputs) if resize.transposed else (inputs, outputs)
-    general: Any = resize.general_kernel
-    if general and len(targets) == 2:
-        total = sum(targets)
-        general = (total if isinstance(total, int) else torch.full((), total, device=device)) > SMALL_OUTPUT
-    precision = torch.float64 if resize.is_fixed_point(dtype) else compute_dtype(dtype)
-    return [
-        Axis(source, target, scale, resize.align_corners, precision, torch.arange(target, device=device), 1, general)
-        for source, target, scale in zip(sources, targets, resize.scales)
-    ]
-
-
-def table_of(resize: Resize, axis: Axis, wanted: Tensor, tap_group: int = 1) -> Table:
-    """The table for the result's positions `wanted`."""
-    own = axis._replace(outputs=wanted, tap_group=tap_group)
-    return _transposed(own, _forward(resize, axis)) if resize.transposed else _forward(resize, own)
-
-
-def has_own_scale(scale: float | None, align_corners: bool) -> bool:
-    """Whether an axis is resampled even if it keeps its size."""
-    return scale not in (None, 1) and not align_corners
-
-
-def _forward(resize: Resize, axis: Axis) -> Table:
-    entry = FILTERS[resize.filter]
-    table = entry.place(axis, entry.support, entry.weight)
-    if resize.filter.startswith("nearest") or has_own_scale(axis.scale, axis.align_corners):
-        return table
+def place(axis: Axis, output: Any, slot: Any) -> Tap:
+    """One tap of the forward resize, before any normalising."""
+    entry = FILTERS[axis.filter]
+    tap = entry.place(axis, entry.support, entry.weight, output, slot)
+    if axis.filter.startswith("nearest") or axis.has_own_scale:
+        return tap
     # Eager copies an axis that keeps its size, so its zero weights must not spread a NaN.
-    same = axis.number(axis.source) == axis.number(axis.target)
-    first = (torch.arange(table.weight.shape[0], device=same.device)[:, None] == 0).to(table.weight.dtype)
-    start, count = torch.where(same, axis.outputs, table.start), torch.where(same, 1, table.count)
-    return Table(start, count, torch.where(same, first, table.weight), table.peak)
+    same = axis.source == axis.target
+    return Tap(*(torch.where(same, copy, own) for copy, own in zip((output, 1, 1), tap)), tap.peak)
 
 
-def _transposed(axis: Axis, table: Table) -> Table:
-    pixels, taps = axis.outputs, table.weight.shape[0]
-    bounds = table.start + table.count * torch.arange(1, -1, -1, device=pixels.device)[:, None]
-    start, end = torch.searchsorted(bounds, pixels.expand(2, -1).contiguous(), right=True)
-    # A pixel lies in the windows of outputs spread over at most taps + 1 source pixels.
-    slots = axis.slots((taps + 1) * (axis.target + 1) // torch.sym_max(axis.source - 1, 1) + 2)
-    readers = (start + slots).clamp(max=axis.target - 1)
-    pick = torch.ops.aten._unsafe_index
-    weight = pick(table.weight, [(pixels - pick(bounds[1], [readers])).clamp(0, taps - 1), readers])
-    return Table(start.clamp(max=axis.target - 1), end - start, torch.where(slots < end - start, weight, 0))
+def is_normalised(axis: Axis) -> bool:
+    """Whether each output's weights are divided by their sum."""
+    return FILTERS[axis.filter].place is placements.stretched
 
 
-def fixed_point(resize: Resize, axis: Axis, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights as the integers of eager's uint8 kernels, and the number of their fraction bits."""
-    whole = _forward(resize, axis)
+def _larger(size: Any, least: int) -> Any:
+    return Max(size, least) if isinstance(size, sympy.Expr) else torch.sym_max(size, least)
+
+
+def _quotient(size: Any, divisor: Any) -> Any:
+    return FloorDiv(size, divisor) if isinstance(size + divisor, sympy.Expr) else size // divisor
+
+
+def most_taps(axis: Axis) -> Any:
+    """A bound on a window's length, for sizes that are ints, SymInts or sympy expressions."""
+    entry, shift = FILTERS[axis.filter], int(axis.align_corners)
+    if axis.transposed:  # a pixel lies in the windows of outputs spread over at most taps + 1 source pixels
+        taps = most_taps(axis._replace(transposed=False))
+        return _quotient((taps + 1) * (axis.target + 1), _larger(axis.source - 1, 1)) + 2
+    if axis.filter.startswith("nearest"):
+        return 1
+    if entry.place is placements.clamped:
+        return 2 * entry.support
+    if axis.scale and not axis.align_corners:
+        reach = int(entry.support / axis.scale) + 1
+    else:
+        reach = _quotient(entry.support * (axis.source - shift), _larger(axis.target - shift, 1)) + 1
+    return 2 * _larger(reach, entry.support) + 1 if is_normalised(axis) else reach + 1
+
+
+def table_of(axis: Axis, wanted: Tensor) -> Table:
+    """The table for the result's positions `wanted`."""
+    if axis.transposed:
+        return _transposed(axis, wanted)
+    tap = _forward(axis, wanted)
+    if not axis.fixed_point:
+        return Table(*tap[:3])
+    whole = _forward(axis, torch.arange(axis.target, device=wanted.device))
     peak = (whole.weight if whole.peak is None else whole.peak).amax()
     powers = torch.arange(1, MOST_FRACTION_BITS + 1, device=peak.device)
     bits = (peak * (torch.ones_like(powers) << powers) + 0.5 < 2**15).sum()
-    scaled = weight * (torch.ones_like(bits) << bits)
-    return (scaled + torch.where(scaled < 0, -0.5, 0.5)).int(), bits.int()
+    scaled = tap.weight * (torch.ones_like(bits) << bits)
+    return Table(tap.start, tap.count, (scaled + torch.where(scaled < 0, -0.5, 0.5)).int(), bits.int())
+
+
+def _forward(axis: Axis, outputs: Tensor) -> Tap:
+    slots = torch.arange(most_taps(axis._replace(transposed=False)), device=outputs.device)[:, None]
+    sizes = {name: outputs.new_full((), getattr(axis, name)) for name in ("source", "target", "general_kernel")}
+    tap = place(axis._replace(**sizes), outputs, slots)
+    weight = torch.where(slots < tap.count, tap.weight, 0)
+    return tap._replace(weight=weight / weight.sum(0) if is_normalised(axis) else weight)
+
+
+def _transposed(axis: Axis, pixels: Tensor) -> Table:
+    tap = _forward(axis, torch.arange(axis.target, device=pixels.device))
+    start, end = (torch.searchsorted(bound, pixels, right=True) for bound in (tap.start + tap.count, tap.start))
+    slots = torch.arange(most_taps(axis), device=pixels.device)[:, None]
+    readers = (start + slots).clamp(max=axis.target - 1)
+    own = (pixels - unsafe_index(tap.start, [readers])).clamp(0, tap.weight.shape[0] - 1)
+    weight = torch.where(slots < end - start, unsafe_index(tap.weight, [own, readers]), 0)
+    return Table(start.clamp(max=axis.target - 1), end - start, weight)

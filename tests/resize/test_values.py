@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from inductor_decomps.resize import cpu, cuda
+from inductor_decomps.resize.cpu import schedule as cpu
+from inductor_decomps.resize.cuda import schedule as cuda
 from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of, run
 
 aten = torch.ops.aten
@@ -24,7 +25,7 @@ def image(*shape, dtype=torch.float32, layout="contiguous", train=False):
 
 @pytest.fixture(autouse=True)
 def _schedules_for_large_images(monkeypatch):
-    monkeypatch.setattr(cpu, "SHORTEST_WALK", 0)
+    monkeypatch.setattr(cpu, "FEWEST_PREFETCHED", 0)
     monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
 
 

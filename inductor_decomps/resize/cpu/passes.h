@@ -1,58 +1,51 @@
 // The two passes of a separable resize: mixing whole lines, and filtering along one.
-#include "codegen/include/simd.h"
+#include "resize/cpu/tables.h"
 #include <algorithm>
 #include <limits>
 
 namespace decomps::resize {
 
-// One axis's table. Output i sums weight(i, k) * source[start[i] + k] for k < count(i).
-template <class T> struct Table {
-  const int32_t* start;
-  const T* weights;
-  int64_t pitch, taps;
-  int bits;  // of a fixed-point weight's fraction
+// Source lines that lie `pitch` apart, in place or in a ring: `rows(k)` is line first + k.
+template <class S> struct Rows {
+  const S* base;
+  int64_t pitch, first = 0, mask = -1;
 
-  DECOMPS_INLINE int count(int64_t i) const { return start[pitch + i]; }
-  DECOMPS_INLINE T weight(int64_t i, int64_t k) const { return weights[k * pitch + i]; }
-  DECOMPS_INLINE Table from(int64_t i) const { return {start + i, weights + i, pitch, taps, bits}; }
-
-  template <class Out> DECOMPS_INLINE void put(Out* to, Vec<T> sums, int64_t lanes = LANES) const {
-    if constexpr (std::is_integral_v<T>) {
-      const uint64_t bytes = saturated((sums + (1 << (bits - 1))) >> bits);
-      std::memcpy(to, &bytes, lanes);
-    } else {
-      store(to, sums, lanes);
-    }
-  }
+  DECOMPS_INLINE const S* operator()(int64_t k) const { return base + ((first + k) & mask) * pitch; }
 };
 
 // Calls `each(i, lanes)` on vectors that cover `length` elements. The last may overlap the one before.
 template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each) {
   if (length < LANES) return each(0, length);
-  _Pragma("GCC unroll 2") for (int64_t i = 0; i < length - LANES; i += LANES) each(i, LANES);
+  DECOMPS_PRAGMA(GCC unroll 2)
+  for (int64_t i = 0; i < length - LANES; i += LANES) each(i, LANES);
   each(length - LANES, LANES);
 }
 
-// to = the sum of output i's source lines, `line(k)`, each times its weight. `Walks` says that the next call goes on
-// where `to` ends.
-template <bool Walks = false, class T, class Line, class Out>
-DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64_t length, Out* to) {
+// to = the sum of output i's source lines, `line(k)`, each times its weight. `prefetches` says that the next call
+// goes on where `to` ends. Here and below, `Taps` is the table's, or 0 if that is not a constant.
+template <int Taps, class T, class S, class Out>
+DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Rows<S> line, int64_t length, Out* to,
+                              bool prefetches = false) {
   const int count = table.count(i);
+  const size_t prefetch_at = prefetches ? 0 : WALK_STEP;
   auto few = [&](auto constant) DECOMPS_LAMBDA {
     constexpr int N = constant;
-    decltype(line(0)) lines[N];
+    const S* lines[N];
     Vec<T> weights[N];
     UNROLLED(k, N) lines[k] = line(k), weights[k] = all(table.weight(i, k));
     each_vector(length, [&](int64_t at, int64_t lanes) DECOMPS_LAMBDA {
       Vec<T> sum = load<T>(lines[0] + at, lanes) * weights[0];
       UNROLLED(k, N - 1) sum = mad(load<T>(lines[k + 1] + at, lanes), weights[k + 1], sum);
-      if (Walks && at * sizeof(Out) % WALK_STEP == 0) walk_ahead(to + at);
+      if (at * sizeof(Out) % WALK_STEP == prefetch_at) walk_ahead(to + at);
       table.put(to + at, sum, lanes);
     });
   };
-  if (table.taps == 1 && count == 1) return few(std::integral_constant<int, 1>{});
-  if (table.taps <= 4 && count == 2) return few(std::integral_constant<int, 2>{});
-  if (table.taps <= 6 && count == 4) return few(std::integral_constant<int, 4>{});
+  if constexpr (Taps <= 1)
+    if (count == 1) return few(std::integral_constant<int, 1>{});
+  if constexpr (Taps <= 4 && Taps != 1)
+    if (count == 2) return few(std::integral_constant<int, 2>{});
+  if constexpr (Taps == 0 || (Taps >= 4 && Taps <= 6))
+    if (count == 4) return few(std::integral_constant<int, 4>{});
   auto many = [&](auto constant, int64_t at, int64_t lanes) DECOMPS_LAMBDA {
     Vec<T> sums[constant] = {};
     for (int k = 0; k < count; k++) {
@@ -72,16 +65,22 @@ DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Line line, int64
 constexpr int64_t SPARE = 4 * LANES;
 
 // Filters a line of `channels` interleaved channels, tap by tap. `line` is addressed as if it began at pixel 0.
-template <int Taps, bool Walks, class T, class S, class Out>
-DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t channels, const S* line, Out* to, Fetcher fetch) {
-  if constexpr (Taps > 4 && Taps <= 16) if (channels <= LANES) {
+template <int Taps, class T, class S, class Out>
+DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t channels, const S* line, Out* to,
+                                  Fetcher fetch, bool prefetches) {
+  const int64_t taps = Taps ? Taps : table.taps;
+  if (taps > 4 && taps <= 16 && channels <= LANES) {
     // Counts that vary are mispredicted, so take every tap. The spare ones' zero weights are right for finite pixels.
     Mask<T> spoiled = {};
     for (int64_t i = 0; i < outputs; i++) {
       if (i % LANES == 0) fetch();
       const S* first = line + table.start[i] * channels;
       Vec<T> sums[2] = {};
-      UNROLLED(k, Taps) sums[k % 2] = mad(load<T>(first + k * channels), all(table.weight(i, k)), sums[k % 2]);
+      constexpr int GROUP = Taps ? Taps : 4;
+      for (int64_t k = 0; k < taps; k += GROUP)
+        UNROLLED(t, GROUP) {
+          sums[t % 2] = mad(load<T>(first + (k + t) * channels), all(table.weight(i, k + t)), sums[t % 2]);
+        }
       const Vec<T> sum = sums[0] + sums[1];
       spoiled |= sum != sum;
       table.put(to + i * channels, sum);
@@ -90,13 +89,14 @@ DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t
   }
   for (int64_t i = 0; i < outputs; i++, to += channels) {
     if (i % LANES == 0) fetch();
-    if (Walks) walk_ahead(to, channels * sizeof(Out));
+    if (prefetches) walk_ahead(to, channels * sizeof(Out));
     const S* first = line + table.start[i] * channels;
     auto sum = [&](auto constant, int64_t c, int count) DECOMPS_LAMBDA {
       Vec<T> sums[constant] = {};
-      for (int k = 0; k < count; k++) UNROLLED(b, constant) {
-        sums[b] = mad(load<T>(first + k * channels + c + b * LANES), all(table.weight(i, k)), sums[b]);
-      }
+      for (int k = 0; k < count; k++)
+        UNROLLED(b, constant) {
+          sums[b] = mad(load<T>(first + k * channels + c + b * LANES), all(table.weight(i, k)), sums[b]);
+        }
       UNROLLED(b, constant) table.put(to + c + b * LANES, sums[b]);
     };
     auto pixel = [&](int count) DECOMPS_LAMBDA {
@@ -112,16 +112,19 @@ DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t
 // Both passes of a bilinear resize at once: reading and writing in one loop keeps memory busy. `line(k)` is output
 // line y's kth source line, addressed as if it began at pixel 0.
 template <class T, class Line>
-DECOMPS_INLINE void blend_boxes(const Table<T>& lines, int64_t y, Line line, const Table<T> columns, int64_t outputs, int64_t channels, T* to) {
+DECOMPS_INLINE void blend_boxes(const Table<T>& lines, int64_t y, Line line, const Table<T> columns, int64_t outputs,
+                                int64_t channels, T* to) {
   for (int64_t i = 0; i < outputs; i++, to += channels) {
     const int64_t first = columns.start[i] * channels;
     auto box = [&](int height, int width) DECOMPS_LAMBDA {
       const decltype(line(0)) corners[2] = {line(0) + first, line(height - 1) + first};
       Vec<T> weights[2][2];
-      UNROLLED(r, height) UNROLLED(k, width) weights[r][k] = all(lines.weight(y, r) * columns.weight(i, k));
+      UNROLLED(r, height)
+        UNROLLED(k, width) weights[r][k] = all(lines.weight(y, r) * columns.weight(i, k));
       each_vector(channels, [&](int64_t c, int64_t lanes) DECOMPS_LAMBDA {
         Vec<T> sum = {};
-        UNROLLED(r, height) UNROLLED(k, width) sum = mad(load<T>(corners[r] + k * channels + c, lanes), weights[r][k], sum);
+        UNROLLED(r, height)
+          UNROLLED(k, width) sum = mad(load<T>(corners[r] + k * channels + c, lanes), weights[r][k], sum);
         store(to + c, sum, lanes);
       });
     };
@@ -130,7 +133,8 @@ DECOMPS_INLINE void blend_boxes(const Table<T>& lines, int64_t y, Line line, con
   }
 }
 
-// Filters a line of one channel, eight outputs at a time. If it `Enlarges`, their pixels for a tap mostly lie in one vector.
+// Filters a line of one channel, eight outputs at a time. If it `Enlarges`, their pixels for a tap mostly lie in one
+// vector.
 template <int Taps, bool Enlarges, class T, class S, class Out>
 DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S* line, Out* to, Fetcher fetch) {
   constexpr int GROUP = Taps == 1 || Taps == 2 ? Taps : 4;
@@ -146,13 +150,19 @@ DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S*
     const bool close = Enlarges && sizeof(T) == 4 && table.start[i + LANES - 1] - first < LANES;
     const Ints lanes = load<int32_t>(table.start + i) - all(table.start[i]);
     Vec<T> sum = {};
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < (Taps ? Taps : table.taps); k += GROUP) {
+    auto group = [&](int64_t k) DECOMPS_LAMBDA {
       Vec<T> taps[GROUP];
-      if (__builtin_expect(close, Enlarges)) UNROLLED(t, GROUP) taps[t] = permute(load<T>(line + first + k + t), lanes);
+      if (__builtin_expect(close, Enlarges))
+        UNROLLED(t, GROUP) taps[t] = permute(load<T>(line + first + k + t), lanes);
       else Convert<T, S>::template runs<GROUP>(line + k, table.start + i, taps);
       Vec<T> part = taps[0] * load<T>(table.weights + k * table.pitch + i);
       UNROLLED(t, GROUP - 1) part = mad(taps[t + 1], load<T>(table.weights + (k + t + 1) * table.pitch + i), part);
       sum = k ? sum + part : part;
+    };
+    if constexpr (Taps) {
+      UNROLLED_BY(2, g, Taps / GROUP) group(g * GROUP);
+    } else {
+      for (int64_t k = 0; k < table.taps; k += GROUP) group(k);
     }
     spoiled |= sum != sum;
     table.put(to + i, sum);
@@ -160,22 +170,29 @@ DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S*
   // Taps past an output's count were multiplied by zero, which is right unless one of them was not finite.
   if constexpr (std::is_floating_point_v<T>) {
     if (!lanes_set(spoiled)) return;
-    for (int64_t i = 0; i < outputs; i++) if (to[i] != to[i]) to[i] = one(i, table.count(i));
+    for (int64_t i = 0; i < outputs; i++)
+      if (to[i] != to[i]) to[i] = one(i, table.count(i));
   }
 }
 
 // For bytes with up to four channels: outputs i and i + 4 share a vector, and two taps a multiply.
 template <int Channels> struct BytePairs {
-  static constexpr int64_t size(int64_t outputs, int64_t taps) { return ceil_div(outputs, LANES) * 4 * ceil_div(taps, 2); }
+  static constexpr int64_t size(int64_t outputs, int64_t taps) {
+    return ceil_div(outputs, LANES) * 4 * ceil_div(taps, 2);
+  }
 
   static void pack(const Table<int32_t>& table, int64_t outputs, Ints* pairs) {
-    for (int64_t first = 0; first < outputs; first += LANES) for (int64_t i = first; i < first + 4; i++) {
+    for (int64_t first = 0; first < outputs; first += LANES)
       for (int64_t k = 0; k < table.taps; k += 2) {
-        auto pair = [&](int64_t at) { return int32_t(uint16_t(table.weight(at, k)) | uint32_t(k + 1 < table.taps ? table.weight(at, k + 1) : 0) << 16); };
-        const int32_t a = pair(i), b = pair(i + 4);
-        *pairs++ = Ints{a, a, a, a, b, b, b, b};
+        for (int64_t i = first; i < first + 4; i++) {
+          auto pair = [&](int64_t at) {
+            return int32_t(uint16_t(table.weight(at, k)) | uint32_t(k + 1 < table.taps ? table.weight(at, k + 1) : 0)
+                                                               << 16);
+          };
+          const int32_t a = pair(i), b = pair(i + 4);
+          *pairs++ = Ints{a, a, a, a, b, b, b, b};
+        }
       }
-    }
   }
 
   // Word c of each half becomes channel c of the pixels `first` and `first + 1`.
@@ -191,51 +208,56 @@ template <int Channels> struct BytePairs {
   // Closes the gaps between each half's four pixels.
   static DECOMPS_INLINE Ints packed(Ints pixels) {
     uint8_t from[32];
-    _Pragma("GCC unroll 32") for (int i = 0; i < 32; i++) from[i] = (i % 16 / Channels * 4 + i % 16 % Channels) % 16;
+    UNROLLED_BY(32, i, 32) from[i] = (i % 16 / Channels * 4 + i % 16 % Channels) % 16;
     return pick_bytes(pixels, read<Ints>(from));
   }
 
   template <int Taps>
-  static DECOMPS_INLINE void filter(const Table<int32_t> table, const Ints* pairs, int64_t outputs, const uint8_t* line, uint8_t* to, Fetcher fetch) {
+  static DECOMPS_INLINE void filter(const Table<int32_t> table, const Ints* pairs, int64_t outputs, const uint8_t* line,
+                                    uint8_t* to, Fetcher fetch) {
     const int64_t taps = Taps ? Taps : table.taps;
     for (int64_t first = 0; first < outputs; first += LANES, to += LANES * Channels) {
       fetch();
       Ints sums[4];
-      UNROLLED(i, 4) {
-        const uint8_t *a = line + int64_t(table.start[first + i]) * Channels, *b = line + int64_t(table.start[first + i + 4]) * Channels;
-        Ints sum = all(1 << (table.bits - 1));
-        _Pragma("GCC unroll 8") for (int64_t k = 0; k < taps; k += 4) {
-          const Ints bytes = load_halves(a + k * Channels, b + k * Channels);
-          sum += dot_pairs(pick_bytes(bytes, pattern(0)), *pairs++);
-          if (taps > 2) sum += dot_pairs(pick_bytes(bytes, pattern(2)), *pairs++);
+      const uint8_t* from[LANES];
+      UNROLLED(i, 4) sums[i] = all(1 << (table.bits - 1));
+      UNROLLED(i, LANES) from[i] = line + int64_t(table.start[first + i]) * Channels;
+      for (int64_t k = 0; k < taps; k += 4, pairs += Taps == 0 || Taps > 2 ? 8 : 4)
+        UNROLLED(i, 4) {
+          const Ints bytes = load_halves(from[i] + k * Channels, from[i + 4] + k * Channels);
+          sums[i] += dot_pairs(pick_bytes(bytes, pattern(0)), pairs[i]);
+          if (Taps == 0 || Taps > 2) sums[i] += dot_pairs(pick_bytes(bytes, pattern(2)), pairs[i + 4]);
         }
-        sums[i] = sum >> table.bits;
-      }
+      UNROLLED(i, 4) sums[i] >>= table.bits;
       const Ints bytes = packed(saturated_halves(sums));
       std::memcpy(to, &bytes, 16), std::memcpy(to + 4 * Channels, (const char*)&bytes + 16, 16);
     }
   }
 };
 
-// For each element, the channel in which the weighted sum of `count` lines is largest. As in eager, the first NaN wins.
-// A line's channels are `pitch` apart.
-template <class Line, class Weight, class T>
-DECOMPS_INLINE void find_largest(int count, Line line, Weight weight, int64_t channels, int64_t pitch, int64_t length, T* where) {
-  constexpr int N = SPARE / LANES;  // comparisons in flight
-  auto compare = [&](int count) DECOMPS_LAMBDA {
-    for (int64_t i = 0; i < length; i += N * LANES) {
-      Vec<T> best[N], found[N] = {}, number = {};
-      UNROLLED(b, N) best[b] = all(-std::numeric_limits<T>::infinity());
-      for (int64_t channel = 0, at = i; channel < channels; channel++, at += pitch, number += 1) UNROLLED(b, N) {
-        Vec<T> value = load<T>(line(0) + at + b * LANES) * weight(0);
-        for (int k = 1; k < count; k++) value = mad(load<T>(line(k) + at + b * LANES), all(weight(k)), value);
-        const Mask<T> better = ~(value <= best[b]) & (best[b] == best[b]);
-        best[b] = choose(better, value, best[b]), found[b] = choose(better, number, found[b]);
-      }
-      UNROLLED(b, N) store(where + i + b * LANES, found[b]);
+// Copies one of a line's interleaved channels. It reads and writes up to a whole vector of pixels.
+template <class T>
+DECOMPS_INLINE void pick_channel(const T* line, int64_t channels, int64_t channel, int64_t width, T* to) {
+  int64_t offsets[LANES];
+  UNROLLED(l, LANES) offsets[l] = l * channels + channel;
+  if constexpr (sizeof(T) == 1) {
+    if (channels > 4) {
+      for (int64_t i = 0; i < width; i++) to[i] = line[i * channels + channel];
+      return;
     }
-  };
-  count == 2 ? compare(2) : compare(count);
+    const Ints pattern = all(int32_t(offsets[0] | offsets[1] << 8 | offsets[2] << 16 | offsets[3] << 24));
+    for (int64_t i = 0; i < width; i += LANES) {
+      const Ints words = pick_bytes(load_halves(line + i * channels, line + (i + 4) * channels), pattern);
+      const Ints joined = permute(words, Ints{0, 4, 0, 4, 0, 4, 0, 4});
+      std::memcpy(to + i, &joined, LANES);
+    }
+  } else {
+    for (int64_t i = 0; i < width; i += LANES) {
+      Vec<T> picked;
+      Convert<T, T>::template runs<1>(line + i * channels, offsets, &picked);
+      store(to + i, picked);
+    }
+  }
 }
 
 }  // namespace decomps::resize

@@ -1,0 +1,1 @@
+"""Resizes in C++."""

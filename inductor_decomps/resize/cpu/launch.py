@@ -1,0 +1,98 @@
+"""Launches the C++ resize kernels."""
+
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+
+from ...codegen.cpp import cpp_kernel
+from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, static
+from ...codegen.operand import Operand, Strided
+from .. import formulas, gather
+from ..placements import Axis
+from ..resampling import LANES, TAP_GROUP, Resampling, StoredTable, constant_table
+from ..tables import is_normalised, most_taps
+from . import schedule
+from .schedule import Passes
+
+
+class BoundTable(NamedTuple):
+    """A table as tables.cpp.jinja binds it: a constant, or the placement that fills it."""
+
+    axis: Axis
+    constant: StoredTable | None
+    placement: str
+    normalised: bool
+    taps: int  # or 0 if that varies
+    tap_group: int
+
+
+def bound(axis: Axis, constant: StoredTable | None, is_last: bool) -> BoundTable:
+    group = TAP_GROUP if is_last else 1
+    if constant:
+        return BoundTable(axis, constant, "", False, int(constant.weight.size[0]), group)
+    taps = static(most_taps(axis)) or 0
+    taps += -taps % group if taps > 2 else 0
+    return BoundTable(axis, None, formulas.printed(axis, formulas.CPP), is_normalised(axis), taps, group)
+
+
+def tables_of(r: Resampling) -> list[BoundTable]:
+    return [bound(axis, constant, axis is r.axes[-1]) for axis, constant in zip(r.axes, r.constants)]
+
+
+def transposed_columns(r: Resampling) -> BoundTable:
+    axis = r.axes[-1]._replace(transposed=True, first=0, length=r.source[-1])
+    return bound(axis, constant_table(axis, r.device, True), True)
+
+
+def _addressable(r: Resampling, inner: Any) -> Strided | None:
+    """The image, if its lines can be read in place."""
+    source = Strided.find(r.image)
+    dense = source and source.strides[-1] == inner and (not r.interleaved or source.is_unit_stride(1))
+    if source and dense and not (source.scalings and r.fixed_point):
+        return source if not r.fixed_point or source.stored_dtype == torch.uint8 else None
+    held = sympy.prod(r.taps(dim) for dim in range(len(r.size) - 1))
+    return Strided.copy_of(r.image, r.interleaved) if (static(held) or 0) > schedule.MOST_HELD_LINES else None
+
+
+def _copy_pixels(r: Resampling) -> TensorBox:
+    """Inductor's own loop fuses into anything, but is slow unless it knows the number of channels."""
+    has_consumers = any(user.op != "output" for user in current_node().users)
+    if has_consumers and static(r.channels) and all(r.constants):
+        return gather.resample(r, r.constants)[0]
+    arguments = {"image": Operand(r.image), "tables": tables_of(r), "size": r.size, "dtype": r.dtype}
+    return cpp_kernel("resize/cpu/pixels.cpp.jinja", r.layout(), **arguments)
+
+
+def resample(r: Resampling) -> tuple[TensorBox, str]:
+    shape, inner = r.shape(), r.channels if r.interleaved else sympy.S.One
+    source = None if shape.picks and shape.inner >= LANES else _addressable(r, inner)
+    passes = schedule.passes(shape, source is not None, r.keeps(-1))
+    if passes is Passes.PIXELS:
+        return _copy_pixels(r), f"C++ {passes.value}"
+    tiles = schedule.tiles(shape, passes)
+    tile = Max(FloorDiv(tiles.elements, inner * LANES), 1) * LANES
+    line_dtype = torch.uint8 if r.fixed_point else r.dtype
+    result = cpp_kernel(
+        "resize/cpu/resample.cpp.jinja",
+        r.layout(),
+        image=source or Operand(r.image),
+        direct=source is not None,
+        tables=tables_of(r),
+        size=r.size,
+        inner=inner,
+        static_inner=static(inner) or 0,
+        byte_channels=hint(inner) if r.fixed_point and 1 < hint(inner) <= 4 else 0,
+        interleaved=r.interleaved,
+        channels_last=r.channels_last,
+        dtype=r.dtype,
+        line_dtype=line_dtype,
+        source_dtype=source.stored_dtype if source else line_dtype,
+        passes=passes.name,
+        shuffle_cost=schedule.SHUFFLE_COST,
+        enlarges=shape.steps[-1] <= 1 or not shape.is_static,
+        tile=tile,
+        one_tile=0 < (static(r.size[-1]) or 0) <= (static(tile) or 0),
+        prefetched_from=tiles.prefetched_from,
+    )
+    return result, f"C++ {'fixed point, ' * r.fixed_point}{passes.value}"

@@ -1,0 +1,107 @@
+"""Chooses how the C++ kernels go about a resize."""
+
+import enum
+import math
+from dataclasses import dataclass
+
+from ...codegen.schedules import chooses
+from ..resampling import LANES, Shape
+
+# A tile's source or result line, whichever is longer, has about this many elements: a few of them fit the L1 cache.
+TILE_ELEMENTS = 4096
+# A result of this many elements is not in the core's own cache. Prefetching it gains more than tiles do,
+# so lines of up to this many elements stay whole, and it is written in order.
+FEWEST_PREFETCHED, LONGEST_PREFETCHED_LINE = 2**19, 32768
+# A producer is not inlined where more of its lines than this would be held at once.
+MOST_HELD_LINES = 64
+# Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
+SHUFFLE_COST = 4
+# From this many channels, in whole vectors, filtering along a line is as cheap as mixing and can write the result.
+WIDE_PIXEL = 2 * LANES
+# Two passes save work only if they enlarge the area more than this, and have no ragged pixels this wide to copy.
+MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
+# Up to this many interleaved channels are filtered together even if the result is planar, and are then split.
+MOST_SPLIT_CHANNELS = 4
+# An argmax keeps this many columns in registers. Beyond the widest chunk, a loop's overhead no longer shows.
+NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
+# A few filtered lines of all channels, with this many elements each, fit the L2 cache.
+HELD_LINE_ELEMENTS = 16384
+
+
+class Passes(enum.Enum):
+    FILTER_FIRST = "lines filtered, then mixed"
+    MIX_FIRST = "lines mixed, then filtered"
+    EITHER = "lines filtered and mixed, in the order that suits each call"
+    MIX_ONLY = "lines mixed"
+    BOXES = "both axes at once"
+    PIXELS = "copy of whole pixels"
+
+
+@dataclass(frozen=True)
+class Tiles:
+    elements: int = TILE_ELEMENTS  # of a result line
+    prefetched_from: int = FEWEST_PREFETCHED  # elements of the source or the result
+
+
+def _is_wide(inner: int) -> bool:
+    return inner >= WIDE_PIXEL and inner % LANES == 0
+
+
+def _mixes_first(shape: Shape) -> bool:
+    """Whichever order leaves less to filter along lines. For `EITHER`, resample.h compares the same costs."""
+    if _is_wide(shape.inner) and shape.steps[-2] <= 1:  # a short source line is mixed, and no long result line is held
+        return True
+    line_taps, along = shape.taps[-2], shape.taps[-1] * (SHUFFLE_COST if shape.inner < LANES else 1)
+    return line_taps * shape.steps[-1] + along < min(shape.steps[-2], line_taps) * along + line_taps
+
+
+def _takes_boxes(shape: Shape) -> bool:
+    """Whether to blend each output's four source pixels in one pass."""
+    if shape.filter != "linear" or shape.transposed or len(shape.size) != 2 or shape.inner < LANES:
+        return False
+    is_ragged = shape.inner >= RAGGED_PIXEL and not _is_wide(shape.inner)
+    return is_ragged or math.prod(shape.steps) * MOST_ENLARGED_IN_ONE_PASS >= 1
+
+
+@chooses
+def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
+    if shape.picks and shape.inner >= LANES:
+        return Passes.PIXELS
+    if len(shape.size) > 1 and keeps_columns:
+        return Passes.MIX_ONLY
+    if len(shape.size) == 1 or shape.fixed_point:  # for uint8, eager's rounding fixes the order
+        return Passes.FILTER_FIRST
+    if in_place and _takes_boxes(shape):
+        return Passes.BOXES
+    if not shape.is_static and shape.inner < LANES and not shape.picks:  # the wrong order can take twice as long
+        return Passes.EITHER
+    return Passes.MIX_FIRST if _mixes_first(shape) else Passes.FILTER_FIRST
+
+
+@chooses
+def tiles(shape: Shape, order: Passes) -> Tiles:
+    if order is Passes.BOXES:
+        return Tiles(LONGEST_PREFETCHED_LINE)
+    if not shape.is_static:  # another call may shrink much less
+        return Tiles()
+    writes_in_order = order is Passes.FILTER_FIRST or _is_wide(shape.inner)
+    is_large = shape.size[-1] * shape.inner <= LONGEST_PREFETCHED_LINE and shape.elements >= FEWEST_PREFETCHED
+    if writes_in_order and is_large and shape.steps[-1] <= 1:
+        return Tiles(LONGEST_PREFETCHED_LINE)
+    return Tiles(int(TILE_ELEMENTS / max(shape.steps[-1], 1)))
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """For a resize with its reductions, which takes all channels of a few pixels at a time."""
+
+    columns: int  # that each of the consumers' loops takes
+    tile: int  # the columns whose filtered lines are held
+    strip: int  # the lines of a task
+
+
+@chooses
+def chunks(shape: Shape) -> Chunks:
+    columns = min(max(TILE_ELEMENTS // shape.channels // NARROWEST_CHUNK, 1) * NARROWEST_CHUNK, WIDEST_CHUNK)
+    tile = max(HELD_LINE_ELEMENTS // shape.channels // columns, 2) * columns
+    return Chunks(columns, tile, 32 if len(shape.size) == 3 else 16)

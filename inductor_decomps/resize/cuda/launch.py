@@ -1,0 +1,83 @@
+"""Launches the Triton resize kernels."""
+
+import functools
+from typing import Any
+
+import sympy
+import torch
+
+from ...codegen.inductor import CeilDiv, TensorBox, empty
+from ...codegen.kernel import dense_layout
+from ...codegen.operand import Operand
+from ...codegen.triton import triton_kernel
+from .. import formulas, gather
+from ..resampling import LANES, Resampling, StoredTable
+from ..tables import MOST_FRACTION_BITS, is_normalised, most_taps
+from .schedule import Strips, can_keep_rows, schedule
+
+# A table's entries are few and slow, so each has a thread of its own.
+TABLE_BLOCK, TABLE_WARPS = 128, 4
+
+
+def tables(r: Resampling) -> list[StoredTable]:
+    """Those that are not constants are filled by one launch."""
+    dims = [dim for dim, table in enumerate(r.constants) if not table]
+    found: list[Any] = list(r.constants)
+    if not dims:
+        return found
+    pitches = {dim: r.size[dim] + LANES for dim in dims}
+    windows = {dim: empty(r.device, torch.int32, [3, pitches[dim]]) for dim in dims[1:]}
+    weights = {dim: empty(r.device, r.dtype, [r.taps(dim), pitches[dim]]) for dim in dims}
+    windows[dims[0]] = triton_kernel(
+        "resize/cuda/tables.py.jinja",
+        dense_layout(r.device, torch.int32, [3, pitches[dims[0]]]),
+        programs=sum(CeilDiv(pitch, TABLE_BLOCK) for pitch in pitches.values()),
+        warps=TABLE_WARPS,
+        accumulator=torch.int32,
+        writes=[*windows.values(), *weights.values()],
+        fuses_epilogue=False,
+        axes=[r.axes[dim] for dim in dims],
+        buffers=[(windows.get(dim), weights[dim]) for dim in dims],
+        forward_taps=[most_taps(r.axes[dim]._replace(transposed=False)) for dim in dims],
+        printed=functools.partial(formulas.printed, language=formulas.TRITON),
+        normalised=is_normalised(r.axes[0]),
+        most_bits=MOST_FRACTION_BITS,
+        block=TABLE_BLOCK,
+    )
+    for dim in dims:
+        found[dim] = StoredTable(Operand.stored(windows[dim]), Operand.stored(weights[dim]))
+    return found
+
+
+def gathered(r: Resampling, in_one_pass: bool = False) -> tuple[TensorBox, int]:
+    return gather.resample(r, tables(r) if gather.needs_tables(r) else None, in_one_pass)
+
+
+def _strips(r: Resampling, strips: Strips) -> TensorBox:
+    layout, height = r.layout(), r.size[-2]
+    names = ["batch", "channel", *["depth", "line", "column"][-len(r.size) :]]
+    inner_first = [1, *range(len(names) - 1, 1, -1), 0] if r.channels_last else range(len(names))[::-1]
+    across = [(names[dim], layout.size[dim]) for dim in inner_first if names[dim] != "line"]
+    return triton_kernel(
+        "resize/cuda/strips.py.jinja",
+        layout,
+        programs=CeilDiv(sympy.prod(size for _, size in across), strips.width) * CeilDiv(height, strips.height),
+        warps=strips.warps,
+        tunable=True,
+        accumulator=r.dtype,
+        image=Operand(r.image),
+        tables=tables(r),
+        dtype=r.dtype,
+        names=names,
+        height=height,
+        across=across,
+        strip=(strips.height, strips.width),
+    )
+
+
+def resample(r: Resampling) -> tuple[TensorBox, str]:
+    chosen = schedule(shape := r.shape())
+    if isinstance(chosen, Strips) and can_keep_rows(shape):
+        return _strips(r, chosen), "Triton strips that keep filtered rows in registers"
+    result, loops = gathered(r)
+    return result, f"Triton gather in {loops} pass{'es' * (loops > 1)}"

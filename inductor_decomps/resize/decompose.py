@@ -1,0 +1,91 @@
+"""Rewrites ATen's upsample and adaptive pooling ops, and their backward ops, as `Resample`."""
+
+import functools
+import math
+from typing import Any
+
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+from .. import decisions
+from ..codegen.declining import leave_to_aten, leave_to_stock
+from ..codegen.devices import DEVICES
+from ..hooks.internals import no_autocast, require
+from . import signatures
+from .ops import Resample
+
+# Tables hold indices in 32 bits.
+LONGEST_AXIS = 2**31 - 2**10
+# Stock's loop fuses into its neighbours, and is as fast, if it pools planes of fewer pixels than this.
+FEWEST_POOLED_PIXELS = 256
+
+
+def _decompose(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
+    call = signatures.read(name, op, args, kwargs)
+    resize, image, reason, advice = (
+        call.resize,
+        call.resize.image,
+        call.fault,
+        "ATen's kernel runs, or raises the error.",
+    )
+    lengths = (*image.shape[2:], *resize.size)
+    if reason and "only rounds" in reason:
+        advice = "ATen's kernel runs. Pass size=, or recompute_scale_factor=True."
+    if image.device.type not in DEVICES:
+        reason, advice = f"it runs on {image.device.type}", "Only CPU and CUDA are supported."
+    elif any(guard_or_false(length > LONGEST_AXIS) for length in lengths):
+        reason, advice = f"an axis is longer than {LONGEST_AXIS}", "Resize it in pieces."
+    if name == "area" and (reason or _is_small_pooling(resize)):
+        decisions.declined("resize", op, reason or "stock pools these sizes as fast", "Stock compiles it.")
+        return leave_to_stock(op, *args, **kwargs)
+    if reason:
+        decisions.declined("resize", op, reason, advice)
+        return leave_to_aten(op, args, kwargs, like=_empty_result(resize))
+    for length in lengths:  # some may depend on data
+        require(length > 0, lambda: "Input and output sizes should be greater than 0")
+    return call.result(resize.fake() if guard_or_false(image.shape[0] == 0) else resize.run())
+
+
+def _is_small_pooling(resize: Resample[Tensor]) -> bool:
+    """Stock compiles again for each size that it pools, so only static sizes count."""
+    sides = (resize.image.shape[2:], resize.size)
+    if not all(isinstance(length, int) for side in sides for length in side):
+        return False
+    return list(sides[0]) == sides[1] or max(map(math.prod, sides)) < FEWEST_POOLED_PIXELS
+
+
+def _empty_result(resize: Resample[Tensor]) -> Tensor:
+    size = [max(length, 0) if isinstance(length, int) else length for length in resize.size]
+    if resize.image.dim() == len(size) + 2:
+        return resize.replace(crop_size=size).fake()
+    return resize.image.new_empty(*resize.image.shape[:2], *size)
+
+
+def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
+    if image.dim() == len(size) + 2 and guard_or_false(image.shape[0] == 0):  # torch's fake nearest kernel rejects this
+        return image.reshape(*image.shape[:2], *size).clone()
+    with no_autocast():  # Dynamo traced the dtype that stock's Python kernel gives
+        return op(image, size, *rest)
+
+
+def _refuse_empty(image: Tensor, size: Any, *_: Any) -> None:
+    if any(statically_known_true(length <= 0) for length in (*image.shape[2:], *size)):
+        sizes = f"input {list(image.shape[2:])} and output {list(size)}"
+        raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
+    if statically_known_true(image.shape[1] == 0):
+        raise RuntimeError(f"Non-empty {image.dim()}D data tensor expected but got sizes {list(image.shape)}")
+
+
+def _fake_resize(packet: Any, stock: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """Stock's decomposition divides by the size, and so reports a division by zero."""
+    signatures.forwarder(packet, _refuse_empty)(*args, **kwargs)
+    return stock(*args, **kwargs)
+
+
+TABLE: dict[Any, Any] = {op: functools.partial(_decompose, name, op) for name, op in signatures.overloads()}
+COMPOSITES: dict[Any, Any] = {}
+FAKE_KERNELS: dict[Any, Any] = {}
+for _op in TABLE:
+    if hasattr(_packet := _op.overloadpacket, "vec") and "backward" not in _op.name():
+        COMPOSITES |= {_op: None, _packet.vec: signatures.forwarder(_packet, functools.partial(_whole, _op))}
+        FAKE_KERNELS[_packet.vec] = functools.partial(_fake_resize, _packet)

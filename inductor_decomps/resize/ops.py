@@ -1,0 +1,70 @@
+"""The resize family's primitives."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..codegen.devices import compute_dtype
+from ..codegen.primitives import Primitive, Size, T
+from ..hooks.internals import suggest_memory_format
+from . import programs
+from .placements import Axis
+
+# Eager's CPU kernel for channels-last images also takes those whose output height plus width is at most this.
+SMALL_OUTPUT = 128
+
+
+class Resample(Primitive[T]):
+    """Part of `image` resized to `size`. If it is `transposed`, `image` is the gradient of a resize from `size`."""
+
+    image: T
+    filter: str
+    scales: list[float]  # the user's scale factors, or zeros
+    align_corners: bool
+    transposed: bool
+    general_kernel: bool  # see Axis; holds only for an output that is not small
+    size: list[Size]
+    crop_start: list[Size]
+    crop_size: list[Size]
+
+    @property
+    def picks(self) -> bool:
+        """Whether each output is a copy of one input."""
+        return self.filter.startswith("nearest") and not self.transposed
+
+    def axes(self, shape: Any, dtype: torch.dtype) -> list[Axis]:
+        """For an image of this shape and dtype."""
+        sources, targets = (self.size, shape[2:]) if self.transposed else (shape[2:], self.size)
+        general = sum(targets) - SMALL_OUTPUT if self.general_kernel and len(targets) == 2 else int(self.general_kernel)
+        fixed_point = dtype == torch.uint8 and not self.picks
+        how = (self.align_corners, self.transposed, fixed_point, torch.float64 if fixed_point else compute_dtype(dtype))
+        each = zip(self.scales, sources, targets, self.crop_start, self.crop_size)
+        return [Axis(self.filter, scale, *how, source, target, general, *crop) for scale, source, target, *crop in each]
+
+    def fake(self: "Resample[Tensor]") -> Tensor:
+        image, shape = self.image, (*self.image.shape[:2], *self.crop_size)
+        return torch.empty(shape, dtype=image.dtype, device=image.device, memory_format=suggest_memory_format(image))
+
+
+class ReduceResampled(Resample[T]):
+    """Some steps of a program on the resized image. None is as large as that, and all are contiguous."""
+
+    program: str  # see programs.py
+    operands: list[T]  # each has no dimensions, or broadcasts to the resized image
+    numbers: list[Size]
+    results: list[int]
+
+    returns = "Tensor[]"
+
+    def transposed_resize(self, gradient: T, source: Any) -> Resample[T]:
+        how = (self.filter, self.scales, self.align_corners, True, False)
+        return Resample(gradient, *how, list(source), [0] * len(source), list(source))
+
+    def shape_of(self, step: programs.Step, image: Any) -> list[Any]:
+        shapes = {programs.GRADIENT: image, programs.TOTAL: image[:2]}
+        return list(shapes.get(step.op, (image[0], 1, *self.crop_size)))
+
+    def fake(self: "ReduceResampled[Tensor]") -> list[Tensor]:
+        image, steps = self.image, programs.decode(self.program)
+        return [image.new_empty(self.shape_of(steps[n], image.shape), dtype=steps[n].dtype) for n in self.results]

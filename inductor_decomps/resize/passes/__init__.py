@@ -1,0 +1,1 @@
+"""Rewrites that fold a resize's consumers into it."""
