@@ -11,17 +11,11 @@ import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
-from inductor_decomps.resize import cuda
 from tests.conftest import every_case, needs_triton
 from tests.support import channels_last, check, run, skeleton
 
 EXPECTED = pathlib.Path(__file__).parent / "expected"
 TARGETS = ["cpp", pytest.param("triton", marks=needs_triton)]
-
-
-@pytest.fixture(autouse=True)
-def _schedules_for_large_inputs(monkeypatch):
-    monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
 
 
 def leaf(*shape):
@@ -30,10 +24,6 @@ def leaf(*shape):
 
 def warp(x, theta):
     return F.grid_sample(x, F.affine_grid(theta, x.shape, align_corners=True), align_corners=True)
-
-
-def resize(x):
-    return F.interpolate(x, scale_factor=2, mode="bilinear")
 
 
 def scatter(x, source, target):
@@ -47,7 +37,6 @@ def attention(x, grid, weight):
 def strategies(target):
     cases = [
         (warp, leaf(2, 3, 8, 8), leaf(2, 2, 3)),
-        (resize, leaf(2, 3, 8, 8)),
     ]
     return "\n".join(f"{d.op}: {d.detail}" for case in cases for d in run(*case, target=target).decisions)
 
@@ -58,9 +47,7 @@ def test_cpp_strategies():
         """\
 aten.grid_sampler_2d: C++ sampling, points across the lanes
 aten.grid_sampler_2d_backward: C++ image gradient, each thread owning its part
-aten.affine_grid_generator_backward: C++ theta's gradient, points across the lanes
-aten.upsample_bilinear2d: linear: C++ lines filtered, then mixed
-aten.upsample_bilinear2d_backward: linear transposed: C++ lines mixed, then filtered""",
+aten.affine_grid_generator_backward: C++ theta's gradient, points across the lanes""",
     )
 
 
@@ -71,9 +58,7 @@ def test_triton_strategies():
         """\
 aten.grid_sampler_2d: Triton sampling, points across the threads
 aten.grid_sampler_2d_backward: Triton image gradient, atomic sums, points across the threads
-aten.affine_grid_generator_backward: Triton theta's gradient, points across the threads
-aten.upsample_bilinear2d: linear: Triton strips that keep filtered rows in registers
-aten.upsample_bilinear2d_backward: linear transposed: Triton gather in 2 passes""",
+aten.affine_grid_generator_backward: Triton theta's gradient, points across the threads""",
     )
 
 
@@ -85,7 +70,6 @@ SMALL = {
         torch.rand(2, 5, 4, 2),
         torch.rand(2, 1, 5, 4),
     ),
-    "resize": lambda: (resize, torch.rand(2, 3, 8, 8)),
 }
 
 

@@ -1,12 +1,10 @@
 """Random shapes, strides, dtypes, options, producers and consumers. THOROUGH=1 runs many more."""
 
-import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inductor_decomps.resize import cpu, cuda
 from tests.support import FLOATS, LAYOUTS, check
 
 SIZES = st.sampled_from([5, 17, 1, 2, 3, 8, 9, 33])
@@ -34,12 +32,6 @@ CONSUMERS = st.sampled_from(
         lambda y: y[..., None].expand(*y.shape, 2) * 2,
     ]
 )
-
-
-@pytest.fixture(autouse=True)
-def _schedules_for_large_inputs(monkeypatch):
-    monkeypatch.setattr(cpu, "SHORTEST_WALK", 0)
-    monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
 
 
 def tensor(data, shape, dtype, train):

@@ -99,6 +99,9 @@ class CppKernel(Addresses, CppTemplateKernel):
     def threads(self) -> str:
         return str(config.cpp.threads) if config.cpp.threads > 0 else "omp_get_max_threads()"
 
+    def is_inference(self) -> bool:
+        return V.graph.is_inference
+
     def type(self, dtype: torch.dtype) -> str:
         return DTYPE_TO_CPP[dtype]
 
@@ -115,7 +118,7 @@ class CppKernel(Addresses, CppTemplateKernel):
         """Whether values of `dtype` can be written straight to `output()`, as to a dense tensor."""
         return self.stores_runs(dtype, len(self.node.order))
 
-    def stores_runs(self, dtype: torch.dtype, dims: int = 2) -> bool:
+    def stores_runs(self, dtype: torch.dtype, dims: int) -> bool:
         """Whether values of `dtype` can be written straight to `result_address`, densely in the innermost `dims`."""
         size, stride = self.node.layout.size[-dims:], self.node.layout.stride[-dims:]
         dense = zip(size, stride, ir.FlexibleLayout.contiguous_strides(size))

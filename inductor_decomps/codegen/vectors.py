@@ -24,5 +24,10 @@ def with_faster_calls(code: str) -> str:
     return code
 
 
+def inline_exp(code: str, wanted: bool = True) -> str:
+    """Its last bit can differ from torch's, so no other kernel may compute the value again and compare it."""
+    return re.sub(r"\b(tmp\d+(?:\.neg\(\))?)\.exp\(\)", r"decomps::inline_exp(\1)", code) if wanted else code
+
+
 def has_very_slow_calls(code: str) -> bool:
     return bool(_VERY_SLOW.search(code))

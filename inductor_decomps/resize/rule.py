@@ -1,5 +1,7 @@
+from ..graph.concatenation import write_into_cat
 from ..rules import Rule
 from . import decompose, lower, reference  # noqa: F401 (lowerings and references register themselves)
+from .ops import Resample
 from .passes.fold_crops import fold_crops
 from .passes.fuse_reductions import fuse_reductions
 
@@ -8,4 +10,5 @@ RULE = Rule(
     composites=decompose.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
     joint_passes=(fold_crops, fuse_reductions),
+    post_grad_passes=(lambda graph: write_into_cat(graph, "resize", Resample),),
 )

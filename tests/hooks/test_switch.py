@@ -221,6 +221,6 @@ def test_disk_caches_are_hit_when_warm_and_never_stale(tmp_path):
     first, beside = start("on", "off", "on"), start("off")  # two processes fill one cache at once
     assert [[code for code, _ in outcome(process)] for process in (first, beside)] == [[ours, stocks, ours], [stocks]]
     assert outcome(start("off", "on")) == [[stocks, 2], [ours, 2]]
-    with (package / "resize" / "kernels" / "passes.h").open("a") as header:
+    with (package / "resize" / "cpu" / "passes.h").open("a") as header:
         header.write("// edited\n")
     assert outcome(start("on")) == [[ours, 0]]

@@ -32,3 +32,37 @@ def cropped(p):
 def labels(p):
     y = _resize(p)
     p.let(p.choice(f"{y}.argmax(1)", f"{y}.max(1, keepdim=True)[1]") + ".to(dtype)")
+
+
+@ours
+def pooled(p):
+    rank = p.choice(1, 2, 3)
+    x, size = p.tensor(rank + 2), [p.choice(1, 2, 7, 17) for _ in range(rank - 1)] + [p.choice(3, 40)]
+    p.let(p.choice(f"F.interpolate({x}, {size}, mode='area')", f"F.adaptive_avg_pool{rank}d({x}[0], {size})"))
+
+
+@ours
+def joined(p):
+    y = _resize(p)
+    parts = p.choice(f"{y}, {p.like(y)}.expand_as({y})", f"{y}[:, :1].detach(), {y}", f"{y}.new_ones({y}.shape), {y}")
+    p.let(f"torch.cat([{parts}], {p.choice(0, 1, 1, -1)})")
+
+
+@ours
+def reduced(p):
+    rank = p.choice(1, 2, 2, 3)
+    x, mode = p.tensor(rank + 2, channels=(2, 3, 9)), ("linear", "bilinear", "trilinear")[rank - 1]
+    y = p.let(f"F.interpolate({x}, scale_factor={p.choice(2, 3)}, mode={p.choice(mode, mode, 'nearest')!r})")
+    labels = p.input(f"torch.randint({y}.shape[1], ({y}.shape[0], *{y}.shape[2:]))")
+    options = f"reduction={p.choice('mean', 'sum', 'none')!r}, label_smoothing={p.choice(0.0, 0.2)}, ignore_index=1"
+    hit = f"F.one_hot({labels}, {y}.shape[1]).movedim(-1, 1)"
+    p.let(
+        p.choice(
+            f"F.cross_entropy({y}, {labels}, {options})",
+            f"({y}.softmax(1) * {hit}).flatten(2).sum(-1)",
+            f"({y} * {p.like(y)}).logsumexp(1)",
+            f"({y}.sigmoid() - {p.like(y)}).square().mean()",
+            f"{y}.movedim(1, -1).log_softmax(-1).mean(-1)",
+            f"{y}.gather(1, {labels}[:, None]) + {y}.tanh().sum(1, keepdim=True)",
+        )
+    )

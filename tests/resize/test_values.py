@@ -5,64 +5,45 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from inductor_decomps.resize.cpu import schedule as cpu
-from inductor_decomps.resize.cuda import schedule as cuda
-from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of, run
+from inductor_decomps.resize.cpu.schedule import Passes, Tiles
+from inductor_decomps.resize.cuda.schedule import Gather
+from tests.conftest import full, full_on, quick, reaches
+from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
+from tests.support import assert_matches, channels_last, check, copy_of
 
 aten = torch.ops.aten
 LANCZOS = pytest.mark.skipif(not hasattr(aten, "_upsample_lanczos2d_aa"), reason="this torch has no lanczos")
 AREA = pytest.mark.skipif(not hasattr(aten, "_upsample_inter_area2d"), reason="this torch has no inter-area")
 
 
-def resizer(**options):
-    return lambda x: F.interpolate(x, **options)
-
-
-def image(*shape, dtype=torch.float32, layout="contiguous", train=False):
-    x = torch.randint(256, shape, dtype=dtype) if dtype == torch.uint8 else torch.randn(shape).to(dtype)
-    return LAYOUTS[layout](x).requires_grad_(train)
-
-
-@pytest.fixture(autouse=True)
-def _schedules_for_large_images(monkeypatch):
-    monkeypatch.setattr(cpu, "FEWEST_PREFETCHED", 0)
-    monkeypatch.setattr(cuda, "FEWEST_STRIPS", 0)
-
-
 CASES = [
-    ((37,), {"mode": "nearest", "size": 90}),
+    only_full((37,), {"mode": "nearest", "size": 90}),
     ((37,), {"mode": "linear", "scale_factor": 0.6}),
-    ((37,), {"mode": "linear", "size": 101, "align_corners": True}),
-    ((13, 22), {"mode": "nearest", "scale_factor": 2}),
+    only_full((37,), {"mode": "linear", "size": 101, "align_corners": True}),
+    only_full((13, 22), {"mode": "nearest", "scale_factor": 2}),
     ((13, 22), {"mode": "nearest-exact", "size": (5, 31)}),
-    ((13, 22), {"mode": "bilinear", "size": (40, 51)}),
-    ((13, 22), {"mode": "bilinear", "scale_factor": (0.4, 1.7), "recompute_scale_factor": True}),
-    ((13, 22), {"mode": "bilinear", "size": (1, 22), "align_corners": True}),
-    ((1, 2), {"mode": "bicubic", "size": (5, 9)}),
-    ((13, 22), {"mode": "bicubic", "scale_factor": 2.3}),
-    ((33, 42), {"mode": "bicubic", "size": (7, 10), "align_corners": True}),
-    ((33, 142), {"mode": "bilinear", "size": (7, 3), "antialias": True}),
+    only_full((13, 22), {"mode": "bilinear", "size": (40, 51)}),
+    only_full((13, 22), {"mode": "bilinear", "scale_factor": (0.4, 1.7), "recompute_scale_factor": True}),
+    only_full((13, 22), {"mode": "bilinear", "size": (1, 22), "align_corners": True}),
+    only_full((1, 2), {"mode": "bicubic", "size": (5, 9)}),
+    only_full((13, 22), {"mode": "bicubic", "scale_factor": 2.3}),
+    only_full((33, 42), {"mode": "bicubic", "size": (7, 10), "align_corners": True}),
+    only_full((33, 142), {"mode": "bilinear", "size": (7, 3), "antialias": True}),
     ((13, 42), {"mode": "bicubic", "scale_factor": (1.6, 0.3), "antialias": True}),
-    pytest.param((23, 32), {"mode": "lanczos", "size": (9, 40), "antialias": True}, marks=LANCZOS),
-    ((4, 5, 6), {"mode": "nearest-exact", "size": (7, 3, 13)}),
+    only_full((23, 32), {"mode": "lanczos", "size": (9, 40), "antialias": True}, marks=[LANCZOS]),
+    only_full((4, 5, 6), {"mode": "nearest-exact", "size": (7, 3, 13)}),
     ((4, 5, 6), {"mode": "trilinear", "scale_factor": 2}),
-    ((9, 8, 12), {"mode": "trilinear", "size": (4, 3, 17), "align_corners": True}),
+    only_full((9, 8, 12), {"mode": "trilinear", "size": (4, 3, 17), "align_corners": True}),
 ]
-
-
-def name(value):
-    return (
-        "-".join(map(str, value.values() if isinstance(value, dict) else value))
-        if isinstance(value, dict | tuple)
-        else None
-    )
 
 
 @pytest.mark.parametrize(("size", "options"), CASES, ids=name)
 def test_every_mode_with_its_gradient(target, size, options):
     if target == "cuda" and options["mode"] == "lanczos":
         pytest.skip("torch has it on the CPU only")
-    result = check(resizer(**options), image(2, 3, *size, train=True), fires="transposed", target=target)
+    result = check(
+        resizer(**options), image(2, 3, *size, train=True), fires="transposed", target=target, schedules=AS_IF_LARGE
+    )
     assert result.aten_calls == []
     assert not any("atomic_add(" in kernel.source for kernel in result.kernels)
 
@@ -76,29 +57,32 @@ def test_inter_area():
     ("shape", "layout", "dtype", "options"),
     [
         ((3, 13, 22), "channels_last", torch.float32, {"mode": "bicubic", "size": (30, 41)}),
-        ((19, 13, 22), "channels_last", torch.bfloat16, {"mode": "bilinear", "scale_factor": 2}),
-        ((40, 23, 22), "channels_last", torch.float64, {"mode": "bilinear", "size": (7, 9), "antialias": True}),
-        ((16, 7, 9), "channels_last", torch.float16, {"mode": "nearest", "scale_factor": 3}),
-        ((5, 3, 4, 5), "channels_last", torch.float32, {"mode": "trilinear", "size": (5, 9, 3)}),
-        ((3, 13, 22), "gapped", torch.float16, {"mode": "bicubic", "size": (5, 41)}),
+        only_full((19, 13, 22), "channels_last", torch.bfloat16, {"mode": "bilinear", "scale_factor": 2}),
+        only_full(
+            (40, 23, 22), "channels_last", torch.float64, {"mode": "bilinear", "size": (7, 9), "antialias": True}
+        ),
+        only_full((16, 7, 9), "channels_last", torch.float16, {"mode": "nearest", "scale_factor": 3}),
+        only_full((5, 3, 4, 5), "channels_last", torch.float32, {"mode": "trilinear", "size": (5, 9, 3)}),
+        only_full((3, 13, 22), "gapped", torch.float16, {"mode": "bicubic", "size": (5, 41)}),
         ((2, 3, 4, 5), "gapped", torch.float32, {"mode": "trilinear", "scale_factor": 2}),
-        ((2, 9000), "contiguous", torch.bfloat16, {"mode": "linear", "scale_factor": 0.5}),
-        ((600, 3, 20), "channels_last", torch.float32, {"mode": "bilinear", "size": (4, 30)}),
+        only_full((2, 9000), "contiguous", torch.bfloat16, {"mode": "linear", "scale_factor": 0.5}),
+        only_full((600, 3, 20), "channels_last", torch.float32, {"mode": "bilinear", "size": (4, 30)}),
     ],
     ids=name,
 )
+@full_on("triton")
 def test_layouts_and_dtypes(target, shape, layout, dtype, options):
     x = image(1, *shape, dtype=dtype, layout=layout)
-    assert check(resizer(**options), x, fires=": ", target=target).results[0].dtype == dtype
+    assert check(resizer(**options), x, fires=": ", target=target, schedules=AS_IF_LARGE).results[0].dtype == dtype
     check(resizer(**options), x.requires_grad_(), fires="transposed", target=target)
 
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "mode", "consumer"),
     [
-        ((9, 5, 6), torch.uint8, "nearest", None),
-        ((21, 3, 4, 5), torch.bfloat16, "nearest-exact", torch.relu),
-        ((24, 5, 6), torch.float32, "bicubic", None),
+        only_full((9, 5, 6), torch.uint8, "nearest", None),
+        pytest.param((21, 3, 4, 5), torch.bfloat16, "nearest-exact", torch.relu, marks=reaches(Passes.PIXELS)),
+        only_full((24, 5, 6), torch.float32, "bicubic", None),
     ],
     ids=name,
 )
@@ -113,7 +97,8 @@ def test_wide_pixels_with_a_number_of_channels_that_changes(shape, dtype, mode, 
     assert sum("decomps::" in k.source and "parallel(" in k.source for k in graph.kernels) == 1
 
 
-@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, (6, 29)), (torch.bfloat16, (12, 5))], ids=name)
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, (6, 29)), only_full(torch.bfloat16, (12, 5))], ids=name)
+@reaches(Passes.BOXES)
 def test_wide_pixels_shrink_in_one_pass(dtype, size):
     first, second = (image(2, *shape, dtype=dtype, layout="channels_last") for shape in ((19, 13, 22), (3, 4, 9)))
     first[0, 3, 4, 5] = torch.nan
@@ -124,11 +109,12 @@ def test_wide_pixels_shrink_in_one_pass(dtype, size):
     ("shape", "layout", "dtype", "options", "consumer"),
     [
         ((3, 31, 43), "channels_last", torch.uint8, {"mode": "bicubic", "antialias": True}, lambda y: y),
-        ((3, 5, 21), "gapped", torch.float32, {"mode": "nearest-exact"}, lambda y: y[..., 3:18] + 1),
-        ((4, 5, 6, 7), "contiguous", torch.float32, {"mode": "trilinear"}, lambda y: y.argmax(1)),
+        only_full((3, 5, 21), "gapped", torch.float32, {"mode": "nearest-exact"}, lambda y: y[..., 3:18] + 1),
+        only_full((4, 5, 6, 7), "contiguous", torch.float32, {"mode": "trilinear"}, torch.relu),
     ],
     ids=name,
 )
+@reaches(Passes.MIX_ONLY)
 def test_columns_that_keep_their_size_are_not_filtered(shape, layout, dtype, options, consumer):
     fn = lambda x: consumer(F.interpolate(x, (*[12] * (len(shape) - 2), x.shape[-1]), **options))
     result = check(fn, image(2, *shape, dtype=dtype, layout=layout), fires="lines mixed")
@@ -138,17 +124,18 @@ def test_columns_that_keep_their_size_are_not_filtered(shape, layout, dtype, opt
 @pytest.mark.parametrize(
     ("channels", "layout", "options"),
     [
-        (3, "channels_last", {"mode": "bilinear", "size": (9, 11), "antialias": True}),
+        only_full(3, "channels_last", {"mode": "bilinear", "size": (9, 11), "antialias": True}),
         (4, "channels_last", {"mode": "bicubic", "size": (50, 61)}),
-        (2, "channels_last", {"mode": "bilinear", "size": (31, 70), "align_corners": True}),
-        (9, "channels_last", {"mode": "bicubic", "size": (12, 43), "antialias": True}),
+        only_full(2, "channels_last", {"mode": "bilinear", "size": (31, 70), "align_corners": True}),
+        only_full(9, "channels_last", {"mode": "bicubic", "size": (12, 43), "antialias": True}),
         (3, "contiguous", {"mode": "bicubic", "size": (5, 7), "antialias": True}),
-        (1, "gapped", {"mode": "bilinear", "scale_factor": 1.5}),
-        (3, "contiguous", {"mode": "nearest-exact", "size": (50, 17)}),
-        pytest.param(3, "channels_last", {"mode": "lanczos", "size": (12, 50), "antialias": True}, marks=LANCZOS),
+        only_full(1, "gapped", {"mode": "bilinear", "scale_factor": 1.5}),
+        only_full(3, "contiguous", {"mode": "nearest-exact", "size": (50, 17)}),
+        only_full(3, "channels_last", {"mode": "lanczos", "size": (12, 50), "antialias": True}, marks=[LANCZOS]),
     ],
     ids=name,
 )
+@full_on("triton")
 def test_uint8_is_exactly_cpu_eagers(target, channels, layout, options):
     result = check(
         resizer(**options), image(2, channels, 31, 43, dtype=torch.uint8, layout=layout), fires=": ", target=target
@@ -157,31 +144,10 @@ def test_uint8_is_exactly_cpu_eagers(target, channels, layout, options):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "options"),
-    [
-        ((3,), torch.float32, {"mode": "linear", "scale_factor": 2.5}),
-        ((3, 9), torch.float32, {"mode": "nearest-exact", "size": (26, 111)}),
-        ((3, 9), torch.float32, {"mode": "bilinear", "size": (20, 6), "align_corners": True}),
-        ((3, 9), torch.float32, {"mode": "bicubic", "size": (6, 5), "antialias": True}),
-        ((3, 9), torch.uint8, {"mode": "bilinear", "size": (6, 5), "antialias": True}),
-        ((3, 4, 5), torch.float32, {"mode": "trilinear", "size": (7, 6, 9)}),
-    ],
-    ids=name,
-)
-def test_dynamic_shapes_compile_once(target, shape, dtype, options):
-    train = dtype.is_floating_point
-    first, second = (
-        image(2 + more, *(n + more for n in shape), 14 + 3 * more, dtype=dtype, train=train) for more in (0, 4)
-    )
-    result = check(resizer(**options), first, also=[(second,)], fires=": ", target=target, dynamic=True)
-    assert len(result.graphs) == 1 + train
-
-
-@pytest.mark.parametrize(
     ("shape", "options"),
     [
-        ((6,), {"mode": "linear", "size": 8}),
-        ((6, 20), {"mode": "bicubic", "size": (13, 37)}),
+        only_full((6,), {"mode": "linear", "size": 8}),
+        only_full((6, 20), {"mode": "bicubic", "size": (13, 37)}),
         ((20, 30), {"mode": "bilinear", "size": (7, 11), "antialias": True}),
     ],
     ids=name,
@@ -192,7 +158,7 @@ def test_values_that_are_not_finite_spread_as_in_eager(target, shape, options):
     check(resizer(**options), x, fires=": ", target=target)
 
 
-@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+@pytest.mark.parametrize("layout", [only_full(torch.clone), channels_last])
 def test_what_a_filter_reads_beyond_its_taps_does_not_count(layout):
     def fn(x):
         view = x[..., :41]
@@ -205,7 +171,7 @@ def test_what_a_filter_reads_beyond_its_taps_does_not_count(layout):
     check(fn, layout(x), fires=": ")
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, only_full(torch.bfloat16)])
 def test_a_costly_consumer_of_few_interleaved_channels_is_vectorised_across_pixels(dtype):
     def fn(x, gain, mask):
         y = (F.interpolate(x, size=(9, 21), mode="bilinear") / gain).tanh()
@@ -216,20 +182,13 @@ def test_a_costly_consumer_of_few_interleaved_channels_is_vectorised_across_pixe
     assert "stage0_buf" in result.kernels[0].source
 
 
-@pytest.mark.parametrize(("mode", "scale"), [("nearest", 1.15), ("bilinear", 1.15), ("nearest", 2.1)])
+@pytest.mark.parametrize(("mode", "scale"), [only_full("nearest", 1.15), only_full("bilinear", 1.15), ("nearest", 2.1)])
 def test_a_scale_that_only_rounds_to_a_special_size_goes_to_aten(mode, scale):
     result = check(resizer(mode=mode, scale_factor=scale), image(1, 2, 6, 6, train=True), fires=None)
     assert ["only rounds" in reason for reason in result.reasons] == [True, True]
 
 
-def test_area_is_left_to_stock():
-    fn, x = resizer(mode="area", size=(4, 5)), image(1, 2, 9, 13)
-    assert [k.source for k in check(fn, x, fires=None).kernels] == [
-        k.source for k in run(fn, x, backend="inductor").kernels
-    ]
-
-
-@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+@pytest.mark.parametrize("mode", ["nearest", only_full("bilinear")])
 def test_an_empty_batch(mode):
     check(resizer(mode=mode, size=(4, 5)), image(0, 2, 3, 3, train=True), fires=None)
 
@@ -241,42 +200,22 @@ double = functools.partial(F.interpolate, scale_factor=2, mode="bilinear")
 @pytest.mark.parametrize(
     "fn",
     [
-        torch.nn.Upsample(scale_factor=2, mode="bilinear"),
-        lambda x: F.upsample(x, scale_factor=2, mode="bilinear"),
-        lambda x: aten.upsample_bilinear2d.default(x, [10, 14], False),
+        only_full(torch.nn.Upsample(scale_factor=2, mode="bilinear")),
+        only_full(lambda x: F.upsample(x, scale_factor=2, mode="bilinear")),
+        only_full(lambda x: aten.upsample_bilinear2d.default(x, [10, 14], False)),
         lambda x: aten.upsample_bilinear2d.vec(x, None, False, scale_factors=[2.0, 2.0]),
-        lambda x: checkpoint(lambda t: double(t).sin(), x, use_reentrant=False),
-        lambda x: torch.vmap(double)(x[:, None]),
-        lambda x: torch.func.grad(lambda t: double(t).square().sum())(x),
+        only_full(lambda x: checkpoint(lambda t: double(t).sin(), x, use_reentrant=False)),
+        only_full(lambda x: torch.vmap(double)(x[:, None])),
+        only_full(lambda x: torch.func.grad(lambda t: double(t).square().sum())(x)),
     ],
 )
 def test_however_it_is_reached(fn):
     check(fn, image(2, 3, 5, 7, train=True), fires="linear")
 
 
-def test_preprocessing_is_one_pass_over_the_crop(target):
-    def fn(x, mean, std):
-        y = F.interpolate(x.float(), size=(20, 36), mode="bilinear", antialias=True)
-        return ((y / 255)[..., 1:19, -26:26] - mean) / std
-
-    x = image(2, 3, 45, 80, dtype=torch.uint8, layout="channels_last")
-    result = check(fn, x, torch.rand(3, 1, 1), torch.rand(3, 1, 1) + 1, fires="antialiased", target=target)
-    assert result.intermediate_bytes <= (0 if target == "cpp" else 2 * 3 * 45 * 16 * 4)
-    assert len(result.kernels) == (1 if target == "cpp" else 2)
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_crop_has_a_gradient(target, dynamic):
-    check(
-        lambda x: double(x)[:, :, 3:, 1:-2] + 1,
-        image(2, 3, 5, 7, train=True),
-        fires="linear",
-        target=target,
-        dynamic=dynamic,
-    )
-
-
-@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@reaches(Passes.FILTER_FIRST, Tiles, on="cpp")
+@reaches(Gather, on="triton")
+@pytest.mark.parametrize("layout", [pytest.param("contiguous", marks=quick), only_full("channels_last")])
 def test_resize_add_relu_is_one_kernel(target, layout):
     def fn(top, side):
         return (F.interpolate(top * 2 + 1, size=side.shape[2:], mode="bilinear") + side).relu()
@@ -284,33 +223,6 @@ def test_resize_add_relu_is_one_kernel(target, layout):
     top, side = image(2, 9, 5, 7, layout=layout), image(2, 9, 10, 13, layout=layout)
     assert len(check(fn, top, side, fires="linear", target=target).kernels) == 1
     check(fn, top.requires_grad_(), side.requires_grad_(), fires="transposed", target=target)
-
-
-@pytest.mark.parametrize("labels", [lambda y: y.argmax(1), lambda y: y.max(-3, keepdim=True)[1]])
-@pytest.mark.parametrize("layout", [torch.clone, channels_last])
-def test_argmax_stores_no_large_tensor(target, labels, layout):
-    x = image(2, 11, 9, 7)
-    x[0, 3:6, 4, 4] = torch.nan
-    result = check(
-        lambda x: labels(F.interpolate(x, size=(13, 18), mode="bilinear")), layout(x), fires="linear", target=target
-    )
-    assert result.intermediate_bytes == 0
-
-
-@pytest.mark.parametrize(
-    ("shape", "options", "producer"),
-    [
-        ((70, 9, 50), {"mode": "bicubic", "size": (37, 141)}, torch.clone),
-        ((5, 40, 33), {"mode": "bilinear", "size": (7, 9), "antialias": True}, torch.sin),
-        ((5, 3, 4, 5), {"mode": "trilinear", "size": (5, 9, 35)}, torch.clone),
-        ((5, 30), {"mode": "linear", "size": 41}, torch.clone),
-    ],
-    ids=name,
-)
-def test_argmax_in_every_order_of_passes(shape, options, producer):
-    x = image(2, *shape)
-    x[0].flatten(1)[:, :2] = -torch.inf if options["mode"] == "linear" else 0  # ties go to the first channel
-    check(lambda x: F.interpolate(producer(x), **options).argmax(1), x, fires="with argmax")
 
 
 def test_the_gradient_is_the_same_on_any_number_of_threads():
@@ -343,11 +255,70 @@ def test_bad_input_raises_as_in_eager(x, options, message):
             fn(x)
 
 
-def test_dynamic_bytes_with_another_number_of_channels():
-    first, second = (channels_last(image(2, channels, 19, 23, dtype=torch.uint8)) for channels in (3, 4))
-    fn = resizer(mode="bilinear", size=(6, 11), antialias=True)
-    assert len(check(fn, first, also=[(second,)], fires="fixed point", dynamic=True).graphs) == 1
-
-
+@full
 def test_a_large_result_with_long_lines():
     check(resizer(mode="bilinear", size=(141, 350)), channels_last(image(1, 13, 20, 90)), fires="filtered, then mixed")
+
+
+@reaches(Passes.MIX_FIRST)
+def test_narrow_tiles_of_a_permuted_photo_are_split_into_planes():
+    fn = lambda x: F.interpolate(x[None].float(), (9, 21), mode="bicubic", antialias=True) - 3
+    photo = image(40, 90, 3, dtype=torch.uint8).permute(2, 0, 1)
+    assert len(check(fn, photo, fires="mixed", schedules=[Tiles(24, 0)]).kernels) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "pool"),
+    [
+        ((3, 23, 41), "contiguous", lambda x: F.adaptive_avg_pool2d(x, (5, None))),
+        only_full((2, 3, 23, 41), "contiguous", resizer(mode="area", size=(30, 7))),
+        only_full((2, 19, 23, 41), "channels_last", torch.nn.AdaptiveAvgPool2d(6)),
+        only_full((2, 3, 700), "contiguous", lambda x: F.adaptive_avg_pool1d(x, 33)),
+        only_full((2, 3, 7, 8, 19), "contiguous", resizer(mode="area", size=(3, 9, 4))),
+        only_full((2, 3, 7, 8, 19), "channels_last", torch.nn.AdaptiveAvgPool3d((2, 3, 4))),
+    ],
+)
+def test_adaptive_pooling(target, shape, layout, pool):
+    x = image(*shape, layout=layout)
+    check(pool, x, fires="area", target=target)
+    assert check(pool, x.requires_grad_(), fires="area transposed", target=target).aten_calls == []
+
+
+def test_small_pooling_is_left_to_stock():
+    result = check(resizer(mode="area", size=(4, 5)), image(1, 2, 9, 13), fires=None)
+    assert (result.strategies, result.reasons) == ([], ["stock pools these sizes as fast"])
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, only_full(torch.uint8)])
+def test_an_integer_volume_is_read_in_place(dtype):
+    x = torch.randint(-999, 999, (1, 2, 9, 8, 21)).to(dtype)
+    fn = lambda x: F.interpolate(x.float() / 1000, (5, 11, 13), mode="trilinear")
+    result = check(fn, x, fires="linear")
+    assert (len(result.kernels), result.intermediate_bytes) == (1, 0)
+
+
+def test_an_inlined_exp_is_as_accurate_as_torchs():
+    x = torch.cat([torch.tensor([torch.nan, torch.inf, -torch.inf]), torch.linspace(-110, 95, 2**16)])[None, None]
+    result = check(lambda x: F.interpolate(x, scale_factor=1.0).exp(), x, fires="nearest")
+    assert "decomps::inline_exp(tmp" in result.kernels[0].source or torch.backends.cpu.get_cpu_capability() == "DEFAULT"
+    torch.testing.assert_close(result.results[0], x.double().exp().float(), rtol=1.3e-7, atol=1.5e-45, equal_nan=True)
+
+
+def test_a_frozen_constant_is_resized_by_the_reference():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.positions = torch.nn.Parameter(image(1, 2, 4, 4))
+
+        def forward(self, x):
+            return x + F.interpolate(self.positions, size=x.shape[2:], mode="bicubic")
+
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        result = check(Model().eval(), image(1, 2, 8, 9), fires=None)
+    assert not any("decomps" in kernel.source for kernel in result.kernels)
+
+
+@full
+def test_a_constant_image(target):
+    fn = lambda x: x * F.interpolate(torch.ones_like(x[..., :5]), x.shape[2:], mode="bicubic", antialias=True)
+    check(fn, image(1, 2, 8, 9), fires="cubic", target=target)

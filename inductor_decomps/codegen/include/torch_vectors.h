@@ -47,4 +47,24 @@ template <class V> DECOMPS_INLINE V count_from(float first) {
   return V(first) + V::arange(0.f, 1);
 }
 
+// torch's exp is a call into a library, around which a loop must save its vectors and load its constants again.
+template <class V> DECOMPS_INLINE V inline_exp(V x) {
+#ifdef DECOMPS_X86
+  if constexpr (std::is_same_v<V, at::vec::Vectorized<float>>) {
+    typedef uint32_t Bits __attribute__((vector_size(sizeof(V))));
+    // exp(x) = 2^n * exp(rest). Adding `shift` rounds n, and leaves it in the low bits with twice the exponent's bias.
+    const V shift(0x1.8p23f + 254), bounded = at::vec::clamp(x, V(-104.f), V(89.f));
+    const V shifted = at::vec::fmadd(bounded, V(1.44269504f), shift), n = shifted - shift;
+    const V rest = at::vec::fmadd(n, V(1.90465421e-9f), at::vec::fmadd(n, V(-0.693147182f), bounded));
+    constexpr float TAYLOR[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f, 1.f};
+    V sum(1 / 5040.f);
+    UNROLLED(i, 7) sum = at::vec::fmadd(sum, rest, V(TAYLOR[i]));
+    // 2^n as two factors, each of which is a normal number.
+    const Bits both = read<Bits>(&shifted), first = both >> 1 << 23, second = (both - (both >> 1)) << 23;
+    return sum * read<V>(&first) * read<V>(&second);
+  }
+#endif
+  return x.exp();
+}
+
 }  // namespace decomps

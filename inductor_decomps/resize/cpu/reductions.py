@@ -41,7 +41,7 @@ class Stage:
 
 
 class _Stages:
-    """Whatever a pixel has one of is stored. A value for each channel is computed where it is read, if that is cheap."""
+    """A value is computed where it is read, unless that would repeat much: for each channel, or for each reader."""
 
     def __init__(self, values: Values, dtype: torch.dtype, pitch: int) -> None:
         self.values, self.dtype, self.pitch = values, dtype, pitch

@@ -106,10 +106,9 @@ class Consumers:
             self.reductions[node] = Reduction(programs.GRADIENT, Resample.read(node).image, [])
         elif node.target is aten.gather.default and self.is_large((given := arguments(node)).input):
             frame = self._gathered(node, given)
-        elif node.target in _REDUCTIONS and self.is_large(arguments(node).input):
-            if found := self.reduction(node, known[0]):
-                self.reductions |= {} if node.target is aten.max.dim else {node: found}
-                frame = None if found.op == programs.TOTAL else frames.without(known[0], *_reduced(node, len(known[0])))
+        elif node.target in _REDUCTIONS and 1 in frames.dims(known[0]) and (found := self.reduction(node, known[0])):
+            self.reductions |= {} if node.target is aten.max.dim else {node: found}
+            frame = None if found.op == programs.TOTAL else frames.without(known[0], *_reduced(node, len(known[0])))
         if frame is not None:
             self.frames[node] = frame
         return node in self.frames or node in self.reductions

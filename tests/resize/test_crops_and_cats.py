@@ -1,0 +1,74 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.conftest import full, full_on
+from tests.resize.support import AS_IF_LARGE, image, only_full
+from tests.support import check
+
+
+def double(x):
+    return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+
+@full_on("triton")
+def test_preprocessing_is_one_pass_over_the_crop(target):
+    def fn(x, mean, std):
+        y = F.interpolate(x.float(), size=(20, 36), mode="bilinear", antialias=True)
+        return ((y / 255)[..., 1:19, -26:26] - mean) / std
+
+    x = image(2, 3, 45, 80, dtype=torch.uint8, layout="channels_last")
+    result = check(fn, x, torch.rand(3, 1, 1), torch.rand(3, 1, 1) + 1, fires="antialiased", target=target)
+    assert result.intermediate_bytes <= (0 if target == "cpp" else 2 * 3 * 45 * 16 * 4)
+    assert len(result.kernels) == (1 if target == "cpp" else 2)
+
+
+@full
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_crop_has_a_gradient(target, dynamic):
+    fn = lambda x: double(x)[:, :, -7:, 1:-2] + 1
+    check(fn, image(2, 3, 5, 7, train=True), fires="linear", target=target, dynamic=dynamic)
+
+
+def written_between(x, gain):
+    y = double(x) * gain
+    gain.add_(1)
+    return y[..., 2:9] * gain
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, gain: double(x)[..., 2:9].transpose(2, 3).as_strided((3, 3), (14, 2), 5) * gain[0],
+        only_full(lambda x, gain: double(x)[..., 2:9]),
+        only_full(lambda x, gain: ((y := double(x))[..., 2:9], y[..., 4:])),
+        only_full(written_between),
+    ],
+)
+def test_a_crop_keeps_its_strides_its_aliases_and_what_it_read(fn):
+    check(fn, image(2, 3, 5, 7), torch.rand(3, 1, 1), fires="linear")
+
+
+@pytest.mark.parametrize(
+    ("layout", "channels", "mode", "dim"),
+    [
+        ("contiguous", 3, "nearest", 1),
+        only_full("channels_last", 16, "bilinear", 1),
+        only_full("channels_last", 2, "bicubic", -1),
+        only_full("contiguous", 3, "bilinear", -1),
+    ],
+)
+def test_a_result_is_written_straight_into_a_cat(target, layout, channels, mode, dim):
+    fn = lambda x, skip: torch.cat([skip * 2, F.interpolate(x, skip.shape[2:], mode=mode)], dim)
+    x, skip = (image(2, channels, *size, layout=layout, train=True) for size in ((5, 7), (10, 15)))
+    result = check(fn, x, skip, fires="straight into a cat", target=target, schedules=AS_IF_LARGE)
+    assert result.graphs[0].intermediate_bytes == 0
+    assert target != "cpp" or result.intermediate_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "join", [lambda y, skip: (torch.cat([y, skip], 1), y), only_full(lambda y, skip: torch.cat([y, skip.double()], 1))]
+)
+def test_a_cat_copies_what_is_also_read_elsewhere_or_converted(join):
+    result = check(lambda x, skip: join(double(x), skip), image(2, 3, 5, 7), image(2, 1, 10, 14), fires="linear")
+    assert not any("cat" in strategy for strategy in result.strategies)
