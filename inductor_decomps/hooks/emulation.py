@@ -45,10 +45,10 @@ class Kernel:
 
     def assemble(self, capability: int = 90) -> Any:
         """Triton's compiled kernel."""
-        meta, config = self.settings["triton_meta"], self.config()
+        meta, chosen = self.settings["triton_meta"], self.chosen()
         signature = {**meta["signature"], **dict.fromkeys(self.blocks, "constexpr")}
-        constants = {**meta["constants"], **{name: config.kwargs[name] for name in self.blocks}}
-        return assemble(self.function, signature, constants, meta["configs"][0], config.num_warps, capability)
+        constants = {**meta["constants"], **{name: chosen.kwargs[name] for name in self.blocks}}
+        return assemble(self.function, signature, constants, meta["configs"][0], chosen.num_warps, capability)
 
 
 def assemble(
