@@ -45,7 +45,7 @@ class Kernel:
 
     def assemble(self, capability: int = 90) -> Any:
         """Triton's compiled kernel."""
-        meta, chosen = self.settings["triton_meta"], self.chosen()
+        meta, chosen = self.settings["triton_meta"], self.config()
         signature = {**meta["signature"], **dict.fromkeys(self.blocks, "constexpr")}
         constants = {**meta["constants"], **{name: chosen.kwargs[name] for name in self.blocks}}
         return assemble(self.function, signature, constants, meta["configs"][0], chosen.num_warps, capability)
