@@ -60,6 +60,69 @@ def labels() -> Case:
     return Case(lambda x: F.interpolate(x, scale_factor=8, mode="bilinear").argmax(1), (torch.rand(1, 21, 64, 64),))
 
 
+def _focal(logits: Tensor, labels: Tensor) -> Tensor:
+    loss = F.cross_entropy(logits, labels, reduction="none")
+    return ((1 - (-loss).exp()) ** 2 * loss).mean()
+
+
+def _dice(logits: Tensor, labels: Tensor) -> Tensor:
+    p, hit = logits.softmax(1).flatten(2), F.one_hot(labels.flatten(1), logits.shape[1]).mT
+    return 1 - (2 * (p * hit).sum(2) / (p + hit).sum(2)).mean()
+
+
+def _smoothed(logits: Tensor, labels: Tensor) -> Tensor:
+    weight = torch.arange(1, logits.shape[1] + 1, device=logits.device) / 10
+    return F.cross_entropy(logits, labels, weight, ignore_index=3, label_smoothing=0.1)
+
+
+CONSUMERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "nll_loss/train": lambda logits, labels: F.nll_loss(logits.log_softmax(1), labels),
+    "smoothed/train": _smoothed,
+    "focal/train": _focal,
+    "dice/train": _dice,
+    "entropy": lambda logits, _: -(logits.softmax(1) * logits.log_softmax(1)).sum(1),
+    "confidence": lambda logits, _: logits.softmax(1).amax(1),
+}
+
+
+def reduced(name: str) -> Case:
+    x, labels = pixels(2, 21, 65, 65).requires_grad_(name.endswith("train")), torch.randint(21, (2, 513, 513))
+    resized = lambda x: F.interpolate(x, labels.shape[1:], mode="bilinear", align_corners=True)
+    return Case(lambda x, labels: CONSUMERS[name](resized(x), labels), (x, labels))
+
+
+def joined(mode: str, shape: tuple[int, ...], channels_last: bool, train: bool) -> Case:
+    x = pixels(*shape, channels_last=channels_last).requires_grad_(train)
+    skip = pixels(shape[0], shape[1] // 2, *(2 * n for n in shape[2:]), channels_last=channels_last)
+    return Case(lambda x, skip: torch.cat([F.interpolate(x, skip.shape[2:], mode=mode), skip], 1), (x, skip))
+
+
+def pyramid_head() -> Case:
+    levels = tuple(pixels(2, 64, 128 >> level, 128 >> level) for level in range(4))
+    enlarged = lambda x: F.interpolate(x, (128, 128), mode="bilinear")
+    return Case(lambda first, *rest: torch.cat([first, *map(enlarged, rest)], 1), levels)
+
+
+def pooled(shape: tuple[int, ...], size: tuple[int, ...], channels_last: bool = False, train: bool = False) -> Case:
+    pool = getattr(F, f"adaptive_avg_pool{len(size)}d")
+    return Case(lambda x: pool(x, size), (pixels(*shape, channels_last=channels_last).requires_grad_(train),))
+
+
+def scan() -> Case:
+    volume = (pixels(1, 1, 120, 256, 256) * 3000 - 1000).short()
+    return Case(lambda x: F.interpolate(x.float() / 1000, (128, 128, 128), mode="trilinear").clamp(-1, 1), (volume,))
+
+
+for _name in CONSUMERS:
+    register(f"resize/reduced/{_name}", reduced, _name)
+register("resize/cat/channels_last/train", joined, "bilinear", (2, 64, 96, 96), True, True)
+register("resize/cat/volume/train", joined, "trilinear", (1, 16, 32, 32, 32), False, True)
+register("resize/cat/pyramid_head", pyramid_head)
+register("resize/pool/1d", pooled, (8, 16, 48000), (1000,))
+register("resize/pool/pyramid/train", pooled, (2, 512, 60, 60), (6, 6), train=True)
+register("resize/pool/channels_last", pooled, (2, 64, 200, 200), (56, 56), channels_last=True)
+register("resize/pool/3d/train", pooled, (1, 4, 90, 120, 120), (32, 32, 32), train=True)
+register("resize/int16_scan", scan)
 for _dtype in (torch.float32, torch.float16, torch.bfloat16):
     register(f"resize/linear/{str(_dtype)[6:]}", resize, (3, 5, 65536), (32768,), "linear", dtype=_dtype)
 for _mode, _antialias in itertools.product(("bilinear", "bicubic"), (False, True)):

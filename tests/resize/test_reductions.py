@@ -48,7 +48,7 @@ def soft_targets(y, labels):
 
 def confidence(y, labels):
     best, label = y.softmax(1).max(1)
-    return best, label == labels
+    return best, label == labels, (y > 0).sum((0, 2, 3))
 
 
 def normalised(y, labels):

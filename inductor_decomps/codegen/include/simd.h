@@ -318,6 +318,14 @@ DECOMPS_INLINE Ints saturated_halves(const Ints* v) {
   return read<Ints>(out);
 #endif
 }
+// Each half of the result has the sums of neighbours in that half of `a`, and then of `b`.
+DECOMPS_INLINE Ints add_neighbours(Ints a, Ints b) {
+#ifdef DECOMPS_X86
+  return (Ints)_mm256_hadd_epi32((__m256i)a, (__m256i)b);
+#else
+  return Ints{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} + Ints{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
+#endif
+}
 // The lanes, clamped to bytes.
 DECOMPS_INLINE uint64_t saturated(Ints v) {
 #ifdef DECOMPS_X86

@@ -17,7 +17,8 @@ template <class V, class S> DECOMPS_INLINE V load_lanes(const S* from, int64_t c
 }
 
 // torch moves bools a lane at a time, which can take longer than the rest of a kernel: a relu saves such a mask.
-template <class M, class S> constexpr bool IS_MASK_OF_BOOLS = std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0;
+template <class M, class S>
+constexpr bool IS_MASK_OF_BOOLS = std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0;
 
 template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t count = V::size()) {
   if constexpr (IS_MASK_OF_BOOLS<V, S>) {
@@ -25,7 +26,8 @@ template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t 
       const uint64_t bytes = saturated(read<Ints>((const Ints*)&v + i) & 1);
       std::memcpy(to + i * LANES, &bytes, std::clamp<int64_t>(count - i * LANES, 0, LANES));
     }
-  } else if (!std::is_same_v<S, bool> && sizeof(V) == V::size() * sizeof(S) && __builtin_constant_p(count) && count < V::size()) {
+  } else if (!std::is_same_v<S, bool> && sizeof(V) == V::size() * sizeof(S) && __builtin_constant_p(count) &&
+             count < V::size()) {
     std::memcpy((void*)to, &v, count * sizeof(S));  // a masked store is many times slower on AMD's cores
   } else {
     v.store(to, count);
@@ -43,9 +45,7 @@ template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t co
 }
 
 // torch builds this a lane at a time.
-template <class V> DECOMPS_INLINE V count_from(float first) {
-  return V(first) + V::arange(0.f, 1);
-}
+template <class V> DECOMPS_INLINE V count_from(float first) { return V(first) + V::arange(0.f, 1); }
 
 // torch's exp is a call into a library, around which a loop must save its vectors and load its constants again.
 template <class V> DECOMPS_INLINE V inline_exp(V x) {

@@ -6,7 +6,7 @@ import sympy
 import torch
 
 from ...codegen.cpp import cpp_kernel
-from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, static
+from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, static
 from ...codegen.operand import Operand, Strided
 from .. import formulas, gather
 from ..placements import Axis
@@ -82,7 +82,7 @@ def resample(r: Resampling) -> tuple[TensorBox, str]:
         size=r.size,
         inner=inner,
         static_inner=static(inner) or 0,
-        byte_channels=hint(inner) if r.fixed_point and 1 < hint(inner) <= 4 else 0,
+        byte_channels=schedule.byte_channels(shape),
         interleaved=r.interleaved,
         channels_last=r.channels_last,
         dtype=r.dtype,

@@ -129,7 +129,8 @@ def reduce_resampled(record: ReduceResampled[TensorBox]) -> tuple[list[TensorBox
     depth, height, width = [sympy.S.One] * (3 - len(r.size)) + r.size
     boxes = depth * CeilDiv(height, chunks.strip) * CeilDiv(width, chunks.tile)
     sizes = [[*record.shape_of(step, r.image.get_size()), *[boxes] * (step.op == programs.TOTAL)] for step in steps]
-    others = [empty(r.device, step.dtype, size) for step, size in zip(steps[1:], sizes[1:])]
+    dtypes = [r.dtype if step.op == programs.TOTAL else step.dtype for step in steps]
+    others = [empty(r.device, dtype, size) for dtype, size in zip(dtypes[1:], sizes[1:])]
     lasts = [dataclasses.replace(plan.last(n), output=to) for n, to in zip(record.results, [None, *others])]
     fuses_epilogue = [stage.kind for stage in lasts] == ["output"]
     if fuses_epilogue:
@@ -140,7 +141,7 @@ def reduce_resampled(record: ReduceResampled[TensorBox]) -> tuple[list[TensorBox
     is_gradient = lasts[0].kind == programs.GRADIENT
     first = cpp_kernel(
         "resize/cpu/reductions.cpp.jinja",
-        dense_layout(r.device, steps[0].dtype, sizes[0]),
+        dense_layout(r.device, dtypes[0], sizes[0]),
         writes=others,
         fuses_epilogue=fuses_epilogue,
         raises_index_error=any(step.op == programs.GATHER for step in values.steps),
@@ -157,5 +158,8 @@ def reduce_resampled(record: ReduceResampled[TensorBox]) -> tuple[list[TensorBox
         is_gradient=is_gradient,
     )
     results = zip([first, *others], steps)
-    summed = [lower(aten.sum.dim_IntList, each, [2]) if step.op == programs.TOTAL else each for each, step in results]
+    summed = [
+        lower(aten.sum.dim_IntList, cast(each, step.dtype), [2]) if step.op == programs.TOTAL else each
+        for each, step in results
+    ]
     return summed, "C++ all channels of a few pixels at a time"

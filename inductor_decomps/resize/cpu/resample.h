@@ -1,5 +1,6 @@
 // A separable resize. A task is a strip of lines of one tile of columns. Volumes are first mixed along their depth.
 #include "codegen/include/parallel.h"
+#include "resize/cpu/bytes.h"
 #include "resize/cpu/passes.h"
 
 namespace decomps::resize {

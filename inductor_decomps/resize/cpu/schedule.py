@@ -78,6 +78,12 @@ def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
     return Passes.MIX_FIRST if _mixes_first(shape) else Passes.FILTER_FIRST
 
 
+def byte_channels(shape: Shape) -> int:
+    """The number of channels that bytes.h is built for, or 0. It takes a plane's taps eight at a time."""
+    fills_a_vector = shape.inner > 1 or shape.taps[-1] > 4 or not shape.has_static_taps
+    return shape.inner if shape.fixed_point and shape.inner <= 4 and fills_a_vector else 0
+
+
 @chooses
 def tiles(shape: Shape, order: Passes) -> Tiles:
     if order is Passes.BOXES:

@@ -192,6 +192,8 @@ class Writer:
             args.append(("step", self.write(arguments(node).index, self.consumers.frames[node])))
         frame = tuple(group for group in frames.whole(self.consumers.sizes) if group != CHANNELS)
         dtype = self.consumers.dtype if found.op in (programs.TOTAL, programs.GRADIENT) else value(node).dtype
+        if found.op == programs.TOTAL and not value(node).is_floating_point():
+            dtype = torch.float64  # which holds any count
         is_mean = node.target in MEANS and found.op == programs.SUM
         return self._add(programs.MEAN if is_mean else found.op, dtype, frame, args)
 
@@ -200,7 +202,7 @@ class Writer:
         is_large, follows = 1 in dims and bool(dims & found.pixels), found.frames.get(node) == frame
         if follows and node is found.root:
             return self._add(programs.RESIZED, found.dtype, frame)
-        if node.target is aten.expand.default:
+        if node.target is aten.expand.default and value(arguments(node).input).dim():  # a scalar promotes otherwise
             return self._argument(arguments(node).input, frame)[1]
         if follows and not is_large and found.rounds[node] < self.round:
             return None
@@ -223,7 +225,8 @@ class Writer:
     def _is_label(self, label: Node, frame: Frame) -> int | None:
         """Whether each channel is a pixel's label. Compared as floats, the mask suits the vectors that it picks."""
         number = self._argument(label, frame)[1]
-        if self.steps[number].by_channel or not guard_or_false(self.consumers.sizes[1] < _EXACT_FLOATS):
+        is_label = self.steps[number].by_pixel and not self.steps[number].by_channel
+        if not is_label or not guard_or_false(self.consumers.sizes[1] < _EXACT_FLOATS):
             return None
         narrow = (tuple(dim for dim in frames.dims(frame) if dim != 1),)
         number = self._add(str(CAST), torch.float32, narrow, [("step", number), self._literal(torch.float32)])
