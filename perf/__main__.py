@@ -14,7 +14,7 @@ import tempfile
 
 import torch
 
-from . import changing, instructions, models, resize_models, resizes, results, scatters, warps  # noqa: F401 (cases register themselves)
+from . import changing, instructions, models, resize_models, resizes, results, scatters, warp_models, warps  # noqa: F401 (cases register themselves)
 from .case import CASES
 from .measure import measure
 

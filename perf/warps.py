@@ -69,6 +69,90 @@ def attention(train: bool) -> Case:
     return Case(attend, tuple(t.requires_grad_(train) for t in (value, where, weight)))
 
 
+def _pixel_places(x: Tensor) -> Tensor:
+    rows, columns = torch.meshgrid([torch.arange(n, device=x.device) for n in x.shape[-2:]], indexing="ij")
+    return torch.stack([columns, rows]).float()
+
+
+def masked_flow(spelling: str, train: bool) -> Case:
+    """The ways that flow models normalise their coordinates, and find the pixels that came from outside."""
+    sample = lambda x, grid: F.grid_sample(x, grid, align_corners=True)
+
+    def warp(x: Tensor, offsets: Tensor) -> Tensor:
+        at, (height, width) = _pixel_places(x) + offsets, x.shape[2:]
+        if spelling == "assigned":
+            at[:, 0, :, :] = 2 * at[:, 0, :, :].clone() / (width - 1) - 1
+            at[:, 1, :, :] = 2 * at[:, 1, :, :].clone() / (height - 1) - 1
+            grid = at.permute(0, 2, 3, 1)
+            mask = sample(torch.ones(x.size(), device=x.device), grid)
+            mask[mask < 0.999] = 0
+            mask[mask > 0] = 1
+            return sample(x, grid) * mask
+        u, v = at.permute(0, 2, 3, 1).split([1, 1], -1)
+        grid = torch.cat([2 * u / (width - 1) - 1, 2 * v / (height - 1) - 1], -1)
+        if spelling == "one_channel":
+            return sample(x, grid) * (sample(x.new_ones(len(x), 1, height, width), grid) > 0.999)
+        both = sample(torch.cat([x, torch.ones_like(x[:, :1])], 1), grid)
+        return torch.where(both[:, -1:] > 0.999, both[:, :-1], 0)
+
+    x, offsets = pixels(2, 32, 128, 160), (pixels(2, 2, 128, 160) - 0.5) * 12
+    return Case(warp, (x.requires_grad_(train), offsets.requires_grad_(train)))
+
+
+def scan(dtype: torch.dtype) -> Case:
+    """A volume as the scanner stored it, and its labels, by one grid."""
+
+    def warp(volume: Tensor, labels: Tensor, theta: Tensor) -> tuple[Tensor, Tensor]:
+        grid = F.affine_grid(theta, volume.shape, align_corners=False)
+        moved = F.grid_sample(labels.float(), grid, "nearest", align_corners=False)
+        return F.grid_sample(volume.float() / 1000, grid, align_corners=False), moved.to(labels.dtype)
+
+    volume, theta = (pixels(1, 1, 96, 112, 112) * 200).to(dtype), torch.eye(3, 4)[None] + torch.randn(1, 3, 4) / 10
+    return Case(warp, (volume, torch.ones_like(volume, dtype=torch.uint8), theta))
+
+
+def photos(channels_last: bool) -> Case:
+    def warp(x: Tensor, theta: Tensor) -> Tensor:
+        y = F.grid_sample(x.float(), F.affine_grid(theta, x.shape, align_corners=False), align_corners=False)
+        layout = torch.channels_last if channels_last else torch.contiguous_format
+        return y.round().clamp(0, 255).to(torch.uint8).contiguous(memory_format=layout)
+
+    x = pixels(8, 3, 480, 640, dtype=torch.uint8, channels_last=channels_last)
+    return Case(warp, (x, torch.eye(2, 3) + torch.randn(8, 2, 3) / 5), tolerance=5e-3)  # a rounding of uint8
+
+
+def feature_planes(spelling: str, train: bool) -> Case:
+    def read(planes: Tensor, points: Tensor) -> Tensor:
+        pairs = [points[:, pair] for pair in ([0, 1], [0, 2], [1, 2])]
+        if spelling == "stacked":
+            return F.grid_sample(planes, torch.stack(pairs)[:, :, None], align_corners=True)[..., 0].mT.sum(0)
+        each = [F.grid_sample(p[None], at[None, None], align_corners=True)[0, :, 0].T for p, at in zip(planes, pairs)]
+        return torch.cat(each, 1) if spelling == "concatenated" else each[0] * each[1] * each[2]
+
+    return Case(read, (torch.randn(3, 32, 128, 128, requires_grad=train), torch.rand(50_000, 3) * 2 - 1))
+
+
+def roi_pooling(shape: tuple[int, ...], count: int, bins: int, samples: int, train: bool, last: bool = False) -> Case:
+    from torchvision.ops import roi_align
+
+    corners = torch.rand(shape[0], count // shape[0], 4) * shape[2] * 2
+    corners[..., 2:] = corners[..., :2] + 8 + corners[..., 2:] / 2
+    pool = lambda x, corners: roi_align(x, list(corners), bins, 1 / 4, samples)
+    return Case(pool, (pixels(*shape, channels_last=last).requires_grad_(train), corners))
+
+
+def deformable(channels: int, side: int, train: bool, groups: int = 1, stride: int = 1, masked: bool = True) -> Case:
+    from torchvision.ops import deform_conv2d
+
+    def convolve(x: Tensor, moves: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        offset, mask = moves.split([18 * groups, 9 * groups], 1)
+        return deform_conv2d(x, offset, weight, bias, stride, 1, mask=mask.sigmoid() if masked else None)
+
+    shapes = (2, channels, side, side), (2, 27 * groups, side // stride, side // stride)
+    shapes += (channels, channels // groups, 3, 3), (channels,)
+    return Case(convolve, tuple(torch.randn(shape, requires_grad=train) for shape in shapes))
+
+
 # The table of pytorch/pytorch#104710.
 for _last, _align, _mode in itertools.product((False, True), (True, False), ("nearest", "bilinear", "bicubic")):
     _name = f"warp/affine/{_mode}{'/aligned' * _align}{'/channels_last' * _last}"
@@ -85,3 +169,20 @@ for _channels, _last in itertools.product((1, 3, 21, 256), (False, True)):
     _shape = (1, _channels, *([131, 97] if _channels > 21 else [401, 397]))
     register(f"sweep/warp/{_channels}{'/channels_last' * _last}", flow, _shape, _last, train=True)
 register("sweep/warp/float64", flow, (4, 3, 256, 256), train=True, dtype=torch.float64)
+register("warp/photos/uint8", photos, False)
+register("warp/photos/uint8/channels_last", photos, True)
+register("warp/scan/int16", scan, torch.int16)
+register("warp/scan/uint8", scan, torch.uint8)
+for _train in (False, True):
+    _end, _vision = "/train" * _train, {"train": _train, "needs": "torchvision"}
+    for _spelling in ("assigned", "one_channel", "extra_channel"):
+        register(f"warp/masked_flow/{_spelling}{_end}", masked_flow, _spelling, _train)
+    for _spelling in ("stacked", "concatenated", "multiplied"):
+        register(f"warp/feature_planes/{_spelling}{_end}", feature_planes, _spelling, _train)
+    register(f"warp/roi_align/adaptive{_end}", roi_pooling, (2, 256, 64, 64), 256, 7, -1, **_vision)
+    register(f"warp/roi_align/few_boxes{_end}", roi_pooling, (2, 256, 200, 200), 16, 14, 2, **_vision)
+    register(f"warp/roi_align/channels_last{_end}", roi_pooling, (2, 128, 96, 96), 256, 7, 2, last=True, **_vision)
+    register(f"warp/deform_conv/grouped{_end}", deformable, 64, 48, groups=4, **_vision)
+    register(f"warp/deform_conv/strided{_end}", deformable, 128, 64, stride=2, masked=False, **_vision)
+    register(f"warp/deform_conv/blocks{_end}", deformable, 32, 128, **_vision)
+register("warp/roi_align/mask_targets", roi_pooling, (16, 1, 512, 512), 64, 28, -1, False, needs="torchvision")

@@ -212,7 +212,7 @@ def _peel(step: Step) -> tuple[Step | None, list[tuple[str, float]]]:
         step = step.args[0]
     stored = V.graph.get_dtype(step.args[0])
     exact = all(cast in FLOATS and (cast == stored or cast.itemsize > stored.itemsize) for cast in casts)
-    return (step, scalings) if exact and stored in (*FLOATS, torch.uint8) else (None, [])
+    return (step, scalings) if exact and stored in (*FLOATS, torch.uint8, torch.int16, torch.uint16) else (None, [])
 
 
 def _is_moderate_constant(step: Any) -> bool:

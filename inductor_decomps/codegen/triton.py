@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor import config, ir
+from torch._inductor.codegen.simd_kernel_features import SIMDKernelFeatures
 from torch._inductor.codegen.triton import TritonScheduling, texpr
 from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.select_algorithm import PartialRender, SymbolicGridFn, TritonTemplateKernel, identity
@@ -58,6 +59,11 @@ def triton_kernel(
 
 
 def _index_type(node: _Node) -> str:
+    """Wide enough for every tensor that the kernel touches, through its fused consumers too."""
+    fused = V.graph.scheduler.name_to_fused_node[node.get_operation_name()]
+    consumers = [each for each in fused.get_nodes() if each.node is not node]
+    if consumers and SIMDKernelFeatures(consumers, sympy_product(node.get_size())).select_index_dtype() != torch.int32:
+        return "tl.int64"
     buffers = [node, *map(V.graph.get_buffer, node.read_names())]
     # An inlined operand can be larger than any buffer. The factor leaves room for a last tile's overhang.
     counts = [2 * sympy_product(size) for size in (node.get_size(), *(o.size for o in node.operands()))]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false, statically_known_true
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
@@ -70,7 +70,10 @@ def _sample_backward(grad: Tensor, image: Tensor, grid: Tensor, options: Any, wa
     to_image = image_gradient(transposed).to(image.dtype) if wanted[0] else None
     if transposed.mode == ops.NEAREST:
         return to_image, grid.new_zeros(grid.shape)
-    return to_image, ops.SampleSlopes(*where, image, grad).run().movedim(1, -1).to(grid.dtype).contiguous()
+    slopes = ops.SampleSlopes(*where, image, grad).run()
+    if free_unbacked_symbols(grid):  # Inductor guards on the strides of a computed 4-D tensor that it hands to ATen
+        return to_image, slopes.flatten(2).mT.to(grid.dtype).contiguous().view(grid.shape)
+    return to_image, slopes.movedim(1, -1).to(grid.dtype).contiguous()
 
 
 def _native_backward(op: Any, grad: Tensor, image: Tensor, grid: Tensor, *rest: Any) -> Any:

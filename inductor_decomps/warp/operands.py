@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from ..codegen.devices import compute_dtype
-from ..codegen.inductor import TensorBox, expanded, hint, static
+from ..codegen.inductor import TensorBox, cast, expanded, hint, static
 from ..codegen.operand import Operand, Strided
 from . import ops
 
@@ -26,6 +26,11 @@ class WarpShape:
     has_gaps: bool  # between such pixels
     # How often each pixel is read. 0 for an input where that varies, since a copy might dwarf a later call's work.
     reads: float
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether the points are a list rather than a grid, so that neighbours are unlikely to read the same lines."""
+        return sum(length > 1 for length in self.points) == 1
 
 
 @dataclass
@@ -64,3 +69,11 @@ class Sampling:
         is_static = all(static(length) is not None for length in self.points)
         points = tuple(map(hint, self.points))
         return WarpShape(channels, points, is_static, corners, channels_last, has_gaps, reads)
+
+
+def box_arguments(pool: ops.Boxes[TensorBox], size: Sequence[Any]) -> dict[str, Any]:
+    """For the templates of RoI pooling."""
+    dtype = compute_dtype(pool.boxes.get_dtype())
+    sizes = {"size": [*map(sympy.sympify, size)], "bins": [*map(sympy.sympify, pool.bins)]}
+    options = {"scale": repr(float(pool.scale)), "samples": pool.samples, "aligned": pool.aligned}
+    return {"boxes": Operand.stored(cast(pool.boxes, dtype)), "dtype": dtype, **sizes, **options}

@@ -31,10 +31,22 @@ class Warp(Primitive[T]):
 
 class Sample(Warp[T]):
     image: T
+    channels_last: bool = False  # a preference, for the result
     inlined = ("grid",)
 
     def fake(self: "Sample[Tensor]") -> Tensor:
         return self.image.new_empty(*self.image.shape[:2], *self.points)
+
+
+class Coverage(Warp[T]):
+    """The samples of an image of ones, bilinear or nearest, with zero padding."""
+
+    size: list[Size]
+    dtype: torch.dtype
+    inlined = ("grid",)
+
+    def fake(self: "Coverage[Tensor]") -> Tensor:
+        return self.grid[0].new_empty(*self.size[:2], *self.points, dtype=self.dtype)
 
 
 class WeightedSamples(Warp[T]):
@@ -69,6 +81,13 @@ class SampleSlopes(WeightedSamples[T]):
         return self.empty(len(self.points), *self.points)
 
 
+class SampleSlopesAndDot(WeightedSamples[T]):
+    """`SampleSlopes`, then `SampleDot`, along dimension 1."""
+
+    def fake(self: "SampleSlopesAndDot[Tensor]") -> Tensor:
+        return self.empty(len(self.points) + 1, *self.points)
+
+
 class SampleMoments(WeightedSamples[T]):
     """Theta's gradient: the sums over all points of `SampleSlopes` times each of `centres`, and times one."""
 
@@ -99,3 +118,34 @@ class ThetaGradient(Primitive[T]):
 
     def fake(self: "ThetaGradient[Tensor]") -> Tensor:
         return self.grad.new_empty(self.grad.shape[0], self.grad.shape[-1], self.grad.shape[-1] + 1)
+
+
+class Boxes(Primitive[T]):
+    """Boxes that are cut into bins, as in torchvision's `roi_align`. Results are unrounded."""
+
+    boxes: T  # (K, 5): an item of the batch, then two corners
+    scale: float
+    bins: list[Size]
+    samples: int  # along each axis of a bin; with 0 or less, one for each pixel that it spans
+    aligned: bool
+
+
+class RoiAlign(Boxes[T]):
+    """The mean of each bin's bilinear samples."""
+
+    image: T
+
+    def fake(self: "RoiAlign[Tensor]") -> Tensor:
+        size = self.boxes.shape[0], self.image.shape[1], *self.bins
+        return self.image.new_empty(size, dtype=compute_dtype(self.image.dtype))
+
+
+class RoiAlignTransposed(Boxes[T]):
+    """The image's gradient."""
+
+    grad: T
+    size: list[Size]
+    inlined = ("grad",)
+
+    def fake(self: "RoiAlignTransposed[Tensor]") -> Tensor:
+        return self.grad.new_empty(self.size, dtype=compute_dtype(self.grad.dtype))

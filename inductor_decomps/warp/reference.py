@@ -138,13 +138,19 @@ def _sample(warp: ops.Sample[Tensor]) -> Tensor:
     return _unrounded(warp).to(warp.image.dtype).contiguous()
 
 
+@reference_of(ops.Coverage)
+def _coverage(warp: ops.Coverage[Tensor]) -> Tensor:
+    weights = (inside * math.prod(tap.weight for tap in taps) for _, inside, taps in _corners(warp, warp.size))
+    return sum(weights).to(warp.dtype).contiguous()  # type: ignore[union-attr]
+
+
 @reference_of(ops.SampleSum)
 def _sample_sum(warp: ops.SampleSum[Tensor]) -> Tensor:
     return (_unrounded(warp) * warp.weight).sum(-1, keepdim=True).contiguous()
 
 
 @reference_of(ops.SampleDot)
-def _sample_dot(warp: ops.SampleDot[Tensor]) -> Tensor:
+def _sample_dot(warp: ops.WeightedSamples[Tensor]) -> Tensor:
     return (_unrounded(warp) * warp.weight).sum(1, keepdim=True).contiguous()
 
 
@@ -158,6 +164,11 @@ def _sample_slopes(warp: ops.WeightedSamples[Tensor]) -> Tensor:
                 t.slope if a == axis else t.weight for a, t in enumerate(taps)
             )
     return torch.cat(slopes, 1).contiguous()
+
+
+@reference_of(ops.SampleSlopesAndDot)
+def _sample_slopes_and_dot(warp: ops.SampleSlopesAndDot[Tensor]) -> Tensor:
+    return torch.cat([_sample_slopes(warp), _sample_dot(warp)], 1).contiguous()
 
 
 @reference_of(ops.SampleMoments)
@@ -182,6 +193,56 @@ def theta_gradient(theta: ops.ThetaGradient[Tensor]) -> Tensor:
     centres = pixel_centres(grad.shape[1:-1], theta.align_corners, grad)
     moments = [(grad * centre[..., None]).sum(axes) for centre in centres]
     return torch.stack([*moments, grad.sum(axes)], -1).to(theta.grad.dtype)
+
+
+def _bin_weights(pool: ops.Boxes[Tensor], axis: int, size: int) -> tuple[Tensor, Tensor]:
+    """The pixels that each bin mixes along an axis, 0 for x, and their weights: both (boxes, bins, taps)."""
+    corners, bins = (
+        pool.boxes.to(compute_dtype(pool.boxes.dtype)) * pool.scale - 0.5 * pool.aligned,
+        pool.bins[1 - axis],
+    )
+    numbers = lambda count: torch.arange(count, device=corners.device).to(corners.dtype)
+    start = corners[:, 1 + axis, None, None]
+    extent = corners[:, 3 + axis, None, None] - start
+    step = (extent if pool.aligned else extent.clamp(min=1)) / bins
+    origin = start + numbers(bins)[:, None] * step
+    if pool.samples > 0:
+        count, number = torch.full_like(step, pool.samples), numbers(pool.samples)
+    else:  # such samples are over half a pixel apart, which bounds how many lie in the image
+        count = step.ceil()
+        number = (((-1 - origin) * count / step).floor() - 1).clamp(min=0) + numbers(2 * size + 8)
+    at = origin + (number + 0.5) * step / count
+    live = (number < count) & count.isfinite() & ~((at < -1) | (at > size))
+    at = at.clamp(0, size - 1)
+    low = at.nan_to_num(0).floor()
+    weights = [torch.where(live, weight / count, 0) for weight in (1 - (at - low), at - low)]
+    return torch.cat([low, (low + 1).clamp(max=size - 1)], 2).long(), torch.cat(weights, 2)
+
+
+def _pooling_matrices(pool: ops.Boxes[Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Each box's weights of the batch's lines, and of their columns. Being dense, they spread a NaN further."""
+    items, _, height, width = size
+    (lines, down), (columns, across) = _bin_weights(pool, 1, height), _bin_weights(pool, 0, width)
+    item = pool.boxes[:, :1, None]
+    lines = lines + torch.where((item > -1) & (item < items), item, items).long() * height  # out of range if it is
+    dense = lambda index, weights, count: weights.new_zeros(*index.shape[:2], count).scatter_add(2, index, weights)
+    return dense(lines, down, items * height), dense(columns, across, width)
+
+
+@reference_of(ops.RoiAlign)
+def _roi_align(pool: ops.RoiAlign[Tensor]) -> Tensor:
+    (down, across), (items, channels, height, width) = _pooling_matrices(pool, pool.image.shape), pool.image.shape
+    lines = down.flatten(0, 1) @ pool.image.to(down.dtype).transpose(1, 2).reshape(items * height, channels * width)
+    bins = torch.bmm(lines.view(down.shape[0], pool.bins[0] * channels, width), across.mT)
+    return bins.unflatten(1, (pool.bins[0], channels)).transpose(1, 2).contiguous()
+
+
+@reference_of(ops.RoiAlignTransposed)
+def _roi_align_transposed(pool: ops.RoiAlignTransposed[Tensor]) -> Tensor:
+    (down, across), (items, channels, height, width) = _pooling_matrices(pool, pool.size), pool.size
+    lines = torch.bmm(pool.grad.to(down.dtype).transpose(1, 2).flatten(1, 2), across)
+    image = down.flatten(0, 1).T @ lines.view(down.shape[0] * pool.bins[0], channels * width)
+    return image.view(items, height, channels, width).transpose(1, 2).contiguous()
 
 
 def _where(image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> tuple[Any, ...]:

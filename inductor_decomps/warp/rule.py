@@ -3,10 +3,22 @@ from . import decompose, lower  # noqa: F401 (lowerings register themselves)
 from .passes.fuse_theta_gradients import fuse_theta_gradients
 from .passes.fuse_weighted_sums import fuse_weighted_sums
 from .passes.inline_grids import recompute_grids, split_grids
+from .passes.prefer_channels_last import prefer_channels_last
+from .passes.recompute_columns import recompute_columns
+from .passes.replace_constant_images import replace_constant_images
+from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
-    decompositions=decompose.TABLE,
+    decompositions=WithTorchvision(decompose.TABLE),
     composites=decompose.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
-    joint_passes=(fuse_theta_gradients, fuse_weighted_sums, split_grids, recompute_grids),
+    joint_passes=(
+        fuse_theta_gradients,
+        replace_constant_images,
+        fuse_weighted_sums,
+        split_grids,
+        prefer_channels_last,
+        recompute_grids,
+        recompute_columns,
+    ),
 )

@@ -1,3 +1,5 @@
+import importlib.util
+
 from .program import ours
 
 
@@ -64,3 +66,49 @@ def mixed_by_a_product(p):
     weights = p.input(f"randn(*{y}.shape[:2], {y}.shape[3], 1)")
     complex_ = f"torch.view_as_real({y}.to(dtype.to_complex()) @ ({weights} * (1 + 2j)))"
     p.let(p.choice(f"{y} @ {weights}", complex_, f"({y}.double() @ {weights}.double()).to(dtype)"))
+
+
+@ours
+def extra_channel(p):
+    x = p.tensor(4)
+    where = f"{_grid(p, x)}, {_options(p)}"
+    both = p.let(f"F.grid_sample(torch.cat([{x}, torch.ones_like({x}[:, :1])], 1), {where})")
+    if p.chance(0.5):
+        p.do(f"{both}[:, :-1] -= 0.25")
+    p.let(f"{both}[:, :-1] * {both}[:, -1:]")
+
+
+@ours
+def pixel_coordinates(p):
+    x = p.tensor(4)
+    places = f"torch.stack(torch.meshgrid([torch.arange(n) for n in {x}.shape[2:]], indexing='ij')[::-1])"
+    at = p.let(f"{places} + {p.input(f'randn({x}.shape[0], 2, *{x}.shape[2:])')}")
+    if p.chance(0.5):
+        for axis, part in enumerate(p.choice(("0", "1"), (":1", "1:"))):
+            p.do(f"{at}[:, {part}] = {at}[:, {part}].clone() * 2 / {x}.shape[{3 - axis}] - 1")
+        grid = p.let(f"{at}.permute(0, 2, 3, 1)")
+    else:
+        grid = p.let(f"torch.cat([part / 3 - 1 for part in {at}.permute(0, 2, 3, 1).split(1, -1)], -1)")
+    y = p.let(f"F.grid_sample({x}, {grid}, {_options(p)})")
+    p.let(p.choice(f"{y} + 1", f"{y}.movedim(1, -1).contiguous()"))
+
+
+if importlib.util.find_spec("torchvision"):
+    importlib.import_module("torchvision")  # which registers its ops
+
+    @ours
+    def roi_align(p):
+        x = p.tensor(4)
+        items = f"torch.randint({x}.shape[0], (S(5), 1)).to(dtype)"
+        boxes = p.input(f"torch.cat([{items}, grid(S(5), 4) * 6 + 4], 1)", trained=False)
+        if p.sizes == "data-dependent":
+            boxes = p.let(f"{boxes}[{p.input(f'torch.arange({boxes}.shape[0]) % 3 != 1')}]")
+        options = f"0.6, {p.choice(1, 3)}, 2, {p.choice(-1, 1, 2)}, {p.chance(0.5)}"
+        p.let(f"torch.ops.torchvision.roi_align({x}, {boxes}, {options})")
+
+    @ours
+    def deform_conv(p):
+        x = p.tensor(4)
+        offset, mask = (p.input(f"randn({x}.shape[0], {count}, *{x}.shape[2:])") for count in (6, 3))
+        tensors = f"{x}, {p.input(f'randn(4, {x}.shape[1], 3, 1)')}, {offset}, {mask}, {p.input('randn(4)')}"
+        p.let(f"torch.ops.torchvision.deform_conv2d({tensors}, 1, 1, 1, 0, 1, 1, 1, 1, True)")

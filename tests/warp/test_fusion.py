@@ -116,6 +116,9 @@ def test_one_kernel_and_no_stored_grid(target, fn, dynamic):
     ("layout", "mode", "dtype"),
     [
         pytest.param(channels_last, "bilinear", torch.uint8, marks=full_on("triton")),
+        pytest.param(torch.clone, "bilinear", torch.int16, marks=full_on("triton")),
+        pytest.param(channels_last, "nearest", torch.int16, marks=full),
+        pytest.param(torch.clone, "bicubic", torch.uint16, marks=full),
         *(pytest.param(torch.clone, mode, torch.uint8, marks=full) for mode in ("nearest", "bilinear", "bicubic")),
         *(pytest.param(channels_last, mode, torch.uint8, marks=full) for mode in ("nearest", "bicubic")),
     ],

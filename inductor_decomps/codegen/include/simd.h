@@ -194,6 +194,8 @@ template <class T, class S> struct ConvertTo32Bits {
     if constexpr (sizeof(S) == 4) return (Vec<T>)bits;
     else if constexpr (std::is_integral_v<T>) return (Vec<T>)(bits & 0xff);
     else if constexpr (sizeof(S) == 1) return _mm256_cvtepi32_ps((__m256i)(bits & 0xff));
+    else if constexpr (std::is_same_v<S, int16_t>) return _mm256_cvtepi32_ps((__m256i)((Ints)(bits << 16) >> 16));
+    else if constexpr (std::is_same_v<S, uint16_t>) return _mm256_cvtepi32_ps((__m256i)(bits & 0xffff));
     else if constexpr (std::is_same_v<S, c10::BFloat16>) return (Floats)(bits << 16);
     else {
       const __m256i low = (__m256i)(bits & 0xffff);
@@ -274,6 +276,36 @@ template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v, int64_t count) {
 }
 template <class T> DECOMPS_INLINE void fill(T* to, int64_t count, T value) {
   for (int64_t i = 0; i < count; i += LANES) store(to + i, all(value), count - i);
+}
+
+// Lane l of the result is element `at(l)`, a constant, of N vectors laid end to end.
+template <int N, class T, class At> DECOMPS_INLINE Vec<T> pick_lanes(const Vec<T>* v, At at) {
+  const Ints lanes = from_lanes<int32_t>(at) & (LANES - 1);
+  const Vec<T> sources = from_lanes<T>([&](int l) DECOMPS_LAMBDA { return T(at(l) / LANES); });
+  Vec<T> picked = permute(v[0], lanes);
+  UNROLLED(n, N - 1) picked = choose(sources == T(n + 1), permute(v[n + 1], lanes), picked);
+  return picked;
+}
+// From `count` groups of N values to N rows. Both sides have room for a last, whole vector of groups.
+template <int N, class T> DECOMPS_INLINE void deinterleave(const T* groups, int64_t count, T* rows, int64_t pitch) {
+  for (int64_t i = 0; i < count; i += LANES) {
+    Vec<T> v[N];
+    UNROLLED(n, N) v[n] = load<T>(groups + i * N + n * LANES);
+    UNROLLED(n, N) store(rows + n * pitch + i, pick_lanes<N, T>(v, [=](int l) DECOMPS_LAMBDA { return l * N + n; }));
+  }
+}
+// The reverse. Only the rows need the room.
+template <int N, class T> DECOMPS_INLINE void interleave(const T* rows, int64_t pitch, int64_t count, T* groups) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) {
+    Vec<T> v[N];
+    UNROLLED(n, N) v[n] = load<T>(rows + n * pitch + i);
+    UNROLLED(n, N) {
+      const auto at = [=](int l) DECOMPS_LAMBDA { return (n * LANES + l) % N * LANES + (n * LANES + l) / N; };
+      store(groups + i * N + n * LANES, pick_lanes<N, T>(v, at));
+    }
+  }
+  for (; i < count; i++) UNROLLED(n, N) groups[i * N + n] = rows[n * pitch + i];
 }
 
 // Bytes. A vector's two halves are treated apart.

@@ -10,7 +10,7 @@ from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, TensorBox, hint,
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ..operands import Sampling
-from .schedule import CHANNELS_IN_A_VECTOR, ChannelLanes, PointLanes, schedule
+from .schedule import CHANNELS_IN_A_VECTOR, ChannelLanes, PointLanes, pooling_schedule, schedule
 
 Result = tuple[TensorBox, str]
 
@@ -50,10 +50,13 @@ def _kernel(name: str, warp: Sampling, layout: Layout, **arguments: Any) -> Tens
     )
 
 
-def sample(warp: Sampling, image: TensorBox, dtype: torch.dtype) -> Result:
-    reading = _reading(warp, image, keeps_channels=False)
-    layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points])
-    return _kernel("sample", warp, layout, **reading), f"C++ sampling, {reading['order']}"
+def sample(warp: Sampling, image: TensorBox, dtype: torch.dtype, channels_last: bool = False) -> Result:
+    reading = _reading(warp, image, keeps_channels=channels_last)
+    # Whole pixels can be written if one sweep has all their channels.
+    by_pixel = channels_last and (reading["channel_lanes"] or static(warp.channels) == reading["block"])
+    layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points], by_pixel)
+    result = _kernel("sample", warp, layout, by_pixel=by_pixel, **reading)
+    return result, f"C++ sampling, {reading['order']}{', written channels last' * by_pixel}"
 
 
 def sample_sum(warp: Sampling, image: TensorBox, weight: Operand) -> Result:
@@ -63,14 +66,14 @@ def sample_sum(warp: Sampling, image: TensorBox, weight: Operand) -> Result:
     return result, f"C++ weighted sum of samples, {reading['order']}"
 
 
-def dots(warp: Sampling, image: TensorBox, weight: Operand, slopes: bool, centres: list[Operand]) -> Result:
-    reading, size = _reading(warp, image, keeps_channels=True), [warp.rank if slopes else 1, *warp.points]
+def dots(warp: Sampling, image: TensorBox, weight: Operand, rows: int, centres: list[Operand]) -> Result:
+    reading, size = _reading(warp, image, keeps_channels=True), [rows, *warp.points]
     if centres:  # as `Shape::tiles` counts them
         (depth, height, width), points = reading["extents"], reading["tile_points"]
         lines = Max(1, FloorDiv(points, Max(width, 1)))
         size = [depth * CeilDiv(height, lines) * CeilDiv(width, points), warp.rank, warp.rank + 1]
     layout = dense_layout(warp.device, warp.dtype, [warp.batch, *size])
-    result = _kernel("dots", warp, layout, weight=weight, slopes=slopes, centres=centres, **reading)
+    result = _kernel("dots", warp, layout, weight=weight, rows=rows, centres=centres, **reading)
     return result, f"C++ {{}}, {reading['order']}"
 
 
@@ -79,3 +82,18 @@ def transposed(warp: Sampling, grad: Operand, channels_last: bool, dtype: torch.
     layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], tiling["channel_lanes"])
     result = _kernel("transposed", warp, layout, fuses_epilogue=False, grad=grad, strides=layout.stride, **tiling)
     return result, "C++ image gradient, each thread owning its part"
+
+
+def _boxes(given: dict[str, Any], size: list[Any], **operand: Any) -> TensorBox:
+    layout = dense_layout(given["boxes"].device, given["dtype"], size)
+    given = given | vars(pooling_schedule(hint(size[1]))) | operand
+    return cpp_kernel("warp/cpu/boxes.cpp.jinja", layout, fuses_epilogue=False, raises_index_error=True, **given)
+
+
+def pool(given: dict[str, Any], image: Strided) -> Result:
+    result = _boxes(given, [given["boxes"].size[0], image.size[1], *given["bins"]], image=image)
+    return result, "C++ RoI pooling, channels across the lanes"
+
+
+def pool_transposed(given: dict[str, Any], grad: Operand) -> Result:
+    return _boxes(given, given["size"], grad=grad), "C++ RoI pooling's gradient, each thread owning its part"

@@ -81,6 +81,25 @@ DECOMPS_INLINE void sample_pixels(const S* first, int64_t channels, const G imag
   }
 }
 
+// Samples `count` points into pixels of `channels` channels.
+template <class W, class S, class G, class T>
+DECOMPS_INLINE void sample_whole_pixels(const S* first, int64_t channels, const G image, const W* windows,
+                                        int64_t count, T* pixels) {
+  for (int64_t i = 0; i < count; i += LANES) {
+    const W& w = windows[i / LANES];
+    const Taps<W> taps(w, all<T>(1));
+    for (int l = 0; l < std::min<int64_t>(LANES, count - i); l++) {
+      each_block<4>(channels, [&](auto width, int64_t c, int64_t n) DECOMPS_LAMBDA {
+        constexpr int N = width;
+        Vec<T> sums[N] = {};
+        if (w.placement == INSIDE) taps.template add_sample<N, true>(first + c, image, w, l, n, sums);
+        else taps.template add_sample<N, false>(first + c, image, w, l, n, sums);
+        UNROLLED(b, N) store(pixels + (i + l) * channels + c + b * LANES, sums[b], n - b * LANES);
+      });
+    }
+  }
+}
+
 // sums[line][channel] becomes the sum over a line's `points` of each sample times its weight.
 // With `resumes`, it already has the sum over the line's earlier points.
 template <class W, class S, class G, class T, class Fetch>

@@ -25,7 +25,7 @@ DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, i
 template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
 DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* out) {
   constexpr int K = W::TAPS;
-  UNROLLED_BY(4, row, W::ROWS) {
+  each_row<W, Edge>([&](int row) DECOMPS_LAMBDA {
     V taps[K * C];
     load_row<C, InRuns, Edge>(plane + image.row_step(row), w, image, taps);
     if constexpr (Edge)
@@ -36,7 +36,7 @@ DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* o
       UNROLLED(s, K - 1) sum = mad(taps[(s + 1) * C + c], w.weight[0][s + 1], sum);
       out[c] = K == 1 ? sum : row ? mad(sum, w.row_weight(row), out[c]) : sum * w.row_weight(row);
     }
-  }
+  });
 }
 
 // Samples `groups` groups of C interleaved channels, `group_stride` apart, into rows of `count` points.
@@ -112,23 +112,23 @@ DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image,
     UNROLLED(s, K) live[s] = w.live[0][s][l];
   UNROLLED(c, C) grads[c] = grad[c * pitch];
   first += w.offset[l];
-  UNROLLED_BY(4, row, W::ROWS) {
+  each_row<W, Edge>([&](int row) DECOMPS_LAMBDA {
     const int y = W::slot(row, 1), z = W::slot(row, W::RANK - 1), at = w.outermost[l] + z;
-    if (!Whole && (at < low || at >= high)) continue;
-    if (Edge && !(w.live[1][y][l] & w.live[W::RANK - 1][z][l])) continue;
+    if (!Whole && (at < low || at >= high)) return;
+    if (Edge && !(w.live[1][y][l] & w.live[W::RANK - 1][z][l])) return;
     const Run weight = across * (W::RANK == 2 ? w.weight[1][y][l] : w.weight[1][y][l] * w.weight[W::RANK - 1][z][l]);
     T* to = first + image.row_step(row);
     if (Edge && image.size[0] < K) {
       UNROLLED(c, C)
         UNROLLED(s, K)
           if (live[s]) to[c * plane_stride + s] += weight[s] * grads[c];
-      continue;
+      return;
     }
     Run sums[C];
     UNROLLED(c, C)
       sums[c] = read<Run>(to + c * plane_stride) + (Edge ? keep(live, weight * grads[c]) : weight * grads[c]);
     UNROLLED(c, C) std::memcpy(to + c * plane_stride, &sums[c], sizeof(Run));
-  }
+  });
 }
 
 // Adds `count` points' gradients. Neighbouring points' boxes overlap, and a load that straddles a recent store stalls,

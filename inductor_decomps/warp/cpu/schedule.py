@@ -18,6 +18,10 @@ TILE_ELEMENTS = 8192
 PLANES_AT_ONCE = 4
 # Pixels that lie apart, as one attention head's do, map to few cache sets. This many reads of each repay a dense copy.
 READS_THAT_REPAY_A_COPY = 12
+# A scattered point misses the cache in every plane. From this many planes and reads, a channels-last copy pays.
+SCATTERED_CHANNELS, SCATTERED_READS = 16, 2
+# RoI pooling takes up to this many vectors of channels at once: two cache lines of a pixel.
+POOLED_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,18 @@ class ChannelLanes:
 def schedule(shape: WarpShape, keeps_channels: bool) -> PointLanes | ChannelLanes:
     """`keeps_channels` says that the kernel holds all of a tile's channels at once."""
     points = TILE_POINTS_FOR_MANY_PLANES if shape.channels > 2 * PLANES_AT_ONCE else TILE_POINTS
-    if not shape.channels_last or shape.channels < CHANNELS_IN_A_VECTOR:
+    repacks = shape.is_scattered and shape.channels >= SCATTERED_CHANNELS and shape.reads >= SCATTERED_READS
+    if not (shape.channels_last or repacks) or shape.channels < CHANNELS_IN_A_VECTOR:
         return PointLanes(points, max(1, min(shape.channels, PLANES_AT_ONCE)))
     points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS) if keeps_channels else points
     return ChannelLanes(points, shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY)
+
+
+@dataclass(frozen=True)
+class PooledVectors:
+    vectors: int
+
+
+@chooses
+def pooling_schedule(channels: int) -> PooledVectors:
+    return PooledVectors(max(1, min(-(-channels // CHANNELS_IN_A_VECTOR), POOLED_VECTORS)))

@@ -45,18 +45,26 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     }
   };
 
-  // One thread's windows. `grid(place..., axis, to)` computes one coordinate of a tile's points.
+  // One thread's windows. `grid(place..., axis, to)` computes one coordinate of a tile's points, or else
+  // `grid(place..., to)` computes all of them, point by point. `wanted` sees the outermost one.
   struct Windows {
-    Scratch<T> coordinates{R * PITCH};
+    Scratch<T> coordinates{2 * R * PITCH};
     Scratch<W> all;
 
     template <class Grid, class Wanted>
     DECOMPS_INLINE const W* locate(const Shape& s, const Tile& tile, Grid grid, Wanted wanted) {
-      tile.on(grid, R - 1, &coordinates[(R - 1) * PITCH]);
-      if (!wanted(&coordinates[(R - 1) * PITCH])) return nullptr;
-      if (R == 3) tile.on(grid, 1, &coordinates[PITCH]);
-      tile.on(grid, 0, coordinates.get());
-      Locate::locate(coordinates.get(), PITCH, tile.count(), s.image, all.get());
+      T *const rows = coordinates.get(), *const outermost = rows + (R - 1) * PITCH;
+      if constexpr (std::is_invocable_v<Grid, int, int, int, int, int, int, T*>) {
+        tile.on(grid, rows + R * PITCH);
+        deinterleave<R>(rows + R * PITCH, tile.count(), rows, PITCH);
+        if (!wanted(outermost)) return nullptr;
+      } else {
+        tile.on(grid, R - 1, outermost);
+        if (!wanted(outermost)) return nullptr;
+        if (R == 3) tile.on(grid, 1, rows + PITCH);
+        tile.on(grid, 0, rows);
+      }
+      Locate::locate(rows, PITCH, tile.count(), s.image, all.get());
       return all.get();
     }
     template <class Grid> DECOMPS_INLINE const W* locate(const Shape& s, const Tile& tile, Grid grid) {
@@ -93,6 +101,31 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     });
   }
 
+  // The same for a channels-last output. `result(place..., pixels)` takes all the channels of a tile.
+  template <class Sizes, class Grid, class Image, class Fetcher, class Result>
+  static void sample_by_pixel(Sizes sizes, int threads, Grid grid, Image image, Fetcher fetcher, Result result) {
+    constexpr bool DIRECT = std::is_pointer_v<Result>;
+    parallel(sizes().batches * sizes().tiles(), sizes().threads(threads), [&](Tasks tasks) {
+      const Shape s = sizes();
+      Windows located(s.vectors());
+      Scratch<T> rows(ChannelLanes ? 0 : BLOCK * PITCH), staged(DIRECT ? 0 : s.channels * PITCH);
+      for (int64_t task; tasks.next(task);) {
+        const Tile tile = s.tile(task / s.tiles(), task % s.tiles());
+        const W* windows = located.locate(s, tile, grid);
+        T* pixels = staged.get();
+        if constexpr (DIRECT) pixels = result + (tile.batch * s.plane() + tile.first_point) * s.channels;
+        if constexpr (ChannelLanes) {
+          sample_whole_pixels(image(tile.batch), s.channels, s.image, windows, tile.count(), pixels);
+        } else {
+          sample_planes<C, InRuns>(image(tile.batch), s.channel_stride, BLOCK / C, s.image, windows, tile.count(),
+                                   rows.get(), PITCH, tile.on(fetcher));
+          interleave<BLOCK>(rows.get(), PITCH, tile.count(), pixels);
+        }
+        if constexpr (!DIRECT) tile.on(result, pixels);
+      }
+    });
+  }
+
   // `result` is the output's address, or `result(place..., sums)` takes the channels of each of a tile's lines.
   template <class Sizes, class Grid, class Image, class Fetcher, class Weight, class Result>
   static void sum(Sizes sizes, int threads, Grid grid, Image image, Fetcher fetcher, Weight weight, Result result) {
@@ -120,13 +153,14 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
   }
 
   // Takes each tap's dot product over channels with `weight`, then blends them by the taps' weights or their slopes.
-  // `result(place..., number, rows, spare)` takes one row, or one for each axis, and may use as many rows at `spare`.
-  template <bool Slopes, class Sizes, class Grid, class Image, class Fetcher, class Weight, class Result>
+  // `result(place..., number, rows, spare)` takes the blend, or with more ROWS its slope along each axis and then the
+  // blend. It may use R rows at `spare`.
+  template <int ROWS, class Sizes, class Grid, class Image, class Fetcher, class Weight, class Result>
   static void dots(Sizes sizes, int threads, Grid grid, Image image, Fetcher fetcher, Weight weight, Result result) {
     parallel(sizes().batches * sizes().tiles(), sizes().threads(threads), [&](Tasks tasks) {
       const Shape s = sizes();
       Windows located(s.vectors());
-      Scratch<T> weights((ChannelLanes ? s.channels : BLOCK) * PITCH), rows((Slopes ? R : 1) * PITCH);
+      Scratch<T> weights((ChannelLanes ? s.channels : BLOCK) * PITCH), rows(ROWS * PITCH);
       Scratch<Vec<T>> products(s.vectors() * TAPS);
       for (int64_t task; tasks.next(task);) {
         const Tile tile = s.tile(task / s.tiles(), task % s.tiles());
@@ -145,8 +179,9 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
           }
         }
         for (int64_t i = 0; i < tile.count(); i += LANES)
-          UNROLLED(axis, Slopes ? R : 1) {
-            store(&rows[axis * PITCH + i], blend(windows[i / LANES], &products[i / LANES * TAPS], Slopes ? axis : -1));
+          UNROLLED(axis, ROWS) {
+            store(&rows[axis * PITCH + i],
+                  blend(windows[i / LANES], &products[i / LANES * TAPS], ROWS > 1 && axis < R ? axis : -1));
           }
         tile.on(result, task % s.tiles(), rows.get(), located.coordinates.get());
       }

@@ -33,6 +33,14 @@ template <class T, int R, int K, Use U> struct Window {
   }
 };
 
+// Calls `body` on each row of a box. Unrolling a cubic's rows at an edge, which is rare, would double the code.
+template <class W, bool Edge, class Body> DECOMPS_INLINE void each_row(Body body) {
+  if constexpr (Edge && W::TAPS == 4)
+    UNROLLED_BY(1, row, W::ROWS) body(row);
+  else
+    UNROLLED_BY(4, row, W::ROWS) body(row);
+}
+
 // An image's sizes and strides.
 template <int R, int K> struct Geometry {
   int64_t size[R], stride[R];
@@ -97,8 +105,15 @@ template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
     return whole - (K / 2 - 1);
   }
 
-  // Moves the box inside the image along one axis, and returns where it then starts.
+  // Moves the box inside the image along one axis, and returns where it then starts. A cubic's code is long, so
+  // the axes share one copy.
   static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* slope, M* live) {
+    return K == 4 ? moved_by_a_call(first, size, weight, slope, live) : moved(first, size, weight, slope, live);
+  }
+  static __attribute__((noinline)) V moved_by_a_call(V first, T size, V* weight, V* slope, M* live) {
+    return moved(first, size, weight, slope, live);
+  }
+  static DECOMPS_INLINE V moved(V first, T size, V* weight, V* slope, M* live) {
     V place[K], unused = {}, start = first;
     UNROLLED(k, K) {
       place[k] = K == 4 ? pad(first + T(k), size, unused) : first + T(k);
@@ -106,10 +121,10 @@ template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
     }
     start = at_most(at_least(start, V{}), all(std::max<T>(size - K, 0)));
     auto regroup = [&](V* values) DECOMPS_LAMBDA {
-      V moved[K] = {values[0] - values[0]};  // a coordinate that is not finite still gives NaN
+      V slots[K] = {values[0] - values[0]};  // a coordinate that is not finite still gives NaN
       UNROLLED(s, K)
-        UNROLLED(k, K) moved[s] += keep(place[k] == start + T(s), values[k]);
-      UNROLLED(s, K) values[s] = moved[s];
+        UNROLLED(k, K) slots[s] += keep(place[k] == start + T(s), values[k]);
+      UNROLLED(s, K) values[s] = slots[s];
     };
     regroup(weight);
     if constexpr (U == Use::grid_gradient) regroup(slope);

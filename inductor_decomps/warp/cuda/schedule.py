@@ -45,3 +45,9 @@ def schedule(shape: WarpShape) -> PointThreads | ChannelThreads:
     covered = (height + -height % lines) * (width + -width % TILE_WIDTH)
     columns = TILE_WIDTH if shape.has_static_points and height * width >= LEAST_FILL * covered else 0
     return PointThreads(max(1, min(shape.channels, MOST_PLANES, UNROLLED_LOADS // shape.corners)), columns)
+
+
+@chooses
+def pooling_schedule(channels: int) -> PointThreads:
+    """A thread takes one bin of a box."""
+    return PointThreads(max(1, min(channels, MOST_PLANES)))

@@ -14,7 +14,7 @@ from .. import ops
 
 aten = torch.ops.aten
 
-_GRADIENTS = (ops.SampleSlopes, ops.SampleMoments, ops.SampleTransposed)
+_GRADIENTS = (ops.SampleSlopes, ops.SampleSlopesAndDot, ops.SampleMoments, ops.SampleTransposed)
 # Besides pointwise ops and views, these are cheap to repeat. Assigning to a new tensor's slices takes most of them.
 _GRID_MAKERS = (
     torch.ops.prims.iota.default,
@@ -34,7 +34,7 @@ def _unrounded(grid: Node) -> Node:
 def split_grids(graph: Graph) -> None:
     """Hands the primitives a grid's coordinates apart where putting them together would store the grid."""
     split: dict[Node, list[Node]] = {}
-    for node in calls(graph, ops.Sample, ops.SampleSum, ops.SampleDot, *_GRADIENTS):
+    for node in calls(graph, ops.Sample, ops.Coverage, ops.SampleSum, ops.SampleDot, *_GRADIENTS):
         warp = ops.Warp.read(node)
         if len(warp.grid) > 1:
             continue

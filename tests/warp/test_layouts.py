@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes, schedule
+from inductor_decomps.warp.operands import WarpShape
+from tests.conftest import full, full_on, reaches
+from tests.support import channels_last, check
+from tests.warp.test_fusion import smooth, warp
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+@full_on("triton")
+def test_interleaved_bytes_in_and_out_are_one_kernel(target, dynamic):
+    def fn(x, grid):
+        y = warp(x[None].permute(0, 3, 1, 2).float(), grid, mode="nearest")[0].permute(1, 2, 0)
+        return y.round().to(torch.uint8).contiguous()
+
+    x, grid = torch.randint(256, (9, 11, 3), dtype=torch.uint8), torch.rand(1, 7, 13, 2) * 2.2 - 1.1
+    result = check(fn, x, grid, fires="sampling", target=target, dynamic=dynamic)
+    assert dynamic or (len(result.kernels), result.intermediate_bytes) == (1, 0)
+
+
+@full
+@pytest.mark.parametrize(("layout", "channels"), [(torch.clone, 2), (channels_last, 5), (channels_last, 43)])
+def test_a_channels_last_result_is_written_so(target, layout, channels):
+    fn = lambda x, grid: warp(x, grid).contiguous(memory_format=torch.channels_last)
+    x, grid = layout(smooth(2, channels, 6, 7)).double(), torch.rand(2, 5, 9, 2).double() * 3 - 1.5
+    result = check(fn, x, grid, fires="sampling", target=target)
+    assert (len(result.kernels), result.intermediate_bytes) == (1, 0)
+
+
+@full
+def test_a_result_that_is_also_read_planar_stays_planar():
+    def fn(x, grid):
+        y = warp(x, grid)
+        return y.permute(0, 2, 3, 1).contiguous(), y
+
+    result = check(fn, smooth(1, 3, 6, 7), torch.rand(1, 5, 9, 2), fires="sampling")
+    assert not any("channels last" in strategy for strategy in result.strategies)
+
+
+@reaches(ChannelLanes)
+def test_feature_planes_are_repacked_for_scattered_points():
+    fn = lambda planes, grid: warp(planes, grid)[:, :, 0].permute(0, 2, 1).mean(0)
+    planes, grid = torch.randn(3, 20, 5, 6, requires_grad=True), torch.rand(3, 1, 99, 2) * 2.2 - 1.1
+    check(fn, planes, grid, fires="channels across the lanes, written channels last")
+
+
+def test_an_input_is_not_repacked_for_a_number_of_points_that_varies():
+    shape = lambda reads: WarpShape(32, (1, 10**6), False, 4, False, False, reads)
+    assert [type(schedule(shape(reads), False)) for reads in (0, 50)] == [PointLanes, ChannelLanes]
+
+
+@full
+@pytest.mark.parametrize("plan", [PointLanes(16, 3), ChannelLanes(16, copies=True)])
+def test_either_schedule_serves_any_image(plan):
+    x, grid = torch.randn(2, 5, 6, 7, requires_grad=True), (torch.rand(2, 3, 37, 2) * 3 - 1.5).requires_grad_()
+    assert plan in check(warp, x, grid, fires="grid gradient", schedules=[plan]).schedules
