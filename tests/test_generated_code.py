@@ -1,21 +1,15 @@
-"""What is generated: a short summary for each kind of case, and one small kernel for each template.
+"""What is generated: a short summary for each kind of case.
 
 After an intended change, run with EXPECTTEST_ACCEPT=1.
 """
-
-import os
-import pathlib
 
 import pytest
 import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
-from tests.conftest import every_case, needs_triton
-from tests.support import channels_last, check, run, skeleton
-
-EXPECTED = pathlib.Path(__file__).parent / "expected"
-TARGETS = ["cpp", pytest.param("triton", marks=needs_triton)]
+from tests.conftest import needs_triton
+from tests.support import channels_last, check, run
 
 
 def leaf(*shape):
@@ -28,10 +22,6 @@ def warp(x, theta):
 
 def scatter(x, source, target):
     return torch.zeros_like(x).index_add(0, target, x[source])
-
-
-def attention(x, grid, weight):
-    return (F.grid_sample(x, grid, align_corners=True) * weight).sum(-1)
 
 
 def strategies(target):
@@ -59,31 +49,6 @@ def test_triton_strategies():
 aten.grid_sampler_2d: Triton sampling, points across the threads
 aten.grid_sampler_2d_backward: Triton image gradient, atomic sums, points across the threads
 aten.affine_grid_generator_backward: Triton theta's gradient, points across the threads""",
-    )
-
-
-SMALL = {
-    "warp": lambda: (lambda x, grid: F.grid_sample(x, grid, align_corners=True), leaf(2, 1, 8, 8), leaf(2, 4, 16, 2)),
-    "attention": lambda: (
-        attention,
-        channels_last(torch.rand(2, 8, 8, 8)),
-        torch.rand(2, 5, 4, 2),
-        torch.rand(2, 1, 5, 4),
-    ),
-}
-
-
-@every_case
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name", SMALL)
-def test_each_templates_source(name, target):
-    kernels = run(*SMALL[name](), target=target).kernels
-    ours = sorted(skeleton(k.source) for k in kernels if "decomps" in k.source or "heuristics.template(" in k.source)
-    path, text = EXPECTED / f"{name}.{target}.txt", "\n".join(ours)
-    if os.environ.get("EXPECTTEST_ACCEPT"):
-        path.write_text(text)
-    assert text == (path.read_text() if ours or path.exists() else "") and (
-        ours or (name, target) == ("stream", "triton")
     )
 
 

@@ -3,6 +3,7 @@ from . import decompose, lower  # noqa: F401 (lowerings register themselves)
 from .passes.fuse_theta_gradients import fuse_theta_gradients
 from .passes.fuse_weighted_sums import fuse_weighted_sums
 from .passes.inline_grids import recompute_grids, split_grids
+from .passes.join_samples import join_samples
 from .passes.prefer_channels_last import prefer_channels_last
 from .passes.recompute_columns import recompute_columns
 from .passes.replace_constant_images import replace_constant_images
@@ -21,4 +22,5 @@ RULE = Rule(
         recompute_grids,
         recompute_columns,
     ),
+    post_grad_passes=(join_samples,),
 )

@@ -51,13 +51,17 @@ def weighted_sum(p):
     _, where, y = _sample(p)
     byte = lambda: p.input(f"torch.randint(256, {y}[:, :1].shape, dtype=torch.uint8)")
     other = lambda: f"F.grid_sample({p.input(f'randn({y}.shape[0], 8, 4, 5)')}, {where})"
-    weights = p.choice(
-        lambda: p.like(y),
-        lambda: f"{p.like(y)} * {p.like(y)}",
-        lambda: f"{byte()} * {byte()}",
-        lambda: f"({other()} * 0.5 * {p.like(y)}[:, :1]).sum(1, keepdim=True)",
-    )()
-    p.let(f"({y} * {weights}).sum({p.choice(1, -1, (2, 3))})")
+    is_bytes = p.chance(0.25)
+    weights = (
+        f"{byte()} * {byte()}"
+        if is_bytes
+        else p.choice(
+            lambda: p.like(y),
+            lambda: f"{p.like(y)} * {p.like(y)}",
+            lambda: f"({other()} * 0.5 * {p.like(y)}[:, :1]).sum(1, keepdim=True)",
+        )()
+    )
+    p.let(f"({y} * {weights}).sum({p.choice(1, -1, (2, 3))}) / {255**2 if is_bytes else 1}")
 
 
 @ours
@@ -91,6 +95,18 @@ def pixel_coordinates(p):
         grid = p.let(f"torch.cat([part / 3 - 1 for part in {at}.permute(0, 2, 3, 1).split(1, -1)], -1)")
     y = p.let(f"F.grid_sample({x}, {grid}, {_options(p)})")
     p.let(p.choice(f"{y} + 1", f"{y}.movedim(1, -1).contiguous()"))
+
+
+@ours
+def joined_samples(p):
+    x, where, y = _sample(p)
+    other = p.let(f"F.grid_sample({x} * 2, {where})")
+    p.let(
+        p.choice(
+            f"torch.cat([{y}, {y} + 1, {other}], {p.choice(0, 1, 3)})",
+            f"torch.cat([{y}.flatten(1), {other}.flatten(1)], 1)",
+        )
+    )
 
 
 if importlib.util.find_spec("torchvision"):

@@ -56,3 +56,29 @@ def test_an_input_is_not_repacked_for_a_number_of_points_that_varies():
 def test_either_schedule_serves_any_image(plan):
     x, grid = torch.randn(2, 5, 6, 7, requires_grad=True), (torch.rand(2, 3, 37, 2) * 3 - 1.5).requires_grad_()
     assert plan in check(warp, x, grid, fires="grid gradient", schedules=[plan]).schedules
+
+
+def pyramid(x, grid):
+    return torch.cat([warp(level, grid).view(2, 3, -1) for level in (x, x[:, :1, ::2])], -1)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        pytest.param(pyramid, marks=full_on("triton")),
+        *(
+            pytest.param(lambda x, grid, d=d: torch.cat([x, warp(x, grid)], d), marks=full, id=f"dim{d}")
+            for d in (1, 3)
+        ),
+    ],
+)
+def test_samples_are_written_straight_into_a_cat(target, fn):
+    result = check(fn, smooth(6, 2, 5, 9), torch.rand(6, 5, 9, 2), fires="into a cat", target=target)
+    assert result.intermediate_bytes == 0
+
+
+@full_on("triton")
+def test_views_that_mix_the_items_are_not_joined_along_channels(target):
+    fn = lambda x, grid: torch.cat([warp(x, grid).view(3, -1), warp(x[:, :1], grid).view(3, -1)], 1)
+    result = check(fn, smooth(6, 2, 5, 9), torch.rand(6, 5, 9, 2), fires="sampling", target=target)
+    assert not any("into a cat" in strategy for strategy in result.strategies)

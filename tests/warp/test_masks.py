@@ -24,7 +24,7 @@ def assigned(x, grid):
 def extra_channel(x, grid):
     """As torchvision fills the border."""
     y, mask = warp(torch.cat([x, torch.ones_like(x[:, :1])], 1), grid).tensor_split((-1,), 1)
-    return y.sub_(0.3).mul_(mask.expand_as(y)).add_(0.3)
+    return y.sub_(0.3).mul_(mask.expand_as(y)).add_(0.3).contiguous()
 
 
 def split_channel(x, grid):

@@ -73,10 +73,10 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     explicit Windows(int64_t vectors) : all(vectors) {}
   };
 
-  // `result` is the output's address, or `result(place..., channel, row)` takes one channel of a tile.
+  // `result(item)` is where an item's samples go, or `result(place..., channel, row)` takes one channel of a tile.
   template <class Sizes, class Grid, class Image, class Fetcher, class Result>
   static void sample(Sizes sizes, int threads, Grid grid, Image image, Fetcher fetcher, Result result) {
-    constexpr bool DIRECT = std::is_pointer_v<Result>;
+    constexpr bool DIRECT = std::is_invocable_v<Result, int64_t>;
     parallel(sizes().batches * sizes().tiles(), sizes().threads(threads), [&](Tasks tasks) {
       const Shape s = sizes();
       Windows located(s.vectors());
@@ -89,7 +89,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
           const int64_t taken = std::min<int64_t>(BLOCK, s.channels - first), pitch = DIRECT ? s.plane() : PITCH;
           const auto* from = image(tile.batch) + first * s.channel_stride;
           T* rows = staged.get();
-          if constexpr (DIRECT) rows = result + (tile.batch * s.channels + first) * s.plane() + tile.first_point;
+          if constexpr (DIRECT) rows = result(tile.batch) + first * s.plane() + tile.first_point;
           if constexpr (ChannelLanes) sample_pixels(from, taken, s.image, windows, tile.count(), rows, pitch);
           else
             sample_planes<C, InRuns>(from, s.channel_stride, taken / C, s.image, windows, tile.count(), rows, pitch,
@@ -104,7 +104,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
   // The same for a channels-last output. `result(place..., pixels)` takes all the channels of a tile.
   template <class Sizes, class Grid, class Image, class Fetcher, class Result>
   static void sample_by_pixel(Sizes sizes, int threads, Grid grid, Image image, Fetcher fetcher, Result result) {
-    constexpr bool DIRECT = std::is_pointer_v<Result>;
+    constexpr bool DIRECT = std::is_invocable_v<Result, int64_t>;
     parallel(sizes().batches * sizes().tiles(), sizes().threads(threads), [&](Tasks tasks) {
       const Shape s = sizes();
       Windows located(s.vectors());
@@ -113,7 +113,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
         const Tile tile = s.tile(task / s.tiles(), task % s.tiles());
         const W* windows = located.locate(s, tile, grid);
         T* pixels = staged.get();
-        if constexpr (DIRECT) pixels = result + (tile.batch * s.plane() + tile.first_point) * s.channels;
+        if constexpr (DIRECT) pixels = result(tile.batch) + tile.first_point * s.channels;
         if constexpr (ChannelLanes) {
           sample_whole_pixels(image(tile.batch), s.channels, s.image, windows, tile.count(), pixels);
         } else {

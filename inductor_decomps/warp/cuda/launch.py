@@ -58,7 +58,7 @@ def sample_sum(warp: Sampling, tensor: TensorBox, weight: Operand) -> Result:
 
 def dots(warp: Sampling, tensor: TensorBox, weight: Operand, rows: int, centres: list[Operand]) -> Result:
     image, run = Strided.of(tensor), warp.points if centres else [warp.batch, *warp.points]
-    tiling = _tiling(warp, schedule(warp.shape(image.is_unit_stride(1))), run)
+    tiling = _tiling(warp, schedule(warp.shape(image.is_unit_stride(1)), for_gradient=True), run)
     tiling["groups"] = sympy.S.One  # one program sums all the channels
     size = [tiling["tiles"], warp.rank, warp.rank + 1] if centres else [rows, *warp.points]
     layout = dense_layout(warp.device, warp.dtype, [warp.batch, *size])
@@ -67,7 +67,7 @@ def dots(warp: Sampling, tensor: TensorBox, weight: Operand, rows: int, centres:
 
 
 def transposed(warp: Sampling, grad: Operand, channels_last: bool, dtype: torch.dtype) -> Result:
-    plan, fixed_point = schedule(warp.shape(channels_last)), dtype == torch.int64
+    plan, fixed_point = schedule(warp.shape(channels_last), for_gradient=True), dtype == torch.int64
     layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], isinstance(plan, ChannelThreads))
     sums = _zeros(layout)
     tiling, nothing = _tiling(warp, plan, [warp.batch, *warp.points]), dense_layout(warp.device, dtype, [1])

@@ -14,8 +14,10 @@ TILE_WIDTH = 32
 LEAST_FILL = 0.8
 # From this many channels on, a channels-last pixel fills a 32-byte sector.
 CHANNELS_IN_A_SECTOR = 8
-# With channels across the threads, the most channels in a tile.
-TILE_CHANNELS = 64
+# With channels across the threads, the most points and channels in a tile.
+TILE_POINTS, TILE_CHANNELS = 32, 64
+# A gradient keeps more for each element, and a larger tile takes nearly 200 registers.
+GRADIENT_TILE_ELEMENTS = 1024
 # One program takes planes until it has unrolled this many loads, so that locating a point is shared.
 UNROLLED_LOADS, MOST_PLANES = 64, 8
 
@@ -32,15 +34,16 @@ class PointThreads:
 @dataclass(frozen=True)
 class ChannelThreads:
     lanes: int = TILE_CHANNELS
-    tile_points: int = 32
+    tile_points: int = TILE_POINTS
     steps: ClassVar[int] = 1
     tile_columns: ClassVar[int] = 0
 
 
 @chooses
-def schedule(shape: WarpShape) -> PointThreads | ChannelThreads:
+def schedule(shape: WarpShape, for_gradient: bool = False) -> PointThreads | ChannelThreads:
     if shape.channels_last and shape.channels >= CHANNELS_IN_A_SECTOR:
-        return ChannelThreads(min(next_power_of_2(shape.channels), TILE_CHANNELS // (1 + (shape.corners > 4))))
+        lanes = min(next_power_of_2(shape.channels), TILE_CHANNELS // (1 + (shape.corners > 4)))
+        return ChannelThreads(lanes, min(TILE_POINTS, GRADIENT_TILE_ELEMENTS // lanes) if for_gradient else TILE_POINTS)
     (height, width), lines = shape.points[-2:], PointThreads.tile_points // TILE_WIDTH
     covered = (height + -height % lines) * (width + -width % TILE_WIDTH)
     columns = TILE_WIDTH if shape.has_static_points and height * width >= LEAST_FILL * covered else 0
