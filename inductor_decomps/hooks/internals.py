@@ -13,6 +13,7 @@ from torch._inductor.decomposition import select_decomp_table as stock_decomposi
 from torch._inductor.virtualized import V
 from torch._prims_common import is_expandable_to, suggest_memory_format
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import CeilDiv, FloorDiv, Max, Min
@@ -53,6 +54,11 @@ def fake_tensors(examples: list[Any]) -> Callable[[], contextlib.AbstractContext
             yield
 
     return context
+
+
+def has_no_values(*tensors: torch.Tensor) -> bool:
+    """Whether an op on these is only asked for its result's metadata: it computes nothing, and nothing records it."""
+    return all(tensor.is_meta or is_fake(tensor) for tensor in tensors) and get_proxy_mode() is None
 
 
 def schema(op: Any) -> Any:

@@ -19,11 +19,13 @@ def names_in(source: str) -> Iterator[str]:
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name.startswith("torch."))
     yield from imported.values()
+    rebound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    rebound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     for node in nodes:
         path = ""
         while isinstance(node, ast.Attribute):
             node, path = node.value, f".{node.attr}{path}"
-        if path and isinstance(node, ast.Name) and node.id in imported:
+        if path and isinstance(node, ast.Name) and node.id in imported.keys() - rebound:
             yield imported[node.id] + path
 
 

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_o
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
-from ..hooks.internals import is_transformed
+from ..hooks.internals import has_no_values, is_transformed
 from . import ops, reference
 
 aten = torch.ops.aten
@@ -106,7 +106,9 @@ def _affine_grid_backward(grad: Tensor, size: Sequence[int], align_corners: bool
 
 
 def _fake_sample(stock: Any, image: Tensor, grid: Tensor, *options: Any, **kwargs: Any) -> Any:
-    """Stock's decomposition checks no shapes, and so fails on some unrelated line."""
+    """Stock's decomposition takes longer than the rest of tracing. It checks no shapes, so it fails obscurely."""
+    if not kwargs and not reference.fault(image, grid, 2, *options[:2]) and has_no_values(image, grid):
+        return image.new_empty(*image.shape[:2], *grid.shape[1:3])
     try:
         return stock(image, grid, *options, **kwargs)
     except (RuntimeError, ValueError):
