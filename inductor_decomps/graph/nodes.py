@@ -116,5 +116,5 @@ def is_fresh(node: Node) -> bool:
     """Whether `node` is computed from sizes and constants alone."""
     return all(
         n.op == "call_function" and torch.Tag.nondeterministic_seeded not in getattr(n.target, "tags", ())
-        for n in reached([node], tensor_inputs)
+        for n in reached([node], lambda n: n.all_input_nodes if n.target is operator.getitem else tensor_inputs(n))
     )

@@ -24,7 +24,7 @@ _REGION = 2**30
 
 def _stored_bytes(node: Node) -> int:
     tensor = value(node)
-    count = tensor.itemsize
+    count = 8 if tensor.dtype == torch.bool else tensor.itemsize  # stock's loops store a mask slower than floats
     for size, stride in zip(tensor.shape, tensor.stride()):
         count *= example(size) if example(stride) else 1
     return count

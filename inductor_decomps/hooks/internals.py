@@ -35,6 +35,8 @@ __all__ = [
 require = torch._check
 no_autocast = torch._C._DisableAutocast
 unsafe_index, unsafe_view = torch.ops.aten._unsafe_index, torch.ops.aten._unsafe_view
+bag_for_training, bag_for_inference = torch.ops.aten._embedding_bag, torch.ops.aten._embedding_bag_forward_only
+segment_reduce_backward = torch.ops.aten._segment_reduce_backward
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
-"""Rewrites ATen's scatter ops as `Scatter`, and `index_select` as a checked `Gather`."""
+"""Rewrites ATen's scatter ops and an embedding's gradient as `Scatter`, and `index_select` as a checked `Gather`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +10,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
-from ..codegen.devices import DEVICES
+from ..codegen.devices import DEVICES, FLOATS
 from . import signatures
-from .ops import INDEX_TYPES, CheckedIndex, Gather, Scatter
+from .ops import INDEX_TYPES, CheckedIndex, Gather, JoinedIndex, Scatter
 from .signatures import Implementation, Refused, Unsupported
 
 aten = torch.ops.aten
@@ -26,15 +26,20 @@ def _scatter(job: Scatter[Tensor]) -> Tensor:
     return job.run()
 
 
-def _checked(index: Tensor, size: int, wraps: bool) -> Tensor:
-    return CheckedIndex(index, size, wraps).run()
+def checked(index: Tensor, size: int, wraps: bool) -> Tensor:
+    """Flat, because one kernel checks every dense vector."""
+    return CheckedIndex(index.flatten(), size, wraps).run().view(index.shape)
+
+
+def joined(parts: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    return JoinedIndex([checked(part, size, True) for part, size in zip(parts, sizes)], list(sizes)).run()
 
 
 def _decompose(op: Any, reader: Callable[..., Tensor], base: Tensor, *args: Any, **kwargs: Any) -> Any:
     try:
         if base.device.type not in DEVICES:
             raise Unsupported(f"it runs on {base.device.type}")
-        result = reader(Implementation(_scatter, _checked), base, *args, **kwargs)
+        result = reader(Implementation(_scatter, joined), base, *args, **kwargs)
     except Refused as error:
         decisions.declined("scatter", op, str(error), "ATen's kernel runs, or raises the error.")
         return leave_to_aten(op, (base, *args), kwargs, like=torch.empty_like(base))
@@ -53,8 +58,19 @@ def _index_select(source: Tensor, dim: int, index: Tensor) -> Any:
     dim %= source.dim()
     if index.dim() > 1 or index.dtype not in INDEX_TYPES:
         return leave_to_aten(op, (source, dim, index), {}, like=Gather(source, dim, index.flatten()).fake())
-    return Gather(source, dim, _checked(index.flatten(), source.shape[dim], False)).run()
+    return Gather(source, dim, CheckedIndex(index.flatten(), source.shape[dim], False).run()).run()
+
+
+def _embedding_backward(grad: Tensor, index: Tensor, rows: int, padding: int, by_frequency: bool) -> Any:
+    if grad.device.type not in DEVICES or grad.dtype not in FLOATS or guard_or_false(grad.numel() == 0):
+        return leave_to_stock(aten.embedding_dense_backward.default, grad, index, rows, padding, by_frequency)
+    values, index = grad.reshape(index.numel(), grad.shape[-1]), index.flatten()
+    zeros = grad.new_zeros(rows, grad.shape[-1])
+    result = Scatter(zeros, 0, index, values, "mean" if by_frequency else "sum", not by_frequency, False).run()
+    if guard_or_false(padding < 0):
+        return result
+    return torch.where(torch.arange(rows, device=grad.device)[:, None] == padding, 0, result)
 
 
 TABLE: dict[Any, Any] = {op: functools.partial(_decompose, op, reader) for op, reader in signatures.READERS.items()}
-TABLE[aten.index_select.default] = _index_select
+TABLE |= {aten.index_select.default: _index_select, aten.embedding_dense_backward.default: _embedding_backward}

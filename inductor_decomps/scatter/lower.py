@@ -6,12 +6,14 @@ from typing import Any
 import sympy
 import torch
 
+from .. import decisions
 from ..codegen import inductor
 from ..codegen.devices import uses_triton
 from ..codegen.inductor import Index, TensorBox, hint, ops
 from ..codegen.kernel import dense_layout
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
+from ..codegen.ranges import within_its_size
 from ..graph.nodes import value
 from . import ops as primitives
 from .cpu import launch as cpu
@@ -35,6 +37,39 @@ def _pointwise(like: TensorBox, size: Index, body: Any) -> TensorBox:
 def _checked_index(call: primitives.CheckedIndex[TensorBox]) -> TensorBox:
     size = sympy.sympify(call.size)
     return _backend(call.index).checked_index(Operand(call.index), size, call.wraps, _promised().dtype)
+
+
+@lowers(primitives.JoinedIndex)
+def _joined_index(call: primitives.JoinedIndex[TensorBox]) -> TensorBox:
+    parts = inductor.lower(torch.ops.aten.broadcast_tensors.default, call.parts)
+    loads, dtype, device = [part.make_loader() for part in parts], _promised().dtype, parts[0].get_device()
+
+    def body(at: Index) -> Any:
+        row = ops.to_dtype(loads[0](at), dtype)
+        for load, size in zip(loads[1:], call.sizes[1:]):
+            row = row * ops.index_expr(sympy.sympify(size), dtype) + ops.to_dtype(load(at), dtype)
+        return row
+
+    joined = inductor.pointwise(device, dtype, size := parts[0].get_size(), body)
+    return joined if uses_triton(device) else inductor.stored(joined, dense_layout(device, dtype, size))
+
+
+@lowers(primitives.SplitEdges)
+def _split_edges(call: primitives.SplitEdges[TensorBox]) -> tuple[TensorBox, TensorBox]:
+    decisions.applied("scatter", "offsets checked, and taken as a plan", inductor.current_node())
+    return _backend(call.offsets).split_edges(call.offsets, sympy.sympify(call.edges), _promised()[0].dtype)
+
+
+@lowers(primitives.GatherElements)
+def _gather_elements(call: primitives.GatherElements[TensorBox]) -> TensorBox:
+    source, size = call.source, call.source.get_size()[1]
+    if hint(call.index.get_size()[1]) > hint(size):
+        source.realize()
+    load, load_index = source.make_loader(), call.index.make_loader()
+    row = lambda at: ops.indirect_indexing(ops.to_dtype(load_index(at), torch.int64), size, False, False)
+    return cpu.in_edge_blocks(
+        Operand(_pointwise(source, call.index.get_size(), lambda at: load([at[0], row(at), at[2]])))
+    )
 
 
 @lowers(primitives.Gather)
@@ -89,7 +124,8 @@ def _sort_payloads(call: primitives.SortPayloads[TensorBox]) -> list[TensorBox]:
 
 @lowers(primitives.SegmentReduce)
 def _segment_reduce(call: primitives.SegmentReduce[TensorBox]) -> TensorBox:
-    values = Operand(call.values) if call.index is None else cpu.gathering_by_row(Operand(call.values), call.index)
+    values = within_its_size(Operand(call.values))
+    values = values if call.index is None else cpu.gathering_by_row(values, call.index)
     return _backend(call.values).segment_reduce(values, call.offsets, call.order, call.reduce)
 
 

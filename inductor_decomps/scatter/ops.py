@@ -1,5 +1,7 @@
 """The scatter family's primitives. An edge is one entry of an index, and a row is the place that it names."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
@@ -60,6 +62,29 @@ class CheckedIndex(Primitive[T]):
         return self.index.new_empty(self.index.shape, dtype=index_dtype(self.size))
 
 
+class JoinedIndex(Primitive[T]):
+    """Checked indices of several dimensions, which broadcast together, as one of those dimensions flattened."""
+
+    parts: list[T]
+    sizes: list[Size]
+
+    def fake(self: "JoinedIndex[Tensor]") -> Tensor:
+        shape = torch.broadcast_shapes(*(part.shape for part in self.parts))
+        return self.parts[0].new_empty(shape, dtype=index_dtype(math.prod(self.sizes)))
+
+
+class SplitEdges(Primitive[T]):
+    """`offsets`, or an error unless they rise from 0 to `edges`; and each edge's row."""
+
+    offsets: T
+    edges: Size
+    returns = "(Tensor, Tensor)"
+
+    def fake(self: "SplitEdges[Tensor]") -> tuple[Tensor, Tensor]:
+        dtype = index_dtype(self.edges + self.offsets.shape[0])
+        return self.offsets.new_empty(self.offsets.shape, dtype=dtype), self.offsets.new_empty(self.edges, dtype=dtype)
+
+
 class Gather(Primitive[T]):
     """`index_select`, for an index of any shape."""
 
@@ -71,6 +96,16 @@ class Gather(Primitive[T]):
     def fake(self: "Gather[Tensor]") -> Tensor:
         shape = self.source.shape
         return self.source.new_empty([*shape[: self.dim], *self.index.shape, *shape[self.dim + 1 :]])
+
+
+class GatherElements(Primitive[T]):
+    """On the CPU, `torch.gather` along the middle one of three dimensions. It is stored."""
+
+    source: T
+    index: T
+
+    def fake(self: "GatherElements[Tensor]") -> Tensor:
+        return self.source.new_empty(self.index.shape)
 
 
 class Reordered(Primitive[T]):

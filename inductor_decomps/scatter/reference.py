@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -64,6 +64,13 @@ def _checked(index: Tensor, size: int, wraps: bool) -> Tensor:
     return torch.arange(size, device=index.device).gather(0, wrapped.long().flatten()).view(index.shape)
 
 
+def _joined(parts: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    index = _checked(parts[0], sizes[0], True)
+    for part, size in zip(parts[1:], sizes[1:]):
+        index = index * size + _checked(part, size, True)
+    return index
+
+
 @reference_of(Scatter)
 def _scatter(job: Scatter[Tensor]) -> Tensor:
     if guard_or_false(job.values.numel() == 0):
@@ -87,6 +94,26 @@ def _reduced(values: Tensor, index: Tensor, rows: int, reduce: str) -> Tensor:
 @reference_of(ops.CheckedIndex)
 def _checked_index(call: ops.CheckedIndex[Tensor]) -> Tensor:
     return _copy(_checked(call.index, call.size, call.wraps), ops.index_dtype(call.size))
+
+
+@reference_of(ops.JoinedIndex)
+def _joined_index(call: ops.JoinedIndex[Tensor]) -> Tensor:
+    return _copy(_joined(call.parts, call.sizes), ops.index_dtype(math.prod(call.sizes)))
+
+
+@reference_of(ops.SplitEdges)
+def _split_edges(call: ops.SplitEdges[Tensor]) -> tuple[Tensor, Tensor]:
+    given, dtype = call.offsets.long(), ops.index_dtype(call.edges + call.offsets.shape[0])
+    ends = _checked(given[0], 1, False) + _checked(given[-1] - call.edges, 1, False)  # 0, or an error
+    lengths = _checked(given[1:] - given[:-1], call.edges + 1, False)
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)) + ends
+    index = torch.searchsorted(offsets, torch.arange(call.edges, device=given.device), right=True) - 1
+    return offsets.to(dtype), index.to(dtype)
+
+
+@reference_of(ops.GatherElements)
+def _gather_elements(call: ops.GatherElements[Tensor]) -> Tensor:
+    return _copy(call.source.gather(1, call.index.long()))
 
 
 @reference_of(ops.Gather)
@@ -145,7 +172,7 @@ def _edge_sums(call: ops.EdgeSums[Tensor]) -> Tensor:
 
 def _decomposition(reader: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     try:
-        return reader(Implementation(_scatter, _checked), *args, **kwargs)
+        return reader(Implementation(_scatter, _joined), *args, **kwargs)
     except Refused as error:
         raise RuntimeError(f"{reader.__name__}(): {error}") from None
     except Unsupported:

@@ -1,23 +1,46 @@
 from ..rules import Rule
-from . import decompose, lower  # noqa: F401 (lowerings register themselves)
+from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
+from .passes import compute_on_rows, compute_per_edge, recompute_messages, reduce_neighbours, split_messages
 from .passes.check_gathers import check_gathers
 from .passes.compact_indices import compact_indices
-from .passes.compute_per_edge import store_narrow_rows, sum_features
+from .passes.flatten_batches import flatten_batches
 from .passes.fuse_into_sorts import fuse_into_sorts
+from .passes.move_linear_layers import move_linear_layers
 from .passes.plan_scatters import plan_scatters
-from .passes.recompute_messages import recompute_messages, round_compared_values
 from .passes.reuse_sizes import reuse_sizes
+from .passes.share_indices import share_indices
+from .passes.store_costly_producers import store_costly_producers
 
 RULE = Rule(
-    decompositions=decompose.TABLE,
+    decompositions=decompose.TABLE | by_offsets.TABLE,
+    composites=by_offsets.COMPOSITES,
     joint_passes=(
-        round_compared_values,
-        check_gathers,
+        recompute_messages.round_compared_values,
+        # Every way of indexing becomes one.
         compact_indices,
+        check_gathers,
+        flatten_batches,
+        reuse_sizes,
+        share_indices,
+        # Work leaves the edges, and what stays is shaped for the kernels.
+        move_linear_layers,
+        compute_on_rows.combine_before_gathering,
+        compute_on_rows.scatter_once_for_all_channels,
+        reduce_neighbours.split_extremes_from_positions,
+        reduce_neighbours.reduce_neighbours,
+        split_messages.reduce_piece_by_piece,
+        split_messages.multiply_out_small_products,
+        split_messages.unflatten_messages,
+        split_messages.transpose_gathered_rows,
         reuse_sizes,
         plan_scatters,
         reuse_sizes,
-        recompute_messages,
+        recompute_messages.recompute_messages,
     ),
-    post_grad_passes=(store_narrow_rows, sum_features, fuse_into_sorts),
+    post_grad_passes=(
+        compute_per_edge.store_narrow_rows,
+        compute_per_edge.sum_features,
+        store_costly_producers,
+        fuse_into_sorts,
+    ),
 )

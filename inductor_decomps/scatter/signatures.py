@@ -24,10 +24,10 @@ class Unsupported(Exception):
     """These arguments are valid, and not for this rule."""
 
 
-# Carries out a Scatter, and checks an index against a size; the kernels and the reference each have their own.
+# Carries out a Scatter, and makes one checked index of several; the kernels and the reference each have their own.
 class Implementation(NamedTuple):
     scatter: Callable[[Scatter[Tensor]], Tensor]
-    checked: Callable[[Tensor, int, bool], Tensor]
+    joined: Callable[[Sequence[Tensor], Sequence[int]], Tensor]
 
 
 def _require(condition: Any, message: str) -> None:
@@ -114,6 +114,12 @@ def index_reduce(
     return how.scatter(_by_rows(base, dim, index, source, reduce, include_self)).reshape(base.shape).contiguous()
 
 
+def side_by_side(tensor: Tensor, dims: list[int]) -> tuple[Tensor, int]:
+    """Indexing treats `dims` as one: in their own place if they are adjacent, or else in front."""
+    first = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
+    return tensor.movedim(dims, list(range(first, first + len(dims)))), first
+
+
 def index_put(
     how: Implementation, base: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -124,16 +130,9 @@ def index_put(
         raise Unsupported("it is indexed by a mask")
     _check_tensors(base, list(given.values()), values)
     _require(len(indices) <= base.dim(), "too many indices")
-    # The indexed dimensions become one: in their own place if they are adjacent, or else in front.
     dims, count = list(given), len(given)
-    first = dims[0] if dims[-1] - dims[0] + 1 == count else 0
-    moved = base.movedim(dims, list(range(first, first + count)))
-    parts = list(given.values())
-    if count > 1:
-        parts = [how.checked(index, base.shape[dim], True).long() for dim, index in given.items()]
-    index = parts[0]
-    for dim, part in zip(dims[1:], parts[1:]):
-        index = index * base.shape[dim] + part
+    moved, first = side_by_side(base, dims)
+    index = how.joined(list(given.values()), [base.shape[dim] for dim in dims]) if count > 1 else given[dims[0]]
     before, after = moved.shape[:first], moved.shape[first + count :]
     shape = (*before, *index.shape, *after)
     while values.dim() > len(shape) and guard_or_false(values.shape[0] == 1):

@@ -30,6 +30,8 @@ EDGES_PER_ROW_AND_PART = 8
 MOST_STREAMED_BYTES = 2**24
 # Reordering reads each index and weight out of order once, which is what one reduction would do anyway.
 PASSES_THAT_REPAY_REORDERING = 2
+# Work moves from edges to rows if there are this many edges for each row. It then takes a pass of its own.
+EDGES_THAT_REPAY_A_ROW = 2
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 import torch
 
 from inductor_decomps.scatter.strategy import Strategy
+from tests.programs.compare import _compiling
+from tests.support import check
 
 NODES, EDGES = 9, 400
 SORTED = [Strategy.SORTED]
@@ -21,3 +23,11 @@ def graph(*features):
 
 def plans_made(result):
     return sum("own plan" in strategy for strategy in result.strategies)
+
+
+def checked_on(mode, fn, *args, **options):
+    """`check`, on a target or on "references": every pass and lowering runs, but no kernel is built."""
+    if mode != "references":
+        return check(fn, *args, target=mode, **options)
+    with _compiling("generated"):
+        return check(fn, *args, **options)

@@ -27,6 +27,21 @@ void check_index(int64_t edges, int64_t size, bool wraps, Checked* result, int t
   });
 }
 
+// Copies `given` to `offsets`, and gives each edge its row. Throws unless they rise from 0 to `edges`.
+template <class Given, class Offset>
+void split_edges(const Given* given, int64_t rows, int64_t edges, Offset* offsets, Offset* index, int threads) {
+  if (given[0] != 0 || given[rows] != edges || !std::is_sorted(given, given + rows + 1)) {
+    throw std::out_of_range(
+        "offsets, or the running sum of lengths, must start at 0, never decrease, and stay within the " +
+        std::to_string(edges) + " values");
+  }
+  std::copy_n(given, rows + 1, offsets);
+  for_blocks<256>(rows, threads_for(edges / LANES + rows, threads), [=](int64_t first, int64_t count) {
+    for (int64_t row = first; row < first + count; row++)
+      fill(index + given[row], given[row + 1] - given[row], Offset(row));
+  });
+}
+
 // Sums the features of each edge and head. `evaluate(edge, near, to)` gives an edge's terms, and requests `near`'s.
 template <int64_t Heads, int64_t Features, class T, class Evaluate>
 void sum_features(int64_t edges, int64_t any_heads, int64_t any_features, T* result, int threads, Evaluate evaluate) {

@@ -15,6 +15,7 @@ from ...codegen.inductor import Index, TensorBox, hint, ops, static
 from ...codegen.kernel import Variables, dense_layout
 from ...codegen.operand import Operand
 from ...codegen.prefetch import LONGEST_PREFETCH
+from ...codegen.ranges import within_its_size
 from ..ops import StreamReduce, accumulator
 from ..strategy import CPU_WIDE_ROW, EDGES_PER_ROW_AND_PART
 from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream
@@ -41,9 +42,15 @@ def _run_of(index: Operand) -> tuple[str, sympy.Expr] | None:
 
 def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> TensorBox:
     index.settle_layouts()
-    flat = index.flattened()
+    flat = within_its_size(index.flattened())
     given = {"index": flat, "run_of": _run_of, "limit": size, "wraps": wraps}
     return _kernel("check", dtype, index.size, raises_index_error=True, **given)
+
+
+def split_edges(offsets: TensorBox, edges: sympy.Expr, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
+    index, given = inductor.empty(offsets.get_device(), dtype, [edges]), Operand.stored(offsets)
+    arguments = {"offsets": given, "edges": edges, "index": index}
+    return _kernel("split", dtype, given.size, writes=[index], raises_index_error=True, **arguments), index
 
 
 def positions(index: TensorBox, dtype: torch.dtype) -> TensorBox:
@@ -96,7 +103,7 @@ def gathering_by_row(values: Operand, index: TensorBox) -> Operand:
 
 
 def stream_reduce(call: StreamReduce[TensorBox], count_dtype: torch.dtype) -> tuple[TensorBox, TensorBox | None]:
-    values, index = Operand(call.values), Operand(call.index)
+    values, index = within_its_size(Operand(call.values)), within_its_size(Operand(call.index))
     size, dtype = [values.size[0], sympy.sympify(call.rows), values.size[2]], accumulator(values.dtype)
     features, by_rows = hint(size[2]), not index.varies_along(2)
     given = vars(call) | {"values": values, "index": index, "rows": size[1], "per_part": EDGES_PER_ROW_AND_PART}
@@ -116,8 +123,8 @@ def stream_reduce(call: StreamReduce[TensorBox], count_dtype: torch.dtype) -> tu
 
 def in_edge_blocks(values: Operand) -> TensorBox:
     edges = max(BLOCK_ELEMENTS // max(hint(math.prod(values.size[1:])), 1), 1)
-    return _kernel("edge_blocks", values.dtype, values.size, values=values, block=edges)
+    return _kernel("edge_blocks", values.dtype, values.size, values=within_its_size(values), block=edges)
 
 
 def edge_sums(terms: Operand) -> TensorBox:
-    return _kernel("edge_sums", accumulator(terms.dtype), terms.size[:2], values=terms)
+    return _kernel("edge_sums", accumulator(terms.dtype), terms.size[:2], values=within_its_size(terms))

@@ -33,6 +33,28 @@ def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dt
     return inductor.pointwise(index.device, dtype, index.size, body)
 
 
+def split_edges(offsets: TensorBox, edges: sympy.Expr, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
+    load, (count,), device = inductor.cast(offsets, torch.int64).make_loader(), offsets.get_size(), offsets.get_device()
+    number = lambda size: ops.index_expr(sympy.sympify(size), torch.int64)
+
+    def checked(at: Index) -> Any:
+        (row,), offset = at, load(at)
+        previous = load([ops.indirect_indexing(ops.maximum(number(row - 1), number(0)), count, False, False)])
+        at_end = ops.where(ops.eq(number(row), number(count - 1)), offset - number(edges), number(0))
+        at_start = ops.where(ops.eq(number(row), number(0)), offset, number(0))
+        for value, limit in ((offset - previous, edges + 1), (ops.abs(at_start) + ops.abs(at_end), sympy.Integer(1))):
+            ops.check_bounds(ops.indirect_indexing(value, edges + 2, False, False), limit, True, True)
+        return ops.to_dtype(ops.maximum(ops.minimum(offset, number(edges)), number(0)), dtype)
+
+    result = inductor.stored(inductor.pointwise(device, dtype, [count], checked), dense_layout(device, dtype, [count]))
+    positions = inductor.pointwise(device, dtype, [edges], lambda at: ops.index_expr(*at, dtype))
+    after = lower(aten.searchsorted.Tensor, result, positions, out_int32=dtype == torch.int32, right=True).make_loader()
+    row = lambda at: (
+        ops.maximum(ops.minimum(ops.to_dtype(after(at), torch.int64), number(count - 1)), number(1)) - number(1)
+    )
+    return result, inductor.pointwise(device, dtype, [edges], lambda at: ops.to_dtype(row(at), dtype))
+
+
 def _radix_sort(keys: TensorBox, sort: RadixSort, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
     device, (edges,) = keys.get_device(), keys.get_size()
     blocks = FloorDiv(edges, RADIX_BLOCK) + 1  # never none

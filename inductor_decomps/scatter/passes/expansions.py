@@ -37,7 +37,7 @@ def by_counting(job: Scatter[Tensor], plan: Plan, fill: float) -> Tensor:
     return reference.combined(job, counts * job.values.new_full((), fill), plan.counts)
 
 
-def _three_dimensional(tensor: Tensor, dim: int) -> Tensor:
+def three_dimensional(tensor: Tensor, dim: int) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:dim]), tensor.shape[dim], math.prod(tensor.shape[dim + 1 :]))
 
 
@@ -47,15 +47,15 @@ def _spread_index(job: Scatter[Tensor]) -> Tensor:
 
 def by_plan_of_elements(job: Scatter[Tensor]) -> Tensor:
     """For an index that varies along several dimensions: each element of the result is a row."""
-    places = _three_dimensional(torch.arange(job.base.numel(), device=job.base.device).view(job.base.shape), job.dim)
-    index = (places[:, :1] + _three_dimensional(_spread_index(job), job.dim).long() * places.shape[2]).flatten()
+    places = three_dimensional(torch.arange(job.base.numel(), device=job.base.device).view(job.base.shape), job.dim)
+    index = (places[:, :1] + three_dimensional(_spread_index(job), job.dim).long() * places.shape[2]).flatten()
     flat = job.replace(base=job.base.flatten(), dim=0, index=index, values=job.values.flatten())
     return by_plan(flat, Plan(*make_plan(index, job.base.numel(), False))).view(job.base.shape)
 
 
 def by_streaming(job: Scatter[Tensor], is_checked: bool, base_is_zero: bool, counts_apart: bool) -> Tensor:
     def streamed(job: Scatter[Tensor], dim: int, counts: bool) -> tuple[Tensor, Tensor]:
-        values, index = _three_dimensional(job.values, dim), _three_dimensional(_spread_index(job), dim)
+        values, index = three_dimensional(job.values, dim), three_dimensional(_spread_index(job), dim)
         return StreamReduce(values, index, rows, job.folding, is_checked, job.wraps, counts).run()
 
     def count_apart() -> Tensor:

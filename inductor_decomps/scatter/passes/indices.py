@@ -1,5 +1,6 @@
 """What the graph says about an index: along which dimensions it varies, what it equals, and whether it is sorted."""
 
+import math
 import operator
 from collections.abc import Hashable
 from typing import Any
@@ -9,13 +10,24 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...graph.builder import Builder
-from ...graph.nodes import CAST, arguments, is_pointwise, is_view, reached, same, value
+from ...graph.nodes import CAST, RESHAPES, arguments, is_cheap, is_view, reached, same, value
 from ...graph.safety import is_overwritten
 from ...hooks.internals import storage
-from ..ops import INDEX_TYPES, CheckedIndex, Gather
+from ..ops import INDEX_TYPES, CheckedIndex, Gather, JoinedIndex
 
 aten = torch.ops.aten
 IOTA = torch.ops.prims.iota.default
+GATHERS = (aten.index.Tensor, aten.gather.default, aten.embedding.default)
+# These keep the order of their operand's elements, if they keep their number.
+_RESHAPING = (
+    *RESHAPES,
+    aten.clone.default,
+    aten.alias.default,
+    aten.expand.default,
+    aten.select.int,
+    aten.slice.Tensor,
+)
+_RESHAPING += (aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.repeat.default)
 
 
 def operand(node: Node) -> Node:
@@ -31,7 +43,7 @@ def is_copy(node: Node) -> bool:
 
 def is_constant_along(node: Node, dim: int) -> bool:
     tensor = value(node)
-    if same(tensor.shape[dim], 1) or same(tensor.stride(dim), 0):
+    if same(tensor.shape[dim], 1) or same(tensor.stride(dim), 0) or node.target is aten.full.default:
         return True
     if node.target is aten.repeat.default:
         own = dim - tensor.dim() + value(operand(node)).dim()
@@ -45,7 +57,7 @@ def compact(builder: Builder, index: Node, dim: int) -> Node:
     constant = [d for d in range(len(shape)) if d != dim and is_constant_along(index, d)]
     while constant and is_copy(index):
         index = operand(index)
-    if index.target is aten.repeat.default and not is_overwritten(source := operand(index)):
+    if constant and index.target is aten.repeat.default and not is_overwritten(source := operand(index)):
         own = value(source).shape
         if len(own) == len(shape) and all(d in constant or same(own[d], shape[d]) for d in range(len(shape))):
             return compact(builder, source, dim)
@@ -96,18 +108,36 @@ def source_of(index: Node) -> Node:
             return index
 
 
+def without_reshapes(node: Node) -> Node:
+    """The earliest tensor that has `node`'s elements in the same order."""
+    while isinstance(source := value(operand(node)) if node.all_input_nodes else None, torch.Tensor):
+        if node.target is aten.permute.default:
+            moved = [dim % source.dim() for dim in arguments(node).dims if not same(source.shape[dim], 1)]
+            keeps_order = moved == sorted(moved)
+        else:
+            keeps_order = node.target in _RESHAPING and same(source.numel(), value(node).numel())
+        if not keeps_order or (node.target is aten.clone.default and not is_copy(node)):
+            break
+        node = operand(node)
+    return node
+
+
 def is_row_gather(node: Node) -> bool:
     return node.target is Gather.op and Gather.read(node).dim == 0 and value(Gather.read(node).index).dim() == 1
 
 
 def gathers_behind(values: Node) -> list[Node]:
     """The gathers that `values` is a pointwise function of."""
-    producers = reached([values], lambda node: node.all_input_nodes if is_pointwise(node) or is_view(node) else ())
-    return [node for node in producers if node.target in (Gather.op, aten.index.Tensor, aten.gather.default)]
+    producers = reached(
+        [values], lambda node: node.all_input_nodes if is_cheap(node) and node.target is not Gather.op else ()
+    )
+    return [node for node in producers if node.target in (Gather.op, *GATHERS)]
 
 
 def is_in_range(index: Node, size: Any) -> bool:
-    index = source_of(index)
+    index = _root(source_of(index))
+    if index.target is JoinedIndex.op:
+        return same(math.prod(map(value, JoinedIndex.read(index).sizes)), size)
     if index.target is not IOTA:
         return False
     given = arguments(index)

@@ -154,7 +154,7 @@ class _Rewriter:
         items = example(math.prod(values.shape[: job.dim]))
         is_repeated = items > (example(math.prod(index.shape[: job.dim])) if index.dim() > 1 else 1)
         is_wide = index.dim() == 1 and example(math.prod(values.shape[job.dim + 1 :])) >= CPU_WIDE_ROW
-        is_checked = is_repeated or self.shared.is_checked(job)
+        is_checked = is_repeated or indices.is_in_range(job.index, rows_of(job)) or self.shared.is_checked(job)
         job = self.shared.with_check(builder, job) if is_checked else job
         return builder.trace(
             expansions.by_streaming, job, is_checked, fill_value(job.base) == 0, is_repeated or is_wide

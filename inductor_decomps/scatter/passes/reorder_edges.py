@@ -13,7 +13,18 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from ...graph.builder import Builder
-from ...graph.nodes import RESHAPES, arguments, example, is_pointwise, is_view, reached, same, tensor_inputs, value
+from ...graph.nodes import (
+    RESHAPES,
+    arguments,
+    example,
+    is_backward,
+    is_pointwise,
+    is_view,
+    reached,
+    same,
+    tensor_inputs,
+    value,
+)
 from ...graph.safety import can_move
 from ..ops import Gather, Reordered, Rounded, Scatter
 from ..strategy import CPU_WIDE_ROW
@@ -139,5 +150,6 @@ class Reordering:
             args, kwargs = map_arg((node.args, node.kwargs), lambda each, moved=moved: moved.get(each, each))
             if node.target is Gather.op:  # its source stays, even if it is the index as well
                 args = Gather(*args).replace(source=Gather.read(node).source).args
-            self.copies[node] = builder.call(node.target, *args, like=node, **kwargs)
+            like = None if is_backward(builder.anchor) else node  # a copy for the backward belongs to the backward
+            self.copies[node] = builder.call(node.target, *args, like=like, **kwargs)
         return self.copies[root]

@@ -5,11 +5,11 @@ from torch.fx import Graph
 
 from ...graph.builder import Builder
 from ...graph.nodes import calls, value
-from ..ops import Gather, Scatter, SortEdges, StreamReduce
+from ..ops import CheckedIndex, Scatter, SortEdges, StreamReduce
 
 
 def reuse_sizes(graph: Graph) -> None:
-    if not calls(graph, Gather, Scatter, SortEdges, StreamReduce):
+    if not calls(graph, CheckedIndex, Scatter, SortEdges, StreamReduce):
         return
     for node in calls(graph, torch.ops.aten.sym_size.int):
         if isinstance(value(node), torch.SymInt) and value(node).node.expr.free_symbols:

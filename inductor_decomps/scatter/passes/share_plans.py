@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from ...graph.builder import Builder
@@ -47,6 +48,9 @@ class SharedPlans:
     def checked(self, builder: Builder, check: CheckedIndex[Node], existing: Node | None = None) -> Node:
         if indices.is_in_range(check.index, value(check.size)):
             return check.index
+        if value(check.index).dim() > 1 and not existing:  # flat, as a gather's is
+            flat = self.checked(builder, check.replace(index=builder.trace(torch.flatten, check.index)))
+            return builder.trace(torch.Tensor.view_as, flat, check.index)
         key = indices.identity(check.index, value(check.size))
         if check.wraps and key in self.strict:  # what must pass the stricter check needs no other
             check, existing = check.replace(wraps=False), None

@@ -1,0 +1,97 @@
+"""A gather that is reduced over a fixed number of neighbours is a segment reduction whose offsets are evenly spaced.
+
+Stock's C++ puts the neighbours across its lanes, and loads each by itself. The rows must be wide.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ... import decisions
+from ...codegen.devices import FLOATS, uses_triton
+from ...graph.builder import Builder
+from ...graph.nodes import arguments, calls, example, same, value, view_chain
+from ..ops import Gather, SegmentReduce, index_dtype
+from ..strategy import CPU_WIDE_ROW
+from . import indices
+from .flatten_batches import by_edges
+from .plan_scatters import fill_value
+
+aten = torch.ops.aten
+
+_REDUCTIONS = {aten.sum.dim_IntList: "sum", aten.mean.dim: "mean", aten.amax.default: "amax", aten.amin.default: "amin"}
+_WITH_POSITIONS = {aten.max.dim: torch.amax, aten.min.dim: torch.amin}
+
+
+def _neighbours(node: Node) -> int | None:
+    """The dimension that `node` reduces, if that is the last one of a gather's index."""
+    call = arguments(node)
+    values, dims = value(call.input), [call.dim] if isinstance(call.dim, int) else call.dim or []
+    if len(dims) != 1 or values.dim() < 3 or getattr(call, "dtype", None) or same(values.numel(), 0):
+        return None
+    dim = dims[0] % values.dim()
+    edges, features = math.prod(values.shape[: dim + 1]), values.shape[dim + 1 :]
+    also = torch.bool if node.target is aten.sum.dim_IntList else torch.int32  # ties are counted, and positions found
+    if values.dtype not in (*FLOATS, also) or dim == 0 or example(math.prod(features)) < CPU_WIDE_ROW:
+        return None
+    gathers = filter(indices.is_row_gather, indices.gathers_behind(call.input))
+    return dim if any(same(value(gather).shape, (edges, *features)) for gather in gathers) else None
+
+
+def split_extremes_from_positions(graph: Graph) -> None:
+    """`max(dim)` becomes two reductions, and its gradient a comparison in place of a tensor of edges by features."""
+    for node in calls(graph, *_WITH_POSITIONS) if calls(graph, Gather) else ():
+        if (dim := _neighbours(node)) is None or value(arguments(node).input).itemsize < 4:  # halves compare unrounded
+            continue
+        positions = [user for user in node.users if user.target is operator.getitem and user.args[-1] == 1]
+        for spread in calls(graph, aten.scatter.src):
+            call, shape = arguments(spread), list(value(spread).shape)
+            is_gradient = view_chain(call.index)[-1] in positions and fill_value(call.input) == 0
+            thin = [*shape[:dim], 1, *shape[dim + 1 :]]
+            fits = all(same(value(each).shape, thin) for each in (call.index, call.src))
+            if is_gradient and fits and call.dim % len(shape) == dim:
+                builder = Builder(spread)
+                builder.replace(builder.trace(_at_positions, call.src, call.index, builder.size(shape[dim]), dim))
+        builder, call = Builder(node), arguments(node)
+        builder.replace(builder.trace(_extreme, call.input, _WITH_POSITIONS[node.target], dim, call.keepdim))
+    graph.eliminate_dead_code()
+
+
+def _positions(like: Tensor, count: int, dim: int) -> Tensor:
+    return torch.arange(count, device=like.device, dtype=torch.int32).view(count, *[1] * (like.dim() - dim - 1))
+
+
+def _extreme(values: Tensor, reduce: Callable[..., Tensor], dim: int, keeps_dim: bool) -> tuple[Tensor, Tensor]:
+    """As in eager, the first of equal values or of NaNs wins."""
+    top, count = reduce(values, dim, True), values.shape[dim]
+    first = _positions(values, count, dim).where((values == top) | values.isnan(), count).amin(dim, True).long()
+    return (top, first) if keeps_dim else (top.squeeze(dim), first.squeeze(dim))
+
+
+def _at_positions(values: Tensor, positions: Tensor, count: int, dim: int) -> Tensor:
+    return values.where(positions.int() == _positions(values, count, dim), 0)
+
+
+def reduce_neighbours(graph: Graph) -> None:
+    for node in calls(graph, *_REDUCTIONS) if calls(graph, Gather) else ():
+        if uses_triton(value(node).device) or (dim := _neighbours(node)) is None:
+            continue
+        builder, values = Builder(node), arguments(node).input
+        shape, reduce = value(values).shape, _REDUCTIONS[node.target]
+        decisions.applied("scatter", f"C++ segment {reduce} over a fixed number of neighbours", node)
+        flat = by_edges(builder, values, len(shape) - dim - 1, {})
+        sizes = builder.size(math.prod(shape[:dim])), builder.size(shape[dim])
+        result = builder.trace(_reduced, flat, *sizes, reduce, value(node).dtype)
+        builder.replace(builder.call(aten.view.default, result, [*map(builder.size, value(node).shape)]))
+    graph.eliminate_dead_code()
+
+
+def _reduced(values: Tensor, rows: int, neighbours: int, reduce: str, dtype: torch.dtype) -> Tensor:
+    offsets = torch.arange(rows + 1, device=values.device, dtype=index_dtype(values.shape[0])) * neighbours
+    values = values.int() if values.dtype == torch.bool else values
+    result = SegmentReduce(values[None], offsets, None, "sum" if reduce == "mean" else reduce, None).run()
+    return (result / neighbours if reduce == "mean" else result).to(dtype)

@@ -1,0 +1,296 @@
+"""The forms that models bring. Each must take its rewrite, and each near miss must not."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from inductor_decomps.scatter.passes.flatten_batches import FLATTENED
+from inductor_decomps.scatter.passes.move_linear_layers import MOVED
+from tests.conftest import full, needs_gpu, needs_triton
+from tests.scatter.support import checked_on, spread
+from tests.support import run
+
+NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "offsets checked", "piece by piece"
+CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED)
+
+
+def leaf(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+# Inputs. `n` changes every size that a model's layers do not fix.
+
+
+def clouds(n):
+    return leaf(2 + n, 7 + n, 16), torch.randint(-7, 7, (2 + n, 7 + n, 5 + n))
+
+
+def batches(n):
+    return leaf(3 + n, 6 + n, 9), *torch.randint(6, (2, 3 + n, 30 + n)).unbind()
+
+
+def planes(n):
+    return leaf(2 + n, 5, 40 + n), torch.randint(7, (2 + n, 1, 40 + n)), leaf(2 + n, 1, 40 + n)
+
+
+def tokens(n):
+    return leaf(7 + n, 16), torch.randint(7, (9 + n, 5 + n))
+
+
+def bags(n):
+    table = leaf(7 + n, 16)
+    return table, torch.randint(7, (30 + n,)), torch.tensor([0, 0, 4, 5, 19, 27, 30][: 6 + bool(n)]), leaf(30 + n)
+
+
+def segments(n):
+    return leaf(7 + n, 9), torch.randint(7, (30 + n,)), torch.tensor([0, 4, 1, 14, 0, 11, n][: 6 + bool(n)])
+
+
+def edges(n, dtype=torch.float64):
+    count = 50 + n
+    index = torch.randint(7, (2, count)).unbind()
+    return (
+        leaf(7 + n, 12, dtype=dtype),
+        *index,
+        leaf(count, 8, dtype=dtype),
+        leaf(10, 32, dtype=dtype),
+        leaf(10, dtype=dtype),
+    )
+
+
+def batch_of(x):
+    return torch.arange(len(x), device=x.device)[:, None, None]
+
+
+def wide(index, x):
+    return index[..., None].expand(-1, -1, x.shape[2])
+
+
+def summed(x, index, values):
+    return values.new_zeros(len(x), *values.shape[1:]).index_add(0, index, values)
+
+
+def bag(mode, weighted=False, **options):
+    return lambda t, i, o, w: F.embedding_bag(i, t, o, mode=mode, per_sample_weights=w if weighted else None, **options)
+
+
+def segment(reduce, **options):
+    return lambda x, i, lengths: torch.segment_reduce(x[i], reduce, lengths=lengths, **options)
+
+
+def splat(x, cell, weight):
+    return x.new_zeros(*x.shape[:2], 7).scatter_add(2, cell.expand_as(x), x * (weight.exp() / 3 + weight))
+
+
+def edge_convolution(x, source, target, e, weight, bias):
+    message = F.linear(torch.cat([x[target], x[source] - x[target], e], 1), weight, bias).tanh()
+    return x.new_zeros(len(x), 10).scatter_reduce(0, spread(target, message), message, "amax", include_self=False)
+
+
+def towers(x, source, target, e, weight, bias):
+    x = x.view(-1, 1, 12)
+    joined = torch.cat([x.index_select(0, target), x.index_select(0, source)], -1)
+    return summed(x, target, F.linear(joined[:, 0], weight[:, :24], bias).sin())
+
+
+def outer_products(x, source, target, e, *_):
+    parts = [torch.einsum("ec,em->ecm", x[source], y).flatten(1) for y in e.split([1, 3, 4], 1)]
+    return summed(x, target, torch.cat(parts, 1))
+
+
+def rotations(x, source, target, e, *_):
+    return summed(x, target, torch.bmm(x[source].view(-1, 6, 2), e.view(-1, 2, 4)))
+
+
+FIRES = {
+    "neighbour max": (NEIGHBOURS, clouds, lambda x, near: (x[batch_of(x), near] - x[:, :, None]).amax(2)),
+    "neighbour max with positions": (NEIGHBOURS, clouds, lambda x, near: x[batch_of(x), near].max(2)),
+    "neighbour mean": (NEIGHBOURS, clouds, lambda x, near: x[batch_of(x), near].sin().mean(2, keepdim=True)),
+    "indices apart": (FLATTENED, clouds, lambda x, near: x.mT[batch_of(x), :, near].tanh()),
+    "batched graph": (
+        FLATTENED,
+        batches,
+        lambda x, s, t: x.scatter_add(1, wide(t, x), x.gather(1, wide(s, x)).tanh() * x[:, :1]),
+    ),
+    "splat": (STORED, planes, splat),
+    "voxel mean": (
+        ON_ROWS,
+        planes,
+        lambda x, c, _: x[..., :7].scatter_reduce(2, c.expand_as(x), x, "mean", include_self=False),
+    ),
+    "channels first": (CHANNELS, planes, lambda x, cell, weight: x.gather(2, cell.expand_as(x)) * weight),
+    "embedding": (NEIGHBOURS, tokens, lambda table, i: F.embedding(i, table).sum(1)),
+    "embedding options": ("sum", tokens, lambda table, i: F.embedding(i.int(), table, 2, scale_grad_by_freq=True)),
+    "bag sum": (OFFSETS, bags, bag("sum", weighted=True, padding_idx=-3)),
+    "bag mean": (OFFSETS, bags, bag("mean", padding_idx=1)),
+    "bag max": (OFFSETS, bags, lambda t, *rest: bag("max", padding_idx=0)(t.round() + t - t.detach(), *rest)),
+    "bag with a last offset": (
+        OFFSETS,
+        bags,
+        lambda t, i, o, w: F.embedding_bag(i, t, F.pad(o, (0, 1), value=len(i)), include_last_offset=True),
+    ),
+    "bags of one length": (OFFSETS, tokens, lambda table, i: F.embedding_bag(i, table)),
+    "segment sum": (OFFSETS, segments, segment("sum", unsafe=True, initial=2)),
+    "segment mean": (OFFSETS, segments, segment("mean")),
+    "segment max": (OFFSETS, segments, segment("max")),
+    "segment prod": (OFFSETS, segments, segment("prod")),
+    "segment offsets": (
+        OFFSETS,
+        segments,
+        lambda x, i, n: torch.segment_reduce(x[i], "min", offsets=n.cumsum(0)[1:-2], initial=0.5),
+    ),
+    "edge convolution": (MOVED, edges, edge_convolution),
+    "towers": (MOVED, edges, towers),
+    "product on the right": (MOVED, edges, lambda x, s, t, e, w, b: ((2 * x[s] + x[t]) @ w.T[:12]).sin()),
+    "product after the sum": (MOVED, edges, lambda x, s, t, e, w, b: summed(x, t, F.linear(e.sin(), w[:, :8], b))),
+    "outer products": (PIECES, lambda n: edges(n, torch.float32), outer_products),
+    "rotations": (SMALL, edges, rotations),
+}
+BUILT_IN_CI = {"cpp": ("neighbour max", "splat", "bag sum", "outer products"), "triton": ("segment sum",)}
+MODES = {"references": [], "cpp": [], "triton": [needs_triton], "cuda": [needs_gpu]}
+
+
+def cases(table):
+    for mode, marks in MODES.items():
+        for name in table:
+            in_ci = mode == "references" or name in BUILT_IN_CI.get(mode, ())
+            yield pytest.param(name, mode, marks=marks if in_ci else [*marks, full])
+
+
+@pytest.mark.parametrize(("name", "mode"), [*cases(FIRES)])
+def test_a_spelling_takes_its_rewrite(name, mode):
+    fires, make, fn = FIRES[name]
+    checked_on(mode, fn, *make(0), fires="" if mode in ("triton", "cuda") and fires in ONLY_IN_CPP else fires)
+
+
+@pytest.mark.parametrize("mode", ["references", "cpp"])
+@pytest.mark.parametrize("name", FIRES)
+@full
+def test_a_spelling_compiles_once_for_changing_sizes(name, mode):
+    fires, make, fn = FIRES[name]
+    result = checked_on(mode, fn, *make(10), also=[make(13)], fires=fires, dynamic=True)
+    assert len(result.graphs) <= 2
+
+
+def after_a_write(x, source, target, e, weight, bias):
+    memory = e.detach()
+    rows = memory[source]
+    memory.mul_(2)
+    return (rows @ weight.T[:8]).sin()
+
+
+def shown_cat(x, source, target, e, *_):
+    joined = torch.cat([x[source], e], 1)
+    return summed(x, target, joined), joined
+
+
+def narrow(make):
+    return lambda n: [each[..., :3] if each.is_floating_point() else each for each in make(n)]
+
+
+MISSES = {
+    "a layer on narrow rows": (MOVED, edges, lambda x, s, t, e, w, b: (x[s, :3] - x[t, :3]) @ w.T[:3]),
+    "a layer after a nonlinearity": (MOVED, edges, lambda x, s, t, e, w, b: x[s].relu() @ w.T[:12]),
+    "a layer after a cast": (
+        MOVED,
+        edges,
+        lambda x, s, t, e, w, b: (x.detach().float()[s] + x.detach()[t].sin()) @ w.T[:12],
+    ),
+    "a layer on few edges": (MOVED, edges, lambda x, s, t, e, w, b: x[s[:9]] @ w.T[:12]),
+    "a layer before a maximum": (
+        MOVED,
+        edges,
+        lambda x, s, t, e, w, b: x[:, :10].index_reduce(0, t, e @ w.T[:8], "amax"),
+    ),
+    "a cat that is returned": (PIECES, edges, shown_cat),
+    "a product that is not for each edge": (
+        SMALL,
+        edges,
+        lambda x, s, t, e, w, b: (x[s], w.view(10, 8, 4) @ w.view(10, 4, 8)),
+    ),
+    "gathers by two indices": (ON_ROWS, edges, lambda x, s, t, *_: x[s] / x.exp()[t]),
+    "an integer division": (
+        ON_ROWS,
+        edges,
+        lambda x, s, *_: (
+            x.long().index_select(0, s % 2) // (torch.arange(7)[:, None] < 2).long().expand_as(x).index_select(0, s % 2)
+        ),
+    ),
+    "narrow neighbours": (NEIGHBOURS, narrow(clouds), lambda x, near: x[batch_of(x), near].amax(2)),
+    "a sum over the points": (NEIGHBOURS, clouds, lambda x, near: x[batch_of(x), near].sum(1)),
+    "an index that varies by feature": (
+        FLATTENED,
+        batches,
+        lambda x, s, t: x.scatter_add(1, s[:, :27].view(3, 3, 9), x[:, :3]),
+    ),
+    "a cheap weight": (STORED, planes, lambda x, cell, weight: x.scatter_add(2, cell.expand_as(x), x * weight)),
+    "bags with no gradient": (OFFSETS, bags, lambda t, i, o, w: F.embedding_bag(i, t.detach(), o)),
+    "segments along another axis": (
+        OFFSETS,
+        segments,
+        lambda x, i, n: torch.segment_reduce(x[i].T, "sum", lengths=n.repeat(9, 1), axis=1),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("name", MISSES)
+def test_a_near_miss_is_left_alone(name):
+    rewrite, make, fn = MISSES[name]
+    result = checked_on("references", fn, *make(0), fires=None)
+    assert not any(rewrite in strategy for strategy in result.strategies)
+
+
+def test_a_layer_reads_its_rows_as_they_were_before_a_write():
+    x, source, target, e, *rest = edges(0)
+    checked_on("references", after_a_write, x, source, target, e.detach()[:7], *rest, fires=None)
+
+
+@full
+def test_a_nan_wins_a_bag_only_if_it_comes_first():
+    table, *rest = bags(0)
+    checked_on(
+        "cpp",
+        bag("max"),
+        table.detach().index_fill(0, torch.tensor(3), torch.nan).requires_grad_(),
+        *rest,
+        fires=OFFSETS,
+    )
+
+
+@full
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_precision_maximum_over_neighbours_has_a_gradient(dtype):
+    x, near = clouds(0)
+    fn = lambda x, near: (x[batch_of(x), near] * 1.7).amax(2).float().sum()
+    _, gradient = run(fn, x.detach().to(dtype).requires_grad_(), near).results
+    _, want = run(fn, x.detach().to(dtype).requires_grad_(), near, backend="eager").results
+    torch.testing.assert_close(gradient, want, atol=0.1, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "position", "spoiled", "message"),
+    [
+        ("bag sum", 2, [1, 1, 4, 5, 19, 27], "must start at 0"),
+        ("bag sum", 2, [0, 9, 4, 5, 19, 27], "never decrease"),
+        ("bag sum", 2, [0, 0, 4, 5, 19, 31], "within the 30 values"),
+        ("bag sum", 1, [-1] * 30, "index -1 is out of bounds"),
+        ("neighbour max", 1, [[[7] * 5] * 7] * 2, "index 7 is out of bounds"),
+        pytest.param("segment mean", 2, [0, 4, 1, 14, 0, 10], "within the 30 values", marks=full),
+        pytest.param("batched graph", 2, [[6] * 30, [0] * 30, [0] * 30], "index 6 is out of bounds", marks=full),
+        pytest.param("channels first", 1, [[[40] * 40]] * 2, "index 40 is out of bounds", marks=full),
+    ],
+)
+def test_a_bad_index_or_offset_raises(name, position, spoiled, message):
+    _, make, fn = FIRES[name]
+    args = [torch.tensor(spoiled) if n == position else each for n, each in enumerate(make(0))]
+    with pytest.raises(IndexError, match=message):
+        run(fn, *args)
+
+
+@needs_triton
+def test_a_bad_offset_is_a_device_assert():
+    x, index, lengths = segments(0)
+    with pytest.raises(Exception, match="index out of bounds"):
+        run(segment("sum"), x.detach(), index, lengths.flip(0) * 2, target="triton")
