@@ -1,11 +1,17 @@
 """Segment reductions over a plan that is built once, for graphs that do not change."""
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from .hooks import containers
 from .hooks.dynamo import is_exporting
 
-_REDUCTIONS = ("sum", "mean", "amax", "amin", "prod")
+_REDUCTIONS = {name: name for name in ("sum", "mean", "amax", "amin", "prod")} | {"max": "amax", "min": "amin"}
+# A plan's tensors, under the names that stored plans have.
+_FIELDS = ("_index", "_offsets", "_order")
 
 
 @torch.library.custom_op("inductor_decomps::held_index", mutates_args=())
@@ -28,14 +34,20 @@ def _narrowed(tensor: Tensor, limit: int) -> Tensor:
     return tensor.int() if limit < 2**31 else tensor
 
 
-class SegmentPlan:
-    """Which values belong to which segment. It is checked when built, and keeps its own copy of the data."""
+class SegmentPlan(torch.nn.Module):
+    """Which values belong to which segment. It is checked when built or loaded, and keeps its own copy of the data.
+
+    It is a module so that it moves with one that holds it. Its tensors are no buffers, whose sizes Dynamo would fix.
+    """
 
     def __init__(self, index: Tensor, segments: int | None = None, *, is_sorted: bool = False) -> None:
         """Value i belongs to segment `index[i]`. `is_sorted` declares that the index never decreases."""
+        super().__init__()
         index = _integer_vector(index, "index")
         lowest, highest = map(int, index.aminmax()) if len(index) else (0, -1)
         segments = highest + 1 if segments is None else segments
+        if segments < 0:
+            raise ValueError(f"the number of segments must not be negative, but is {segments}")
         if lowest < 0 or highest >= segments:
             raise IndexError(f"index {lowest if lowest < 0 else highest} is out of range for {segments} segments")
         ascending = bool((index[1:] >= index[:-1]).all())
@@ -54,6 +66,39 @@ class SegmentPlan:
             raise ValueError("offsets must start at 0 and never decrease")
         return cls(torch.repeat_interleave(offsets.diff()), len(offsets) - 1, is_sorted=True)
 
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SegmentPlan":  # type: ignore[override]
+        """The same plan on `device`. As with a tensor, this one stays where it is."""
+        if isinstance(device, torch.dtype):
+            raise TypeError("a plan has no dtype to change; give a device")
+        tensors = self.__getstate__().values()
+        return _trusted(each if each is None else each.to(device, non_blocking=non_blocking) for each in tensors)
+
+    def cpu(self) -> "SegmentPlan":
+        return self.to("cpu")
+
+    def cuda(self, device: torch.device | int | None = None) -> "SegmentPlan":
+        return self.to("cuda" if device is None else device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "SegmentPlan":
+        """How a module moves its children. Only the device is taken: `fn` may also cast, or drop the contents."""
+        vars(self).update(self.to(fn(self._offsets.new_empty(0)).device).__getstate__())
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FIELDS}
+
+    def __setstate__(self, state: Any) -> None:
+        """Kernels trust a plan, so a stored one must be what its own index gives."""
+        try:
+            index, offsets, order = (state[name] for name in _FIELDS)
+            plan = _trusted([index, offsets, order]) if index.is_meta else SegmentPlan(index, len(offsets) - 1)
+            same = lambda a, b: a is b or (a is not None and b is not None and torch.equal(a, b))
+            if not (same(plan._offsets, offsets) and same(plan._order, order)):
+                raise ValueError("its offsets or its order do not match its index")
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"this stored SegmentPlan is damaged: {error}") from error
+        vars(self).update(vars(plan))
+
     def __len__(self) -> int:
         """The number of segments."""
         return self._offsets.shape[0] - 1
@@ -62,11 +107,21 @@ class SegmentPlan:
         return f"SegmentPlan({self._index.shape[0]} values in {len(self)} segments, on {self._index.device})"
 
 
+def _trusted(tensors: Iterable[Tensor | None]) -> SegmentPlan:
+    plan = SegmentPlan.__new__(SegmentPlan)
+    torch.nn.Module.__init__(plan)
+    vars(plan).update(zip(_FIELDS, tensors))
+    return plan
+
+
+containers.register(SegmentPlan, _FIELDS, _trusted)
+
+
 def segment_reduce(values: Tensor, plan: SegmentPlan, reduce: str = "sum", dim: int = 0) -> Tensor:
-    """Reduces `values` along `dim` by segment: "sum", "mean", "amax", "amin" or "prod". An empty segment gives 0."""
+    """Reduces `values` along `dim` by segment: "sum", "mean", "max", "min" or "prod". An empty segment gives 0."""
     if reduce not in _REDUCTIONS:
         raise ValueError(f"unknown reduction {reduce!r}; the reductions are {', '.join(_REDUCTIONS)}")
-    index, shape = plan._index, list(values.shape)
+    reduce, index, shape = _REDUCTIONS[reduce], plan._index, list(values.shape)
     if values.size(dim) != index.shape[0]:
         raise ValueError(f"the plan is for {index.shape[0]} values, but dimension {dim} has {values.size(dim)}")
     if values.device != index.device:

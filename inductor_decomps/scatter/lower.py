@@ -134,6 +134,13 @@ def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox,
     return cpu.stream_reduce(call, _promised()[1].dtype)
 
 
+@lowers(primitives.AddRows)
+def _add_rows(call: primitives.AddRows[TensorBox]) -> TensorBox:
+    base = call.base if call.reuses_base else _stored(primitives.Stored(call.base, False))
+    cpu.add_rows(base, call.index, Operand(call.values))
+    return base
+
+
 @lowers(primitives.EdgeSums)
 def _edge_sums(call: primitives.EdgeSums[TensorBox]) -> TensorBox:
     return cpu.edge_sums(Operand(call.terms))

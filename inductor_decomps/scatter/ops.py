@@ -179,6 +179,19 @@ class StreamReduce(Primitive[T]):
         return reduced, reduced.new_empty(reduced.shape if self.counts else 0, dtype=index_dtype(edges))
 
 
+class AddRows(Primitive[T]):
+    """On the CPU, `index_add` along the first dimension, touching only the rows that it changes."""
+
+    base: T
+    index: T
+    values: T
+    reuses_base: bool  # whether nothing else needs `base`, so that the kernel may write to it
+    inlined = ("values",)
+
+    def fake(self: "AddRows[Tensor]") -> Tensor:
+        return self.base.new_empty(self.base.shape)
+
+
 class Rounded(Primitive[T]):
     """Half-precision values as they would be if stored; fused kernels otherwise keep them in float32."""
 

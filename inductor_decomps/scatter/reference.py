@@ -55,6 +55,9 @@ def by_atomics(job: Scatter[Tensor]) -> Tensor:
     def count() -> Tensor:
         return reduced("sum", torch.ones_like(job.index, dtype=torch.int32), job.dim if job.index.dim() > 1 else 0)
 
+    if not job.needs_counts and job.base.dtype == accumulator(job.base.dtype):  # this saves a pass over the rows
+        index = along(job.index.long(), job.dim, job.values.dim()).expand(job.values.shape)
+        return torch.ops.aten.scatter_reduce.two(job.base, job.dim, index, job.values, job.reduce)
     return combined(job, reduced(job.folding), count)
 
 
@@ -153,6 +156,11 @@ def _stream_reduce(call: ops.StreamReduce[Tensor]) -> tuple[Tensor, Tensor]:
     ones = torch.ones_like(index, dtype=ops.index_dtype(index.shape[1]))
     counts = _reduced(ones, index, call.rows, "sum") if call.counts else ones.new_zeros(0)
     return _reduced(call.values, index, call.rows, call.reduce), counts
+
+
+@reference_of(ops.AddRows)
+def _add_rows(call: ops.AddRows[Tensor]) -> Tensor:
+    return _scatter(Scatter(call.base, 0, call.index, call.values, "sum", True, False))
 
 
 @reference_of(ops.Rounded)

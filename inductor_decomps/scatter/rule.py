@@ -7,6 +7,7 @@ from .passes.flatten_batches import flatten_batches
 from .passes.fuse_into_sorts import fuse_into_sorts
 from .passes.move_linear_layers import move_linear_layers
 from .passes.plan_scatters import plan_scatters
+from .passes.reuse_bases import reuse_bases
 from .passes.reuse_sizes import reuse_sizes
 from .passes.share_indices import share_indices
 from .passes.store_costly_producers import store_costly_producers
@@ -42,5 +43,6 @@ RULE = Rule(
         compute_per_edge.sum_features,
         store_costly_producers,
         fuse_into_sorts,
+        reuse_bases,
     ),
 )

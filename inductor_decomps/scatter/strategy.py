@@ -12,13 +12,16 @@ class Strategy(enum.Enum):
     SORTED = enum.auto()  # a plan, then each row's edges in turn
     STREAMED = enum.auto()  # the edges in their own order; C++ only
     ATOMICS = enum.auto()  # stock's atomics, into a wide accumulator; Triton only
+    ADD_ROWS = enum.auto()  # each edge added straight to its row of the base; C++ only
     IN_PLACE = enum.auto()  # stock's own scatter, which touches only the rows that it changes
 
 
 # Narrower rows do not fill a vector or a cache line, so visiting them out of order costs more than it saves.
-CPU_WIDE_ROW, GPU_WIDE_ROW = 8, 16
-# A GPU plan takes 8 launches or more, which fewer values than this do not repay.
-GPU_SORTED_ELEMENTS = 2**24
+WIDE_ROW = 8
+# In picoseconds, from sketches timed on an H100: what a plan saves on a value beside atomics, and costs for an edge.
+GPU_SAVING, GPU_SAVING_UNLESS_SUM, GPU_SORTING = 2.2, 6, 60
+# What its ten further launches cost, and by what factor the saving must exceed all that.
+GPU_LAUNCHES, GPU_MARGIN = 50e6, 1.5
 # With this many rows for each edge, rewriting every row costs more than updating a few.
 # It takes more if the base must be filled anyway, and in half precision, where the update in place rounds each sum.
 ROWS_PER_EDGE, RELUCTANT_ROWS_PER_EDGE = 4, 64
@@ -55,6 +58,8 @@ class Facts:
     is_count: bool = False  # it sums a constant
     base_is_fresh: bool = False
     updates_any_input: bool = False  # the base is an input, updated in place, and a later call may have any sizes
+    can_add_rows: bool = False  # `AddRows` can do it, and would copy its base no more than stock does
+    follows_unknown: bool = False  # it adds an unknown number of edges to another scatter's result, as experts do
     leader: int | None = None  # the first of the scatters whose edges can change order together with its own
 
 
@@ -67,19 +72,25 @@ class Choice:
 
 
 @chooses
-def choose_alone(facts: Facts) -> Strategy:
-    """The strategy of a scatter that would have to pay for its own plan."""
+def choose_alone(facts: Facts, alike: int) -> Strategy:
+    """The strategy of a scatter if no plan is there yet. `alike` scatters, with itself, could share the cost of one."""
     triton, elements = facts.threads is None, facts.outer * facts.features
     if facts.deterministic:
         return Strategy.SORTED if facts.by_rows or triton else Strategy.STREAMED
     sparse = RELUCTANT_ROWS_PER_EDGE if facts.base_is_fresh or facts.itemsize == 2 else ROWS_PER_EDGE
-    if facts.updates_any_input or (facts.rows > sparse * facts.edges and facts.rows * elements > FREE_ELEMENTS):
+    is_large = facts.rows * elements > FREE_ELEMENTS
+    is_sparse = facts.updates_any_input or (is_large and facts.rows > sparse * facts.edges)
+    updates_few = is_large and not facts.base_is_fresh and (facts.rows >= facts.edges or facts.follows_unknown)
+    if facts.can_add_rows and (is_sparse or (updates_few and facts.itemsize > 2)):
+        return Strategy.ADD_ROWS
+    if is_sparse:
         return Strategy.IN_PLACE
     if triton:
-        repays_sort = facts.features >= GPU_WIDE_ROW and facts.edges * elements >= GPU_SORTED_ELEMENTS
+        saving = alike * facts.edges * elements * (GPU_SAVING if facts.reduce == "sum" else GPU_SAVING_UNLESS_SUM)
+        repays_sort = facts.features >= WIDE_ROW and saving >= GPU_MARGIN * (GPU_LAUNCHES + GPU_SORTING * facts.edges)
         is_free = facts.is_sorted and facts.edges > facts.rows
         return Strategy.SORTED if facts.by_rows and (repays_sort or is_free) else Strategy.ATOMICS
-    if not facts.by_rows or facts.features < CPU_WIDE_ROW:
+    if not facts.by_rows or facts.features < WIDE_ROW:
         return Strategy.STREAMED
     reads_in_order = facts.is_flat and not (facts.gathers or facts.is_sorted)
     return Strategy.STREAMED if reads_in_order and _streams_wide_rows(facts, facts.threads or 1) else Strategy.SORTED
@@ -109,7 +120,8 @@ def _leaders(scatters: Sequence[Facts], planned: set[Hashable]) -> dict[int, int
 
 def choose_strategies(scatters: Sequence[Facts]) -> list[Choice]:
     """For a graph's scatters, in its order."""
-    alone = [*map(choose_alone, scatters)]
+    alike = collections.Counter((each.index, each.features) for each in scatters)
+    alone = [choose_alone(each, alike[each.index, each.features]) for each in scatters]
     planned = {each.index for each, own in zip(scatters, alone) if each.is_held or own is Strategy.SORTED}
     leaders, used, choices = _leaders(scatters, planned), set(), []
     for n, (facts, strategy) in enumerate(zip(scatters, alone)):
@@ -119,7 +131,7 @@ def choose_strategies(scatters: Sequence[Facts]) -> list[Choice]:
         )
         in_order = order == facts.index and (facts.is_sorted or n in leaders)
         if has_plan and strategy is not Strategy.SORTED:
-            gains = facts.threads is None or facts.features >= CPU_WIDE_ROW or in_order or facts.is_count
+            gains = facts.threads is None or facts.features >= WIDE_ROW or in_order or facts.is_count
             strategy = Strategy.SORTED if gains else Strategy.STREAMED
         if order == facts.index and facts.is_held:
             plan = "held plan"
@@ -137,6 +149,8 @@ def _describe(facts: Facts, strategy: Strategy, plan: str, counts_only: bool) ->
     if strategy is Strategy.SORTED:
         kernel = f"{'C++' if facts.threads else 'Triton'} sorted segment {facts.reduce}"
         return f"{'counted from the offsets' if counts_only else kernel} ({plan})"
+    if strategy is Strategy.ADD_ROWS:
+        return "C++ sum into the rows that change"
     if strategy is Strategy.IN_PLACE:
         return f"it {'may update' if facts.updates_any_input else 'updates'} few rows of a large tensor"
     atomics = "stock's atomics, checked and summed in a wide type"

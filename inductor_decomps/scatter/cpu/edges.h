@@ -1,4 +1,4 @@
-// Kernels that give each edge a result of its own.
+// Kernels that take one edge after another, with no plan and no parts.
 #include "scatter/cpu/reductions.h"
 
 namespace decomps::scatter {
@@ -39,6 +39,31 @@ void split_edges(const Given* given, int64_t rows, int64_t edges, Offset* offset
   for_blocks<256>(rows, threads_for(edges / LANES + rows, threads), [=](int64_t first, int64_t count) {
     for (int64_t row = first; row < first + count; row++)
       fill(index + given[row], given[row + 1] - given[row], Offset(row));
+  });
+}
+
+// `add(edge, near, row)` adds an edge to its row, and requests what `near` needs. Every thread reads the whole index,
+// and takes the rows that are its own, so the result does not depend on the threads.
+template <class Key, class T, class Add>
+void add_rows(const Key* index, int64_t edges, int64_t width, T* rows, int threads, Add add) {
+  constexpr int64_t BLOCK = 256, AHEAD = 4;
+  const uint64_t parts = threads_for(edges * width, int(std::min<int64_t>(threads, width)));
+  parallel(parts, parts, [&](Tasks tasks) {
+    const Add own = add;
+    for (int64_t part; tasks.next(part);) {
+      for (int64_t first = 0; first < edges; first += BLOCK) {
+        int64_t mine[BLOCK], count = 0;
+        for (int64_t edge = first; edge < std::min(first + BLOCK, edges); edge++) {
+          const uint32_t hash = uint32_t(index[edge]) * 2654435769u;  // so that evenly spaced rows are shared out too
+          mine[count] = edge, count += int64_t(hash * parts >> 32) == part;
+        }
+        for (int64_t i = 0; i < count; i++) {
+          const int64_t near = mine[std::min(i + AHEAD, count - 1)];
+          prefetch<256>(rows + index[near] * width);
+          own(mine[i], near, rows + index[mine[i]] * width);
+        }
+      }
+    }
   });
 }
 

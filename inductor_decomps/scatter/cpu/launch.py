@@ -17,7 +17,7 @@ from ...codegen.operand import Operand
 from ...codegen.prefetch import LONGEST_PREFETCH
 from ...codegen.ranges import within_its_size
 from ..ops import StreamReduce, accumulator
-from ..strategy import CPU_WIDE_ROW, EDGES_PER_ROW_AND_PART
+from ..strategy import EDGES_PER_ROW_AND_PART, WIDE_ROW
 from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream
 
 COMBINE = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
@@ -115,10 +115,15 @@ def stream_reduce(call: StreamReduce[TensorBox], count_dtype: torch.dtype) -> tu
     tallies = (
         inductor.empty(values.device, count_dtype, [*size[:2], 1 if by_rows else size[2]]) if call.counts else None
     )
-    given |= {"tallies": tallies, "by_rows": by_rows, "is_narrow": features < CPU_WIDE_ROW}
+    given |= {"tallies": tallies, "by_rows": by_rows, "is_narrow": features < WIDE_ROW}
     block = (BLOCK_ELEMENTS // schedule.features, schedule.features)
     result = _kernel("stream_blocks", dtype, size, writes=[tallies] if tallies else [], block=block, **given)
     return result, tallies and inductor.expanded(tallies, size)
+
+
+def add_rows(base: TensorBox, index: TensorBox, values: Operand) -> None:
+    given = {"base": base, "index": Operand.stored(index), "values": within_its_size(values)}
+    _kernel("add_rows", torch.int32, [1], writes=[base], **given)  # a kernel must have a result of its own
 
 
 def in_edge_blocks(values: Operand) -> TensorBox:

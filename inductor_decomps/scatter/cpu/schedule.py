@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...codegen.schedules import chooses
-from ..strategy import CPU_WIDE_ROW
+from ..strategy import WIDE_ROW
 
 # The elements that a kernel evaluates at a time: with what it stages for them, they stay in the first-level cache.
 BLOCK_ELEMENTS = 1024
@@ -25,6 +25,6 @@ class StreamBlocks:
 
 @chooses
 def choose_stream(features: int, by_rows: bool, may_follow_threads: bool) -> StreamRows | StreamBlocks:
-    if by_rows and features >= CPU_WIDE_ROW and may_follow_threads:
+    if by_rows and features >= WIDE_ROW and may_follow_threads:
         return StreamRows()
     return StreamBlocks(min(max(features, 1), BLOCK_FEATURES))

@@ -105,7 +105,7 @@ def sort_edges(index: TensorBox, rows: sympy.Expr, is_sorted: bool, dtype: torch
 def segment_reduce(values: Operand, offsets: TensorBox, order: TensorBox | None, reduce: str) -> TensorBox:
     outer, edges, *features = values.size
     rows, dtype, width = offsets.get_size()[0] - 1, accumulator(values.dtype), sympy.prod(features)
-    tiles = choose_tiles(hint(width))
+    tiles = choose_tiles(hint(rows), hint(edges), hint(width))
     offsets.realize()
     shared = {
         "values": values,

@@ -48,7 +48,9 @@ def choose_sort(rows: int | None) -> RadixSort | TorchSort:
 
 
 @chooses
-def choose_tiles(width: int) -> Tiles:
+def choose_tiles(rows: int, edges: int, width: int) -> Tiles:
+    """Lanes that narrow rows leave free go to each row's edges, as far as it has them, and then to further rows."""
     features = min(next_power_of_2(max(width, 1)), MOST_FEATURES)
-    edges = max(TILE_ELEMENTS // features, EDGES_AT_ONCE)
-    return Tiles(edges // EDGES_AT_ONCE, EDGES_AT_ONCE, features, min(edges, CHUNK))
+    free = min(max(TILE_ELEMENTS // features, EDGES_AT_ONCE), CHUNK)
+    at_once = min(max(next_power_of_2(max(edges // max(2 * rows, 1), 1)), EDGES_AT_ONCE), free)
+    return Tiles(min(free // at_once, next_power_of_2(max(rows, 1))), at_once, features, free)

@@ -14,7 +14,7 @@ from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...graph.builder import Builder
 from ...graph.nodes import arguments, calls, example, is_pointwise, is_view, users, value
 from ..ops import EdgeSums, Gather, Stored
-from ..strategy import CPU_WIDE_ROW
+from ..strategy import WIDE_ROW
 from . import indices
 
 aten = torch.ops.aten
@@ -43,7 +43,7 @@ def store_narrow_rows(graph: Graph) -> None:
     for node in filter(is_pointwise, list(graph.nodes)):
         rows = value(node)
         width = rows.shape[1] if rows.dim() == 2 else None
-        is_narrow = isinstance(width, int) and 1 < width < CPU_WIDE_ROW and rows.is_contiguous()
+        is_narrow = isinstance(width, int) and 1 < width < WIDE_ROW and rows.is_contiguous()
         if not is_narrow or rows.dtype != compute_dtype(rows.dtype) or not (gathers := _row_gathers(node)):
             continue
         if (node.target in COSTLY or gathers > MOST_REPEATED_GATHERS) and _count_readers(node) > 1:
@@ -59,7 +59,7 @@ def sum_features(graph: Graph) -> None:
         shape, dtype = value(call.input).shape, value(node).dtype
         if len(shape) not in (2, 3) or [d % len(shape) for d in call.dim or ()] != [len(shape) - 1]:
             continue
-        fits = example(shape[-1]) >= CPU_WIDE_ROW and 0 < example(math.prod(shape[1:])) <= MOST_TERMS
+        fits = example(shape[-1]) >= WIDE_ROW and 0 < example(math.prod(shape[1:])) <= MOST_TERMS
         if fits and example(shape[0]) > 0 and dtype == value(call.input).dtype and _row_gathers(call.input):
             decisions.applied("scatter", "C++ sum of each edge's features", node)
             builder = Builder(node)

@@ -15,7 +15,7 @@ from ...graph.nodes import calls, example, is_pointwise, same, tensor_inputs, va
 from ...graph.safety import can_move
 from ..decompose import checked
 from ..ops import JoinedIndex, Scatter
-from ..strategy import CPU_WIDE_ROW
+from ..strategy import WIDE_ROW
 from . import indices
 
 aten = torch.ops.aten
@@ -26,7 +26,7 @@ FLATTENED = "indices joined into one over flat rows"
 def has_batches_of_rows(index: Tensor, values: Tensor, dim: int) -> bool:
     """`index` is compact."""
     by_rows = index.dim() > 1 and same(math.prod(index.shape[dim + 1 :]), 1)
-    return by_rows and example(math.prod(values.shape[dim + 1 :])) >= CPU_WIDE_ROW
+    return by_rows and example(math.prod(values.shape[dim + 1 :])) >= WIDE_ROW
 
 
 def rows_of_batches(index: Tensor, table: Tensor, dim: int) -> Tensor:

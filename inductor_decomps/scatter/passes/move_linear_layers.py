@@ -21,7 +21,7 @@ from ...graph.builder import Builder
 from ...graph.nodes import arguments, calls, example, is_view, reached, same, value
 from ...graph.safety import can_move, only_feed
 from ..ops import CheckedIndex, Gather, Scatter
-from ..strategy import CPU_WIDE_ROW, EDGES_THAT_REPAY_A_ROW
+from ..strategy import EDGES_THAT_REPAY_A_ROW, WIDE_ROW
 from . import indices
 from .linear_terms import LINEAR, Reader, Term, columns
 
@@ -56,7 +56,7 @@ def _is_product(node: Node) -> bool:
         return False
     call = arguments(node)
     has_plain_bias = node.target is aten.mm.default or (call.alpha == call.beta == 1 and value(call.input).dim() == 1)
-    return has_plain_bias and min(map(example, (*value(node).shape, columns(_factors(node)[0])))) >= CPU_WIDE_ROW
+    return has_plain_bias and min(map(example, (*value(node).shape, columns(_factors(node)[0])))) >= WIDE_ROW
 
 
 def _repays(edges: Any, rows: Any) -> bool:
@@ -64,7 +64,7 @@ def _repays(edges: Any, rows: Any) -> bool:
 
 
 def _is_gather(node: Node) -> bool:
-    if not indices.is_row_gather(node) or value(node).dim() < 2 or example(columns(node)) < CPU_WIDE_ROW:
+    if not indices.is_row_gather(node) or value(node).dim() < 2 or example(columns(node)) < WIDE_ROW:
         return False
     return _repays(value(node).shape[0], value(Gather.read(node).source).shape[0])
 

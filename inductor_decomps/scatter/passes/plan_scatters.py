@@ -5,27 +5,25 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from ... import decisions
 from ...codegen.devices import thread_count, uses_triton
 from ...graph import safety
 from ...graph.builder import Builder
-from ...graph.nodes import arguments, calls, example, is_cheap, is_fresh, is_view, reached, tensor_inputs, users, value
+from ...graph.nodes import arguments, calls, example, is_cheap, is_fresh, is_view, reached, tensor_inputs, value
 from ...hooks.internals import storage
 from ...segments import held_index
 from .. import reference
-from ..ops import CheckedIndex, Gather, Scatter
-from ..strategy import CPU_WIDE_ROW, Choice, Facts, Strategy, choose_strategies
+from ..ops import AddRows, CheckedIndex, Gather, Scatter
+from ..strategy import WIDE_ROW, Choice, Facts, Strategy, choose_strategies
 from . import expansions, indices
 from .expansions import Plan
 from .reorder_edges import Reordering, movable_groups, sortable_messages
+from .reuse_bases import is_only_read_by, is_written_back
 from .share_plans import SharedPlans, key_of, rows_of
 
 aten = torch.ops.aten
-
-# What functionalisation puts between the update of a view and the write to its input.
-_WRITE_BACKS = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy.default, aten.clone.default)
 
 
 def plan_scatters(graph: Graph) -> None:
@@ -75,7 +73,9 @@ def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
         gathers=bool(indices.gathers_behind(job.values)),
         is_count=job.reduce == "sum" and fill_value(job.values) is not None,
         base_is_fresh=is_fresh(job.base),
-        updates_any_input=not is_bounded and _is_index_put(job) and _is_written_back(node),
+        updates_any_input=not is_bounded and _is_index_put(job) and is_written_back(node),
+        can_add_rows=_can_add_rows(node),
+        follows_unknown=indices.without_reshapes(job.base).target is Scatter.op and bool(free_unbacked_symbols(edges)),
         leader=leader,
     )
 
@@ -85,19 +85,13 @@ def _is_index_put(job: Scatter[Node]) -> bool:
     return job.reduce == "sum" and job.include_self and value(job.index).dim() == 1
 
 
-def _is_written_back(node: Node) -> bool:
-    """Whether a scatter's result, with no more than further updates, is what the graph leaves in its base."""
-    base = Scatter.read(node).base
-    while is_view(base) or base.target in (Scatter.op, aten.index_put.default):
-        base = indices.operand(base)
-    writers = {writer for writer, memory in safety.writes(node.graph) if memory == storage(value(base))}
-    while writers and not writers & users(node):
-        follower, *others = users(node) or [node.graph.output_node()]
-        updates = follower.target is Scatter.op and Scatter.read(follower).base is node
-        if others or not (updates or is_view(follower) or follower.target in _WRITE_BACKS):
-            return False
-        node = follower
-    return bool(writers)
+def _can_add_rows(node: Node) -> bool:
+    job = Scatter.read(node)
+    base = value(job.base)
+    is_wide = job.dim == 0 and example(math.prod(base.shape[1:])) >= WIDE_ROW and base.is_floating_point()
+    if not is_wide or uses_triton(base.device) or not _is_index_put(job):
+        return False
+    return not safety.is_overwritten(job.base) or (job.base.op == "placeholder" and is_only_read_by(job.base, node))
 
 
 def fill_value(values: Node) -> Any:
@@ -133,6 +127,8 @@ class _Rewriter:
         if choice.strategy is Strategy.STREAMED:
             return self._streamed(builder, job)
         job = self.shared.with_check(builder, job)
+        if choice.strategy is Strategy.ADD_ROWS:
+            return builder.primitive(AddRows(job.base, job.index, job.values, False))
         if choice.strategy is Strategy.ATOMICS:
             return builder.trace(reference.by_atomics, job)
         if value(job.index).dim() > 1:
@@ -145,7 +141,7 @@ class _Rewriter:
     def _in_place(self, builder: Builder, job: Scatter[Node]) -> Node:
         read = reached([job.values], lambda node: tensor_inputs(node) if is_cheap(node) else ())
         reads_base = any(storage(value(node)) == storage(value(job.base)) for node in read)
-        may_reuse = not safety.is_overwritten(job.base) or _is_written_back(builder.anchor)
+        may_reuse = not safety.is_overwritten(job.base) or is_written_back(builder.anchor)
         return builder.trace(expansions.in_place, job, may_reuse, reads_base)
 
     def _streamed(self, builder: Builder, job: Scatter[Node]) -> Node:
@@ -153,7 +149,7 @@ class _Rewriter:
         index, values = value(job.index), value(job.values)
         items = example(math.prod(values.shape[: job.dim]))
         is_repeated = items > (example(math.prod(index.shape[: job.dim])) if index.dim() > 1 else 1)
-        is_wide = index.dim() == 1 and example(math.prod(values.shape[job.dim + 1 :])) >= CPU_WIDE_ROW
+        is_wide = index.dim() == 1 and example(math.prod(values.shape[job.dim + 1 :])) >= WIDE_ROW
         is_checked = is_repeated or indices.is_in_range(job.index, rows_of(job)) or self.shared.is_checked(job)
         job = self.shared.with_check(builder, job) if is_checked else job
         return builder.trace(

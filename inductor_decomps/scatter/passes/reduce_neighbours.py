@@ -16,7 +16,7 @@ from ...codegen.devices import FLOATS, uses_triton
 from ...graph.builder import Builder
 from ...graph.nodes import arguments, calls, example, same, value, view_chain
 from ..ops import Gather, SegmentReduce, index_dtype
-from ..strategy import CPU_WIDE_ROW
+from ..strategy import WIDE_ROW
 from . import indices
 from .flatten_batches import by_edges
 from .plan_scatters import fill_value
@@ -36,7 +36,7 @@ def _neighbours(node: Node) -> int | None:
     dim = dims[0] % values.dim()
     edges, features = math.prod(values.shape[: dim + 1]), values.shape[dim + 1 :]
     also = torch.bool if node.target is aten.sum.dim_IntList else torch.int32  # ties are counted, and positions found
-    if values.dtype not in (*FLOATS, also) or dim == 0 or example(math.prod(features)) < CPU_WIDE_ROW:
+    if values.dtype not in (*FLOATS, also) or dim == 0 or example(math.prod(features)) < WIDE_ROW:
         return None
     gathers = filter(indices.is_row_gather, indices.gathers_behind(call.input))
     return dim if any(same(value(gather).shape, (edges, *features)) for gather in gathers) else None

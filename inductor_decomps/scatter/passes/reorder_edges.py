@@ -27,7 +27,7 @@ from ...graph.nodes import (
 )
 from ...graph.safety import can_move
 from ..ops import Gather, Reordered, Rounded, Scatter
-from ..strategy import CPU_WIDE_ROW
+from ..strategy import WIDE_ROW
 from . import indices
 from .fuse_into_sorts import MOST_WORDS, MOVABLE, words
 
@@ -121,7 +121,7 @@ def _scatters(user: Node, node: Node) -> bool:
 
 
 def _is_narrow(node: Node) -> bool:
-    return example(math.prod(value(node).shape[1:])) < CPU_WIDE_ROW
+    return example(math.prod(value(node).shape[1:])) < WIDE_ROW
 
 
 def _is_cheap_to_copy(node: Node) -> bool:

@@ -12,7 +12,7 @@ from ...graph.builder import Builder
 from ...graph.nodes import arguments, calls, example, is_pointwise, is_view, reached, same, tensor_inputs, users, value
 from ...graph.safety import can_move, has_one_dtype, only_feed
 from ..ops import Gather, Scatter, Stored
-from ..strategy import CPU_WIDE_ROW
+from ..strategy import WIDE_ROW
 from . import indices
 
 aten = torch.ops.aten
@@ -31,7 +31,7 @@ def reduce_piece_by_piece(graph: Graph) -> None:
             continue
         call, shape = arguments(job.values), value(job.values).shape
         dim, pieces = call.dim % len(shape), call.tensors
-        is_wide = example(math.prod(shape[job.dim + 1 :])) >= CPU_WIDE_ROW * len(pieces)
+        is_wide = example(math.prod(shape[job.dim + 1 :])) >= WIDE_ROW * len(pieces)
         is_plain = all(value(each).dim() == len(shape) and not same(value(each).numel(), 0) for each in pieces)
         if dim <= job.dim or not (is_wide and is_plain and len(pieces) <= MOST_PIECES and has_one_dtype(node, *pieces)):
             continue
@@ -79,8 +79,8 @@ def _multiplied_out(left: Tensor, right: Tensor, is_short: bool) -> Tensor:
 def _is_wide_then_narrow(shape: torch.Size) -> bool:
     return (
         len(shape) == 3
-        and example(shape[1]) > max(example(shape[2]), CPU_WIDE_ROW - 1)
-        and example(shape[2]) < 2 * CPU_WIDE_ROW
+        and example(shape[1]) > max(example(shape[2]), WIDE_ROW - 1)
+        and example(shape[2]) < 2 * WIDE_ROW
     )
 
 
