@@ -14,7 +14,18 @@ import tempfile
 
 import torch
 
-from . import changing, instructions, models, resize_models, resizes, results, scatters, warp_models, warps  # noqa: F401 (cases register themselves)
+from . import (  # noqa: F401 (cases register themselves)
+    changing,
+    graph_models,
+    instructions,
+    models,
+    resize_models,
+    resizes,
+    results,
+    scatters,
+    warp_models,
+    warps,
+)
 from .case import CASES
 from .measure import measure
 

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from inductor_decomps import SegmentPlan, segment_reduce, sparse
@@ -46,6 +47,74 @@ def by_element() -> Case:
     return Case(lambda v, i: v.new_zeros(256, 1000).scatter_add(1, i, v), (values, torch.randint(1000, values.shape)))
 
 
+def _leaf(*shape: int) -> Tensor:
+    return torch.randn(shape, requires_grad=True)
+
+
+def neighbours(spelling: str, clouds: int = 4, points: int = 2048, near: int = 20) -> Case:
+    def gathered(x: Tensor, index: Tensor) -> Tensor:
+        item = torch.arange(clouds, device=x.device)[:, None, None]
+        if spelling == "gather":
+            return x.gather(1, index.flatten(1)[..., None].expand(-1, -1, 48)).view(clouds, points, near, 48).mean(2)
+        if spelling == "flat":
+            return x.flatten(0, 1)[(index + item * points).flatten()].view(clouds, points, near, 48).sum(2)
+        return (x[item, index] - x[:, :, None]).max(2).values
+
+    return Case(gathered, (_leaf(clouds, points, 48), torch.randint(points, (clouds, points, near))))
+
+
+def bags(spelling: str, count: int = 4000, length: int = 40) -> Case:
+    def pooled(table: Tensor, tokens: Tensor) -> Tensor:
+        if spelling == "masked":
+            return (F.embedding(tokens, table, 0) * (tokens != 0)[..., None]).sum(1)
+        if spelling == "segment_reduce":
+            offsets = torch.arange(count + 1, device=table.device) * length
+            return torch.segment_reduce(table[tokens.flatten()], "mean", offsets=offsets)
+        return F.embedding_bag(tokens, table, mode=spelling, padding_idx=0)
+
+    return Case(pooled, (_leaf(NODES, 64), torch.randint(NODES, (count, length))))
+
+
+def edge_layer(spelling: str, edges: int = 200_000) -> Case:
+    def propagate(x: Tensor, e: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        if spelling == "edge_features":
+            messages = F.silu(F.linear(torch.cat([x[source], x[target], e], 1), weight))
+        elif spelling == "difference":
+            messages = ((x[source] - x[target]) @ weight.T[:48]).tanh()
+        elif spelling == "cat":
+            messages = torch.cat([x[source], x[source] * x[target], e], 1)
+        elif spelling == "outer":
+            messages = (x[source][:, :, None] * e[:, None, :3]).flatten(1)
+        else:
+            messages = torch.bmm(x[source].view(-1, 16, 3), e[:, :9].view(-1, 3, 3)).flatten(1)
+        return x.new_zeros(len(x), messages.shape[1]).index_add(0, target, messages)
+
+    return Case(
+        propagate, (_leaf(NODES // 2, 48), _leaf(edges, 16), _leaf(64, 112), *torch.randint(NODES // 2, (2, edges)))
+    )
+
+
+def last_axis(spelling: str, items: int = 4, points: int = 20_000, cells: int = 3000) -> Case:
+    def pooled(x: Tensor, cell: Tensor) -> Tensor:
+        out = x.new_zeros(items, 24, cells)
+        if spelling == "index_add":
+            return out.index_add(2, cell[0, 0], x)
+        return out.scatter_reduce(2, cell.expand_as(x), x, spelling, include_self=False)
+
+    return Case(pooled, (_leaf(items, 24, points), torch.randint(cells, (items, 1, points))))
+
+
+def experts(tokens: int = 2048, count: int = 8) -> Case:
+    def combined(outputs: Tensor, gates: Tensor, picks: Tensor) -> Tensor:
+        out = outputs.new_zeros(tokens, outputs.shape[2])
+        for output, gate, pick in zip(outputs, gates, picks):
+            out.index_add_(0, pick, output * gate[:, None])
+        return out
+
+    picks = torch.rand(count, tokens).argsort()[:, : 2 * tokens // count]
+    return Case(combined, (torch.randn(*picks.shape, 1024), torch.rand(picks.shape), picks))
+
+
 def sparse_rows(size: int, stored: int, selected: int, dim: int) -> Case:
     indices, index = torch.randint(size, (2, stored)), torch.randint(size, (selected,))
     matrix = torch.sparse_coo_tensor(indices, torch.randn(stored), (size, size), check_invariants=True).coalesce()
@@ -65,6 +134,15 @@ register("scatter/layer", layer)
 register("scatter/layer/train", layer, train=True)
 register("scatter/held_plan", held_plan)
 register("scatter/by_element", by_element)
+register("scatter/experts", experts)
+for _make, _spellings in {
+    neighbours: ("max", "gather", "flat"),
+    bags: ("masked", "mean", "max", "segment_reduce"),
+    edge_layer: ("edge_features", "difference", "cat", "outer", "bmm"),
+    last_axis: ("index_add", "mean", "amax"),
+}.items():
+    for _spelling in _spellings:
+        register(f"scatter/{_make.__name__}/{_spelling}/train", _make, _spelling)
 register("tiny/scatter", reduction, 16, nodes=8, edges=32)
 for _times in (1, 10):
     register(f"scaling/scatter/{_times}x", layer, 200_000 * _times)

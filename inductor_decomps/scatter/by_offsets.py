@@ -61,7 +61,7 @@ def embedding_bag(
     weights, rows = per_sample_weights, table.shape[0]
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise RuntimeError(f"padding_idx must be within the number of embeddings, {rows}, but got {padding_idx}")
-    padding = -1 if padding_idx is None else padding_idx % rows
+    padding = -1 if padding_idx is None else padding_idx + rows if padding_idx < 0 else padding_idx
     trains = torch.is_grad_enabled() and (table.requires_grad or (weights is not None and weights.requires_grad))
     options = (scale_grad_by_freq, mode, sparse, weights, include_last_offset, padding)
     reason = _unsuitable(table, tokens, offsets)
@@ -106,7 +106,7 @@ def _first_maxima(table: Tensor, tokens: Tensor, bag: Tensor, bags: int, is_real
     position = position if is_real is None else position.where(is_real, edges)
 
     def reduced(values: Tensor, start: float, how: str) -> Tensor:
-        spread = along(bag.long(), 0, values.dim()).expand(values.shape)
+        spread = along(bag, 0, values.dim()).expand(values.shape)
         return values.new_full((bags, *values.shape[1:]), start).scatter_reduce(0, spread, values, how)
 
     rows = aten.embedding(table.detach(), tokens)

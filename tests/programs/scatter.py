@@ -74,3 +74,90 @@ def message_passing(p):
         p.do(
             p.choice(f"{x} += {result}", f"{x}.copy_({result}.detach())", f"{x}.index_add_(0, {target}, {x}[{source}])")
         )
+
+
+@ours
+def batched_graph(p):
+    x = p.tensor(3, channels=(3, 6))
+    x = x if p.chance(0.3) else p.let(f"{x}[..., :1] * {p.input('randn(9)')}")
+    source, target = (p.input(f"torch.randint({x}.shape[1], (len({x}), S(14)))") for _ in range(2))
+    wide = lambda index: f"{index}[..., None].expand(-1, -1, {x}.shape[2])"
+    rows = p.let(p.choice(f"{x}.gather(1, {wide(source)})", f"{x}[torch.arange(len({x}))[:, None], {source}]"))
+    rows = p.let(f"{rows} * {p.like(rows)}") if p.chance(0.5) else rows
+    p.let(f"{x}.scatter_reduce(1, {wide(target)}, {rows}, {p.choice('sum', 'mean', 'amax')!r})")
+
+
+@ours
+def last_axis(p):
+    x = p.tensor(3, channels=(4, 8))
+    cell = p.input(f"torch.randint({x}.shape[2], (len({x}), 1, S(20)))")
+    spread = p.let(f"{cell}.expand(-1, {x}.shape[1], -1)")
+    weight = p.input(f"randn({cell}.shape)")
+    values = p.let(f"{x}.gather(2, {spread}) * ({weight}.sigmoid() / 2)")
+    p.let(
+        f"{x}.scatter_reduce(2, {spread}.flip(2), {values}, {p.choice('sum', 'mean')!r}, include_self={p.chance(0.5)})"
+    )
+
+
+def _table(p):
+    return p.pick(lambda each: each.dim() == 2 and each.shape[1] >= 8) or p.input(f"randn(S(6), {p.choice(8, 16)})")
+
+
+@ours
+def neighbours(p):
+    x = _table(p)
+    near = p.input(f"torch.randint(len({x}), (len({x}), S(4)))")
+    rows = p.let(
+        p.choice(f"{x}[{near}]", f"F.embedding({near}, {x}, {p.choice(None, 0)})", f"{x}[{near}] - {x}[:, None]")
+    )
+    p.let(rows + p.choice(".sum(1)", ".mean(1, True)", ".amax(1)", ".min(1).values"))
+
+
+@ours
+def by_offsets(p):
+    x, lengths = _table(p), p.input("torch.tensor([3, 0, 9, 1, 7])")
+    index = p.input(f"torch.randint(len({x}), (20,))")
+    if p.chance(0.4):
+        return p.let(
+            f"torch.segment_reduce({x}[{index}], {p.choice('sum', 'mean', 'max')!r}, lengths={lengths}, initial=0)"
+        )
+    mode = p.choice("sum", "sum", "mean", "max")
+    weights = p.input("randn(20)") if mode == "sum" and p.chance(0.5) else None
+    options = f"mode={mode!r}, per_sample_weights={weights}, padding_idx={p.choice(None, 0)}"
+    p.let(f"F.embedding_bag({index}, {x}, {lengths}.cumsum(0) - {lengths}, {options})")
+
+
+@ours
+def edge_layer(p):
+    x = _table(p)
+    source = _index(p, f"len({x})", f"S({p.choice(40, 90)})")
+    target, e = _index(p, f"len({x})", f"len({source})"), p.input(f"randn(len({source}), 3)")
+    a, b = f"{x}[{source}]", f"{x}[{target}]"
+    outer = f"torch.einsum('ec,em->ecm', {a}, {e}).flatten(1)"
+    messages = p.let(
+        p.choice(
+            f"torch.cat([{b}, {a} - {b}], 1)",
+            f"torch.cat([{a}, {e}], 1)",
+            f"2 * {a} + {b}",
+            f"torch.cat([{a}, {outer}], 1)",
+        )
+    )
+    if p.chance(0.7):
+        weight, bias = p.input(f"randn(9, {messages}.shape[1])"), p.input("randn(9)") if p.chance(0.5) else None
+        messages = p.let(f"F.linear({messages}, {weight}, {bias})" + p.choice("", ".tanh()"))
+    result = p.let(_scattered(p, f"{messages}.new_zeros(len({x}), {messages}.shape[1])", 0, target, messages))
+    if p.chance(0.3):
+        p.do(f"{x}.mul_({result}.detach()[:, :1].cos())")
+
+
+@ours
+def few_rows(p):
+    base = p.input("randn(S(1100), 16)")
+    for _ in range(p.choice(1, 2, 3)):
+        index = _index(p, f"len({base})")
+        values = p.choice(p.input(f"randn(len({index}), 16)"), f"{base}[{index}].sin()")
+        if p.chance(0.5):
+            p.do(f"{base}.index_add_(0, {index}, {values})")
+        else:
+            base = p.let(f"{base}.index_add(0, {index}, {values})")
+    p.let(f"{base}[:9] + 1")

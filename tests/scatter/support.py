@@ -1,7 +1,7 @@
 import torch
 
 from inductor_decomps.scatter.strategy import Strategy
-from tests.programs.compare import _compiling
+from tests.programs.compare import compiling
 from tests.support import check
 
 NODES, EDGES = 9, 400
@@ -26,8 +26,8 @@ def plans_made(result):
 
 
 def checked_on(mode, fn, *args, **options):
-    """`check`, on a target or on "references": every pass and lowering runs, but no kernel is built."""
+    """`check`, on a target or on "references": every pass runs, but no kernel is built."""
     if mode != "references":
         return check(fn, *args, target=mode, **options)
-    with _compiling("generated"):
+    with compiling(mode):
         return check(fn, *args, **options)

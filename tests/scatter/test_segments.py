@@ -1,5 +1,7 @@
 """Plans that the user holds."""
 
+import copy
+import io
 import pathlib
 import pickle
 
@@ -7,8 +9,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from inductor_decomps import SegmentPlan, segment_reduce
+from inductor_decomps import SegmentPlan, decisions, segment_reduce
 from tests.conftest import full, full_on, quick
+from tests.programs.compare import compiling
 from tests.scatter.support import NODES, plans_made, sorting
 from tests.support import assert_matches, check, eager
 
@@ -83,9 +86,83 @@ def test_a_false_plan_is_an_error(call, error, message):
 def test_plans_stored_by_version_1_still_load():
     pickled, saved = (
         pickle.loads((STORED / "plan_v1.pickle").read_bytes()),
-        torch.load(STORED / "plans_v1.pt", weights_only=False),
+        torch.load(STORED / "plans_v1.pt"),
     )
     values = torch.tensor([1.0, 2, 4, 8, 16])
     assert segment_reduce(values, pickled).tolist() == [18, 0, 5, 8, 0]
     assert segment_reduce(values, saved["unsorted"]).tolist() == [18, 0, 5, 8, 0]
     assert segment_reduce(values, saved["sorted"]).tolist() == [3, 0, 28]
+
+
+class Pool(torch.nn.Module):
+    def __init__(self, index):
+        super().__init__()
+        self.plan, self.scale = SegmentPlan(index, NODES), torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, values, plan=None):
+        return segment_reduce(values * self.scale, self.plan if plan is None else plan, "max")
+
+
+def reloaded(thing, **options):
+    torch.save(thing, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), **options)
+
+
+@quick
+def test_a_plan_moves_copies_and_loads_as_torchs_objects_do():
+    index, values = torch.randint(NODES, (30,)), torch.randn(30, 4)
+    pool, want = Pool(index), by_loop(values, index, "amax")
+    assert ("on meta" in repr(pool.plan.to("meta")), "on cpu" in repr(pool.plan)) == (True, True)
+    assert list(pool.state_dict()) == ["scale"]
+    for plan in (
+        reloaded(pool.plan),
+        copy.deepcopy(pool).type(torch.float16).plan,
+        reloaded(pool, weights_only=False).plan,
+    ):
+        assert torch.equal(pool(values, plan), want)
+    assert "on meta" in repr(reloaded(pool.plan, map_location="meta"))
+    assert pool.to("meta")(values.to("meta")).shape == want.shape
+
+
+@quick
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda plan: plan._offsets[1:].add_(1),
+        lambda plan: plan._order.fill_(99),
+        lambda plan: plan._index.fill_(-1),
+        lambda plan: setattr(plan, "_order", None),
+        lambda plan: setattr(plan, "_offsets", "text"),
+        lambda plan: setattr(plan, "_offsets", plan._offsets[:0]),
+    ],
+)
+def test_a_damaged_plan_raises_on_loading(damage):
+    damage(plan := SegmentPlan(torch.tensor([2, 0, 2, 1])))
+    with pytest.raises(ValueError, match="damaged"):
+        reloaded(plan)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_takes_a_plan_as_an_attribute_and_as_an_input(strict):
+    (first, second), values = torch.randint(NODES, (2, 30)), torch.randn(30, 4)
+    holding = torch.export.export(Pool(first), (values,), strict=strict)
+    given = torch.export.export(Pool(first), (values, SegmentPlan(first, NODES)), strict=strict)
+    assert "inductor_decomps" not in str(holding.graph) + str(given.graph)
+    assert torch.equal(holding.module()(values), by_loop(values, first, "amax"))
+    assert torch.equal(given.module()(values, SegmentPlan(second, NODES)), by_loop(values, second, "amax"))
+
+
+@pytest.mark.parametrize("is_attribute", [False, True])
+def test_a_new_plan_for_each_batch_compiles_nothing(is_attribute):
+    pool = Pool(torch.tensor([1, 0]))
+    compiled = torch.compile(pool, backend="inductor_decomps", fullgraph=True)
+    with compiling("references"), decisions.collected() as made:
+        for step, count in enumerate((30, 41, 52, 63)):
+            index, values = torch.randint(NODES, (count,)), torch.randn(count, 16)
+            plan = SegmentPlan(index, NODES + step)
+            pool.plan = plan if is_attribute else pool.plan
+            with torch._dynamo.config.patch(error_on_recompile=step > 1):  # the second call makes the sizes dynamic
+                assert torch.equal(
+                    compiled(values, None if is_attribute else plan)[:NODES], by_loop(values, index, "amax")
+                )
+    assert any("held plan" in decision.detail for decision in made)

@@ -10,7 +10,7 @@ from tests.conftest import full, needs_gpu, needs_triton
 from tests.scatter.support import checked_on, spread
 from tests.support import run
 
-NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "offsets checked", "piece by piece"
+NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED)
 
@@ -39,7 +39,7 @@ def tokens(n):
 
 
 def bags(n):
-    table = leaf(7 + n, 16)
+    table = leaf(7, 16)  # with a padding index, torch fixes its size
     return table, torch.randint(7, (30 + n,)), torch.tensor([0, 0, 4, 5, 19, 27, 30][: 6 + bool(n)]), leaf(30 + n)
 
 
@@ -128,7 +128,7 @@ FIRES = {
     "bag with a last offset": (
         OFFSETS,
         bags,
-        lambda t, i, o, w: F.embedding_bag(i, t, F.pad(o, (0, 1), value=len(i)), include_last_offset=True),
+        lambda t, i, o, w: F.embedding_bag(i, t, torch.cat([o, o.new_full([1], len(i))]), include_last_offset=True),
     ),
     "bags of one length": (OFFSETS, tokens, lambda table, i: F.embedding_bag(i, table)),
     "segment sum": (OFFSETS, segments, segment("sum", unsafe=True, initial=2)),
@@ -164,13 +164,12 @@ def test_a_spelling_takes_its_rewrite(name, mode):
     checked_on(mode, fn, *make(0), fires="" if mode in ("triton", "cuda") and fires in ONLY_IN_CPP else fires)
 
 
-@pytest.mark.parametrize("mode", ["references", "cpp"])
+@pytest.mark.parametrize("mode", ["references", pytest.param("cpp", marks=full)])
 @pytest.mark.parametrize("name", FIRES)
-@full
 def test_a_spelling_compiles_once_for_changing_sizes(name, mode):
     fires, make, fn = FIRES[name]
-    result = checked_on(mode, fn, *make(10), also=[make(13)], fires=fires, dynamic=True)
-    assert len(result.graphs) <= 2
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        checked_on(mode, fn, *make(10), also=[make(13)], fires=fires, dynamic=True)
 
 
 def after_a_write(x, source, target, e, weight, bias):

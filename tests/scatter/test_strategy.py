@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from inductor_decomps.scatter.cuda.schedule import choose_tiles
 from inductor_decomps.scatter.strategy import Facts, Strategy, choose_strategies
 from tests.conftest import quick
 
@@ -25,6 +26,9 @@ def like(**changes):
         (like(features=3, deterministic=True), Strategy.SORTED),
         (like(edges=100), Strategy.IN_PLACE),
         (like(edges=1000, base_is_fresh=True), Strategy.SORTED),
+        (like(edges=9000, can_add_rows=True), Strategy.ADD_ROWS),
+        (like(edges=9000, can_add_rows=True, itemsize=2), Strategy.SORTED),
+        (like(threads=None, edges=4_000_000, features=16), Strategy.ATOMICS),
         (like(threads=None), Strategy.ATOMICS),
         (like(threads=None, deterministic=True), Strategy.SORTED),
         (like(threads=None, edges=4_000_000), Strategy.SORTED),
@@ -32,6 +36,18 @@ def like(**changes):
 )
 def test_one_scatter(facts, strategy):
     assert [choice.strategy for choice in choose_strategies([facts])] == [strategy]
+
+
+def test_a_gpu_sorts_for_several_layers_what_it_would_not_for_one():
+    layer = like(threads=None, edges=400_000)
+    assert [choose_strategies([layer] * count)[0].strategy for count in (1, 3)] == [Strategy.ATOMICS, Strategy.SORTED]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "tile"), [((10**5, 10**6, 1), (32, 8, 1)), ((3, 10**6, 1), (1, 256, 1)), ((2, 9, 3), (2, 8, 4))]
+)
+def test_a_triton_tile_spends_its_lanes_where_the_work_is(sizes, tile):
+    assert dataclasses.astuple(choose_tiles(*sizes))[:3] == tile
 
 
 def test_a_narrow_scatter_joins_a_plan_only_if_its_edges_are_in_order_or_it_counts():

@@ -102,7 +102,7 @@ def test_an_input_updated_in_place(target):
 
 @full
 def test_few_updates_of_a_large_tensor_stay_in_place(target):
-    result = check(lambda b, i, v: b.index_add_(0, i, v), *problem(32, rows=2000, edges=9), fires=None, target=target)
+    result = check(lambda b, i, v: b.index_add_(0, i, v), *problem(3, rows=9000, edges=9), fires=None, target=target)
     assert result.reasons == ["it updates few rows of a large tensor"]
 
 

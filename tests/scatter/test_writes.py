@@ -1,5 +1,6 @@
 """Scatters among writes, constants and sizes unlike the first call's."""
 
+import re
 import subprocess
 import sys
 
@@ -57,12 +58,39 @@ def test_constant_indices_and_an_index_of_one_element(target):
     check(fn, x, values, torch.tensor([-1]), fires="", **sorting(target))
 
 
+@reaches(Strategy.ADD_ROWS)
 def test_a_dynamic_update_of_an_input_touches_only_its_rows():
-    inputs = lambda rows, edges: (torch.rand(rows, 16), torch.randint(rows, (edges,)), torch.rand(edges, 16))
-    fn = lambda base, index, values: base.index_add_(0, index, values)
-    result = check(fn, *inputs(5, 300), also=[inputs(3000, 7)], fires=None, dynamic=True)
-    assert len(result.graphs) == 1
-    assert result.intermediate_bytes < 5 * 16 * 4 + 300 * 4
+    def fn(wide, narrow, index, values):
+        return wide.index_add_(0, index, values).index_add_(0, index, values.sin()), narrow.index_add_(
+            0, index, values[:, 0]
+        )
+
+    inputs = lambda rows, edges: (
+        torch.rand(rows, 64),
+        torch.rand(rows),
+        torch.randint(rows, (edges,)),
+        torch.rand(edges, 64),
+    )
+    result = check(fn, *inputs(5, 900), also=[inputs(3000, 7)], fires="rows that change", dynamic=True)
+    (graph,) = result.graphs
+    rows = re.search(r"assert_size_stride\(arg\d+_1, \((s\d+), s\d+\)", graph.source)[1]
+    steps = [line for line in graph.source.splitlines() if re.search(r"= empty_strided_cpu\(|^ +cpp_fused", line)]
+    assert steps
+    assert not [line for line in steps if re.search(rf"\b{rows}\b", line)]  # only the check knows the number of rows
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=full)])
+def test_experts_add_their_rows_into_one_result(dtype):
+    def fn(x, picks, gates):
+        out = x.cos()
+        kept = out = out.index_add(0, picks[0], x[picks[0]] * gates[0])
+        for index, gate in zip(picks[1:], gates[1:]):
+            out = out.index_add(0, index, x[index] * gate)
+        return out, kept
+
+    x, gates = torch.randn(600, 40, dtype=dtype), torch.rand(3, 9, 1, dtype=dtype)
+    result = check(fn, x, torch.randperm(600)[:27].view(3, 9), gates, fires="rows that change")
+    assert result.intermediate_bytes < x.nbytes
 
 
 def test_a_static_graph_and_a_dynamic_one_share_their_kernels():

@@ -29,6 +29,10 @@ def share_indices(graph: Graph) -> None:
     returned = {view_chain(node)[-1] for node in graph.output_node().all_input_nodes}
     first: dict[Hashable, Node] = {}
     for node in list(graph.nodes):
+        if node.op == "call_function" and isinstance(size := value(node), torch.SymInt) and size.node.hint is not None:
+            if first.setdefault(size.node.expr, node) is not node:
+                node.replace_all_uses_with(first[size.node.expr])
+            continue
         if not (node.target in _PURE or is_pointwise(node) or is_view(node)) or node.meta.get("unbacked_bindings"):
             continue
         if any(getattr(each, "dtype", None) not in INDEX_TYPES for each in tree_leaves(value(node))):
