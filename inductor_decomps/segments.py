@@ -42,7 +42,6 @@ class SegmentPlan(torch.nn.Module):
 
     def __init__(self, index: Tensor, segments: int | None = None, *, is_sorted: bool = False) -> None:
         """Value i belongs to segment `index[i]`. `is_sorted` declares that the index never decreases."""
-        super().__init__()
         index = _integer_vector(index, "index")
         lowest, highest = map(int, index.aminmax()) if len(index) else (0, -1)
         segments = highest + 1 if segments is None else segments
@@ -55,8 +54,11 @@ class SegmentPlan(torch.nn.Module):
             raise ValueError("the index was declared sorted, but it decreases")
         keys, order = (index, None) if ascending else index.sort(stable=True)
         offsets = torch.searchsorted(keys, torch.arange(segments + 1, device=index.device))
-        self._index, self._offsets = index, _narrowed(offsets, len(index))
-        self._order = order if order is None else _narrowed(order, len(index))
+        self._hold(index, _narrowed(offsets, len(index)), order if order is None else _narrowed(order, len(index)))
+
+    def _hold(self, index: Tensor, offsets: Tensor, order: Tensor | None) -> None:
+        super().__init__()
+        self._index, self._offsets, self._order = index, offsets, order
 
     @classmethod
     def from_offsets(cls, offsets: Tensor) -> "SegmentPlan":
@@ -107,10 +109,9 @@ class SegmentPlan(torch.nn.Module):
         return f"SegmentPlan({self._index.shape[0]} values in {len(self)} segments, on {self._index.device})"
 
 
-def _trusted(tensors: Iterable[Tensor | None]) -> SegmentPlan:
+def _trusted(tensors: Iterable[Any]) -> SegmentPlan:
     plan = SegmentPlan.__new__(SegmentPlan)
-    torch.nn.Module.__init__(plan)
-    vars(plan).update(zip(_FIELDS, tensors))
+    plan._hold(*tensors)
     return plan
 
 

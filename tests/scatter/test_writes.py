@@ -73,7 +73,7 @@ def test_a_dynamic_update_of_an_input_touches_only_its_rows():
     )
     result = check(fn, *inputs(5, 900), also=[inputs(3000, 7)], fires="rows that change", dynamic=True)
     (graph,) = result.graphs
-    rows = re.search(r"assert_size_stride\(arg\d+_1, \((s\d+), s\d+\)", graph.source)[1]
+    rows = re.search(r"checking_indices\(\w+\)\(\w+, \w+, \w+, (\w+),", graph.source)[1]
     steps = [line for line in graph.source.splitlines() if re.search(r"= empty_strided_cpu\(|^ +cpp_fused", line)]
     assert steps
     assert not [line for line in steps if re.search(rf"\b{rows}\b", line)]  # only the check knows the number of rows
