@@ -86,6 +86,11 @@ def applied(rule: str, strategy: str, node: torch.fx.Node) -> None:
     _record(rule, True, strategy, "", node.meta, node.meta.get("original_aten") or node.target)
 
 
+def decomposed(rule: str, strategy: str, op: Any) -> None:
+    """`applied`, for the op being traced."""
+    _record(rule, True, strategy, "", torch.fx.traceback.get_current_meta(), op)
+
+
 def declined(rule: str, op: Any, reason: str, advice: str, node: torch.fx.Node | None = None) -> None:
     """Without `node`, the place is that of the op being traced."""
     _record(rule, False, reason, advice, node.meta if node else torch.fx.traceback.get_current_meta(), op)

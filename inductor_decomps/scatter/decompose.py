@@ -11,19 +11,31 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES, FLOATS
+from ..graph.nodes import same
 from . import signatures
 from .ops import INDEX_TYPES, CheckedIndex, Gather, JoinedIndex, Scatter
+from .reference import along
 from .signatures import Implementation, Refused, Unsupported
 
 aten = torch.ops.aten
 
 
-def _scatter(job: Scatter[Tensor]) -> Tensor:
+def _scatter(op: Any, job: Scatter[Tensor]) -> Tensor:
     if guard_or_false(job.values.numel() == 0):
         return job.base.clone()
     if guard_or_false(job.base.shape[job.dim] == 0):
         raise Refused("index is out of bounds for a dimension with size 0")
+    if op is aten.scatter_add.default and job.index.dim() > 1 and same(job.index.shape[job.dim], 1):
+        decisions.decomposed("scatter", "one value for each line, placed by a comparison", op)
+        return _compared(job)
     return job.run()
+
+
+def _compared(job: Scatter[Tensor]) -> Tensor:
+    """The gradient of picking a class's score. As a pointwise op it fuses with the rest, and is never stored."""
+    index = checked(job.index, rows := job.base.shape[job.dim], False)
+    places = along(torch.arange(rows, device=index.device, dtype=index.dtype), job.dim, index.dim())
+    return torch.where(places == index, job.base + job.values, job.base)
 
 
 def checked(index: Tensor, size: int, wraps: bool) -> Tensor:
@@ -39,7 +51,7 @@ def _decompose(op: Any, reader: Callable[..., Tensor], base: Tensor, *args: Any,
     try:
         if base.device.type not in DEVICES:
             raise Unsupported(f"it runs on {base.device.type}")
-        result = reader(Implementation(_scatter, joined), base, *args, **kwargs)
+        result = reader(Implementation(functools.partial(_scatter, op), joined), base, *args, **kwargs)
     except Refused as error:
         decisions.declined("scatter", op, str(error), "ATen's kernel runs, or raises the error.")
         return leave_to_aten(op, (base, *args), kwargs, like=torch.empty_like(base))

@@ -103,6 +103,7 @@ class GatherElements(Primitive[T]):
 
     source: T
     index: T
+    inlined = ("index",)
 
     def fake(self: "GatherElements[Tensor]") -> Tensor:
         return self.source.new_empty(self.index.shape)
@@ -171,7 +172,7 @@ class StreamReduce(Primitive[T]):
     wraps: bool
     counts: bool
     returns = "(Tensor, Tensor)"
-    inlined = ("values",)
+    inlined = ("values", "index")
 
     def fake(self: "StreamReduce[Tensor]") -> tuple[Tensor, Tensor]:
         outer, edges, features = self.values.shape

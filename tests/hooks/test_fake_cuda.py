@@ -50,7 +50,7 @@ def layer(x, source, target):
     return aten.index_add(torch.zeros_like(x), 0, target, aten.index_select(x, 0, source)).relu()
 
 
-LAST, EDGES = torch.channels_last, ((10**6,), torch.int64, None)
+LAST, EDGES = torch.channels_last, ((4 * 10**6,), torch.int64, None)
 
 
 @pytest.mark.parametrize(

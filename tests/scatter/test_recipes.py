@@ -48,7 +48,7 @@ def test_each_line_stands_in_for_torch_scatter(call, mode):
     plans, *rest = NAMES.splitlines()
     names = {"torch": torch, "SegmentPlan": SegmentPlan, "segment_reduce": segment_reduce}
     names |= {"index": INDEX, "indptr": INDPTR, "n": SEGMENTS}
-    exec("\n    ".join([f"{plans}\ndef line(src, out):", *rest, f"return {LINES[call]}"]), names)
+    exec("\n    ".join([f"{plans}\ndef line(src, out):", "out = out.clone()", *rest, f"return {LINES[call]}"]), names)
     src, out = torch.randn(len(INDEX), 8, requires_grad=True), torch.randn(SEGMENTS, 8)
     checked_on(mode, names["line"], src, out, reference=lambda src, out: by_definition(call, src, out), fires=None)
 

@@ -120,6 +120,7 @@ FIRES = {
         lambda x, c, _: x[..., :7].scatter_reduce(2, c.expand_as(x), x, "mean", include_self=False),
     ),
     "channels first": (CHANNELS, planes, lambda x, cell, weight: x.gather(2, cell.expand_as(x)) * weight),
+    "one class": ("comparison", planes, lambda x, cell, _: x.log_softmax(1).gather(1, cell % 5)),
     "embedding": (NEIGHBOURS, tokens, lambda table, i: F.embedding(i, table).sum(1)),
     "embedding options": ("sum", tokens, lambda table, i: F.embedding(i.int(), table, 2, scale_grad_by_freq=True)),
     "bag sum": (OFFSETS, bags, bag("sum", weighted=True, padding_idx=-3)),
@@ -223,6 +224,7 @@ MISSES = {
         batches,
         lambda x, s, t: x.scatter_add(1, s[:, :27].view(3, 3, 9), x[:, :3]),
     ),
+    "two classes": ("comparison", planes, lambda x, cell, _: x.gather(1, cell.repeat(1, 2, 1) % 5)),
     "a cheap weight": (STORED, planes, lambda x, cell, weight: x.scatter_add(2, cell.expand_as(x), x * weight)),
     "bags with no gradient": (OFFSETS, bags, lambda t, i, o, w: F.embedding_bag(i, t.detach(), o)),
     "segments along another axis": (

@@ -7,7 +7,7 @@ from ...codegen.devices import HALVES
 from ...graph.builder import Builder
 from ...graph.nodes import calls, value, view_chain
 from ...graph.recompute import recompute
-from ..ops import AddRows, Gather, Rounded, Scatter, SegmentReduce, StreamReduce
+from ..ops import AddRows, Gather, GatherElements, Rounded, Scatter, SegmentReduce, StreamReduce
 from .indices import GATHERS, gathers_behind, operand
 
 aten = torch.ops.aten
@@ -27,4 +27,5 @@ def round_compared_values(graph: Graph) -> None:
 
 def recompute_messages(graph: Graph) -> None:
     values = [SegmentReduce.read(node).values for node in calls(graph, SegmentReduce, StreamReduce, AddRows)]
-    recompute([*values, *calls(graph, Gather)])
+    spread = [StreamReduce.read(node).index for node in calls(graph, StreamReduce, GatherElements)]
+    recompute([*values, *spread, *calls(graph, Gather)])

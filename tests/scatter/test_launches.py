@@ -1,0 +1,33 @@
+"""What the CUDA path launches, counted without a GPU."""
+
+import pytest
+import torch
+
+from perf.fake_cuda import lowered
+from tests.conftest import full, needs_triton
+
+pytestmark = needs_triton
+
+
+def summed(base, index, values):
+    return base.index_add(0, index, values)
+
+
+def problem(rows, edges, *features):
+    with torch.device("meta"):
+        return torch.empty(rows, *features), torch.empty(edges, dtype=torch.int64), torch.empty(edges, *features)
+
+
+def test_a_small_sum_takes_no_more_launches_than_stock():
+    ours, stock = (lowered(summed, problem(3000, 300_000, 64), plugin).launches[90] for plugin in (True, False))
+    assert 0 < len(ours) <= len(stock)
+
+
+@pytest.mark.parametrize("sizes", [(3, 10**6), pytest.param((10**6, 10**6, 3), marks=full)])
+def test_thin_segments_fill_the_device_and_spill_nothing(sizes):
+    def fn(base, index, values):
+        return torch.segment_reduce(values, "sum", lengths=index[: len(base)])
+
+    launches = lowered(fn, problem(*sizes)).launches[90]
+    assert max(launch.programs for launch in launches) >= 1000
+    assert not any(launch.spilled_bytes for launch in launches)
