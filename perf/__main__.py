@@ -11,6 +11,7 @@ import re
 import shutil
 import sys
 import tempfile
+import traceback
 
 import torch
 
@@ -60,6 +61,7 @@ def _run(options: argparse.Namespace, names: list[str]) -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler that measures memory is talkative
     torch.compile(lambda x: x + 1)(torch.ones(9, device=options.device))  # takes the one-off costs of a cold cache
+    failed = False
     for number, name in enumerate(names, 1):
         print(f"[{number}/{len(names)}] {name}", end=" ", file=sys.stderr, flush=True)
         torch.manual_seed(0)
@@ -69,14 +71,19 @@ def _run(options: argparse.Namespace, names: list[str]) -> int:
         except (ImportError, AttributeError) as error:
             print(f"skipped: its library does not work with this torch ({error})", file=sys.stderr)
             continue
-        row = run["rows"][name] = measure(case, options.device, options.seconds, options.dynamic)
+        try:
+            row = run["rows"][name] = measure(case, options.device, options.seconds, options.dynamic)
+        except Exception:  # one failure must not hide the rest
+            traceback.print_exc()
+            failed = True
+            continue
         print(f"{results.speed_up(row):.1f}x" + " DIFFERS" * (not row["plugin"]["right"]), file=sys.stderr)
         (options.out / "results.json").write_text(json.dumps(run, indent=1))
     (options.out / "results.md").write_text(results.markdown(run))
     if importlib.util.find_spec("matplotlib"):
         results.chart(run, options.out / "results.svg")
     print(results.markdown(run))
-    return int(not all(row["plugin"]["right"] for row in run["rows"].values()))
+    return int(failed or not all(row["plugin"]["right"] for row in run["rows"].values()))
 
 
 def main() -> int:

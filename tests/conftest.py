@@ -62,10 +62,6 @@ def pytest_collection_modifyitems(config, items):
     items[:] = kept
 
 
-def every_case(test):  # TRANSITION
-    return test
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     with schedules.using() as used:

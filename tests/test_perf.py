@@ -3,9 +3,12 @@ import sys
 
 import torch
 
+from inductor_decomps.codegen import schedules
 from perf import __main__ as command
+from perf import accept
 from perf.case import Case
 from perf.measure import agrees
+from tests.conftest import full, needs_triton
 
 
 def test_a_value_may_differ_only_at_a_tie_and_never_be_nan():
@@ -27,3 +30,29 @@ def test_a_run_writes_its_results_and_can_be_compared(tmp_path, monkeypatch, cap
     monkeypatch.setattr(sys, "argv", ["perf", "--compare", *[str(tmp_path / "results.json")] * 2])
     assert command.main() == 0
     assert capsys.readouterr().out.rstrip().endswith("| +0% |")
+
+
+@needs_triton
+def test_accepting_a_gpu_is_rehearsed_and_one_failure_hides_no_other(tmp_path, monkeypatch):
+    monkeypatch.setitem(accept.CHECKS, "unknown to the worker", None)
+    monkeypatch.setattr(sys, "argv", ["accept", "unknown|bad index", "--rehearse", "--workers=1", f"--out={tmp_path}"])
+    assert accept.main() == 1
+    record = json.loads((tmp_path / "accept.json").read_text())
+    assert [check["outcome"][:6] for check in record["checks"].values()] == ["passed", "failed"]
+    assert (
+        list(record["timings"]["rows"]) == ["tiny/resize"]
+        and "| bad index | passed |" in (tmp_path / "accept.md").read_text()
+    )
+
+
+@full
+@needs_triton
+def test_the_gpu_checks_pass_in_the_interpreter_and_reach_every_schedule():
+    try:
+        found = [
+            accept._check_here(name, "triton") for name in sorted(accept.CHECKS, key="repeatable gradients".__eq__)
+        ]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    kinds = {str(kind) for kind in schedules.KINDS if ".cpu." not in kind.__module__ and "STREAMED" not in str(kind)}
+    assert kinds <= {kind for check in found for kind in check["schedules"]}

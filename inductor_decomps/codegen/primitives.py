@@ -80,23 +80,11 @@ def reference_of(kind: type[Primitive[Any]]) -> Callable[[Function], Function]:
     return register
 
 
-def lowers(kind: Any) -> Callable[[Function], Function]:
+def lowers(kind: type[Primitive[Any]]) -> Callable[[Function], Function]:
     """Gives a primitive its lowering, which takes the record."""
-    if not isinstance(kind, type):  # TRANSITION
-        return lowering.register_lowering(kind, type_promotion_kind=None)
 
     def register(function: Function) -> Function:
         lowering.register_lowering(kind.op, type_promotion_kind=None)(lambda *args: function(kind(*args)))
         return function
 
     return register
-
-
-def primitive(schema: str) -> Callable[[Callable[..., Any]], Any]:  # TRANSITION
-    def define(fake: Callable[..., Any]) -> Any:
-        name = fake.__name__
-        _library.define(name + schema, tags=[torch.Tag.flexible_layout])
-        torch.library.register_fake(f"inductor_decomps::{name}", fake, lib=_library)
-        return getattr(torch.ops.inductor_decomps, name).default
-
-    return define

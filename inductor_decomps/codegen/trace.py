@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import sympy
-from torch._inductor import ir
 from torch._inductor.ops_handler import DefaultHandler
 from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V, ops
+
+from ..hooks import patches
+from ..hooks.patches import Patch
 
 
 @dataclass(eq=False)
@@ -29,7 +30,7 @@ class Trace(DefaultHandler):
         self._steps: dict[Any, Step] = {}
         self._symbols: dict[Step, sympy.Symbol] = {}
         self._mask_depth = 0
-        with V.set_ops_handler(self), mock.patch.object(ir.FlexibleLayout, "allow_indexing", True):
+        with V.set_ops_handler(self), patches.replaced(Patch.EARLY_INDEXING, True):
             result = load(list(index))
         self.result: Step = getattr(result, "value", result)
         self.steps = list(self._steps.values())

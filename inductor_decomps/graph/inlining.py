@@ -4,7 +4,7 @@ Inductor stores a pointwise result that has many reads, ops or users, which for 
 is the very tensor that a kernel exists to avoid. It decides node by node, so such producers become one node.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -29,9 +29,9 @@ def _nodes(argument: Any) -> list[Node]:
     return [n for n in (argument if isinstance(argument, Sequence) else [argument]) if isinstance(n, Node)]
 
 
-def keep_inlined(graph: Graph, operands: Mapping[Any, Sequence[int]] = {}, also_cheap: Collection[Any] = ()) -> None:
-    uses = [(node, position) for node in calls(graph, *operands) for position in operands[node.target]]  # TRANSITION
-    for node in calls(graph, *PRIMITIVES) if not operands else ():
+def keep_inlined(graph: Graph) -> None:
+    uses: list[tuple[Node, int]] = []
+    for node in calls(graph, *PRIMITIVES):
         record = Primitive.read(node)
         uses += [(node, position) for position, name in enumerate(vars(record)) if name in record.inlined]
     if not uses:
@@ -43,7 +43,7 @@ def keep_inlined(graph: Graph, operands: Mapping[Any, Sequence[int]] = {}, also_
 
     inlined: dict[Node, int] = {}  # with the size of the largest operand that it is part of
     for node in reversed(graph.nodes):
-        if not (node.users and (is_cheap(node) or node.target in also_cheap) and has_lowering(node)):
+        if not (node.users and is_cheap(node) and has_lowering(node)):
             continue
         if all(user in inlined or user in consumers.get(node, ()) for user in node.users):
             size = max(inlined.get(user, _elements(node)) for user in node.users)

@@ -35,6 +35,8 @@ class Patch(enum.Enum):
         "Stock fuses into a template consumers that ours cannot take.")
     CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
         "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
+    EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (
+        "Lets a lowering look at what an operand reads before its layout is fixed, as Inductor's own do.")
     CPP_NAMES = "torch._inductor.codegen.cpp:get_fused_kernel_name", COMPILE, "Names a kernel after its primitive."
     TRITON_NAMES = "torch._inductor.codegen.triton:get_fused_kernel_name", COMPILE, "As for CPP_NAMES."
     GRAPHS = "torch._inductor.graph:GraphLowering.codegen", REPORT, "Collects each graph's source."

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps import decisions
 from inductor_decomps.hooks.recording import recorded
-from tests.conftest import every_case, needs_gpu
+from tests.conftest import needs_gpu
 from tests.support import assert_matches, check, eager, outputs_and_gradients, run
 
 
@@ -31,7 +31,6 @@ def assert_all_fired(made):
     assert {decision.rule for decision in made if decision.applied} == {"warp", "resize", "scatter"}
 
 
-@every_case
 @pytest.mark.parametrize(
     "options",
     [{"mode": "reduce-overhead"}, {"mode": "max-autotune"}, {"options": {"cpp_wrapper": True}}],

@@ -2,7 +2,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.conftest import every_case
 from tests.support import channels_last, check, run
 
 
@@ -37,7 +36,6 @@ def rearranged(y):
     return z, *transposed, patches, y.flip(3) * 3, y[:1] * 4, y[..., None] + torch.arange(3, device=y.device)
 
 
-@every_case
 @pytest.mark.parametrize("family", ["resize", "warp", "scatter"])
 def test_consumers_that_rearrange_a_result(target, family):
     producers = {

@@ -1,0 +1,207 @@
+"""What must hold on a GPU, most important first. Each check takes "cuda", or "triton" for a rehearsal."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from inductor_decomps import sparse
+from inductor_decomps.resize.cuda.schedule import Strips
+from inductor_decomps.scatter.cuda.schedule import TorchSort
+from inductor_decomps.scatter.strategy import Strategy
+from tests.support import assert_matches, channels_last, check, copy_of, eager, outputs_and_gradients, run
+
+Check = Callable[[str], Any]
+
+
+class Skipped(Exception):
+    pass
+
+
+def _leaf(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.randn(shape).to(dtype).requires_grad_()
+
+
+def _grid(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return (torch.rand(shape) * 2.4 - 1.2).to(dtype).requires_grad_()
+
+
+def _sample(mode: str = "bilinear", padding: str = "zeros", align: bool = False) -> Callable[..., Tensor]:
+    return lambda x, grid: F.grid_sample(x, grid, mode, padding, align)
+
+
+def _affine(x: Tensor, theta: Tensor) -> Tensor:
+    return _sample()(x, F.affine_grid(theta, x.shape, align_corners=False))
+
+
+def _resize(**options: Any) -> Callable[..., Tensor]:
+    return lambda x: F.interpolate(x, **options)
+
+
+def _layer(x: Tensor, edges: Tensor, reduce: str = "sum") -> Tensor:
+    messages = x[edges[0]].tanh()
+    return x.scatter_reduce(0, edges[1, :, None].expand_as(messages), messages, reduce)
+
+
+def _graph(dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
+    """Half of the edges lead to one node."""
+    return _leaf(40, 20, dtype=dtype), torch.randint(40, (2, 3000)) * (torch.rand(2, 3000) < 0.5)
+
+
+def _all_three(x: Tensor, theta: Tensor, edges: Tensor) -> Tensor:
+    return _layer(F.interpolate(_affine(x, theta), scale_factor=2, mode="bilinear").flatten(0, 2), edges)
+
+
+def _all_three_args() -> tuple[Tensor, ...]:
+    wide = torch.float64
+    return _leaf(2, 3, 7, 9, dtype=wide), _leaf(2, 2, 3, dtype=wide), torch.randint(80, (2, 900))
+
+
+def _values(function: Callable[..., Any], make: Callable[[], Any], **options: Any) -> Check:
+    return lambda target: check(function, *make(), fires="", target=target, **options)
+
+
+def _torchvision(name: str) -> Check:
+    def compare(target: str) -> Any:
+        try:
+            from torchvision import ops
+        except ImportError as error:
+            raise Skipped("torchvision is not installed") from error
+        x = _leaf(1, 4, 12, 14, dtype=torch.float64)
+        if name == "roi_align":
+            boxes = torch.tensor([[0, 1.3, 2.1, 9.7, 8.2], [0, -2, 4, 6.4, 15]], dtype=x.dtype)
+            return check(lambda x, boxes: ops.roi_align(x, boxes, 3), x, boxes, fires="", target=target)
+        offsets, weight = _leaf(1, 18, 10, 12, dtype=x.dtype), _leaf(3, 4, 3, 3, dtype=x.dtype)
+        return check(lambda *args: ops.deform_conv2d(*args), x, offsets, weight, fires="", target=target)
+
+    return compare
+
+
+def _needs_gpu(target: str) -> None:
+    if target != "cuda":
+        raise Skipped("it needs a GPU")
+
+
+def cuda_graphs(target: str) -> None:
+    """The first calls warm up and record, and the later ones replay."""
+    _needs_gpu(target)
+    compiled = torch.compile(_all_three, backend="inductor_decomps", mode="reduce-overhead")
+    for _ in range(4):
+        args = _all_three_args()
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_matches(
+            outputs_and_gradients(compiled, [copy_of(a, device="cuda") for a in args]), eager(_all_three, args)
+        )
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"], "Inductor did not capture the graph"
+
+
+def repeatable_gradients(target: str) -> None:
+    torch.use_deterministic_algorithms(True)
+    args = _all_three_args()
+    results = run(_all_three, *args, also=[args], target=target).results
+    assert all(map(torch.equal, results[:3], results[3:])), "two calls differ"
+    assert_matches(results[:3], eager(_all_three, args))
+
+
+def bad_index(target: str) -> None:
+    x, edges = _graph()
+    edges[1, 77] = len(x)
+    try:
+        run(_layer, x, edges, target=target, schedules=[Strategy.SORTED]).results[0].cpu()
+    except Exception as error:
+        assert "assert" in str(error).lower() or "out of bounds" in str(error), error
+    else:
+        raise AssertionError("an index out of range went unnoticed")
+
+
+def a_batch_past_65535(target: str) -> None:
+    _needs_gpu(target)
+    both = lambda x, grid: F.interpolate(_sample()(x, grid), scale_factor=2, mode="bicubic")
+    check(both, _leaf(70_000, 1, 2, 2), _grid(70_000, 2, 2, 2).detach(), fires="", target=target)
+
+
+def offsets_past_32_bits(target: str) -> None:
+    """Only the fused consumer reads the large tensor."""
+    _needs_gpu(target)
+    large = torch.zeros(4, 2**30, dtype=torch.uint8, device="cuda")
+    large[:, :16] = torch.arange(64, device="cuda").view(4, 16)
+    function = lambda x, grid, large: _sample()(x, grid) + large[:, :16].view(4, 1, 4, 4)
+    args = torch.rand(4, 1, 5, 5, device="cuda"), torch.rand(4, 4, 4, 2, device="cuda"), large
+    assert_matches([torch.compile(function, backend="inductor_decomps")(*args)], [function(*args)])
+
+
+def autocast(target: str) -> None:
+    def function(x: Tensor, grid: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(x.device.type, torch.bfloat16):
+            y = F.conv2d(x, weight)
+            return F.interpolate(y, scale_factor=2, mode="bilinear"), _sample(align=True)(y, grid)
+
+    args = torch.randn(1, 3, 6, 6), torch.rand(1, 4, 4, 2), torch.randn(4, 3, 1, 1)
+    ours, stock = (run(function, *args, target=target, backend=name) for name in ("inductor_decomps", "inductor"))
+    assert ours.strategies and [r.dtype for r in ours.results] == [r.dtype for r in stock.results]
+    assert_matches(ours.results, stock.results)
+
+
+def sparse_selection(target: str) -> None:
+    _needs_gpu(target)
+    dense, index = torch.rand(300, 400, device="cuda").round(), torch.randint(300, (500,), device="cuda")
+    for tensor in (dense.to_sparse(), dense.to_sparse_csr()):
+        for dim in (0, 1):
+            assert torch.equal(sparse.index_select(tensor, dim, index).to_dense(), dense.index_select(dim, index))
+
+
+_HALF, _WIDE = torch.bfloat16, torch.float64
+_wide_pixels = lambda: channels_last(torch.randn(2, 20, 9, 11)).requires_grad_()
+_bytes = lambda: (channels_last(torch.randint(256, (2, 3, 31, 43), dtype=torch.uint8)),)
+_attention = lambda x, grid, weight: (_sample()(x, grid) * weight).sum(-1)
+_loss = lambda x, labels: F.cross_entropy(F.interpolate(x, scale_factor=4, mode="bilinear"), labels)
+_masked = lambda x, grid: _sample()(x, grid) * (_sample()(torch.ones_like(x), grid) > 0.999)
+_joined = lambda x, skip: torch.cat([skip.relu(), F.interpolate(x, scale_factor=2)], 1)
+
+CHECKS: dict[str, Check] = {
+    "warp": _values(_sample(), lambda: (_leaf(2, 3, 17, 19), _grid(2, 8, 32, 2))),
+    "resize in strips": _values(
+        _resize(size=(40, 51), mode="bicubic"), lambda: (_leaf(2, 3, 13, 22).detach(),), schedules=[Strips()]
+    ),
+    "resize by gathers": _values(_resize(size=(7, 9), mode="bicubic", antialias=True), lambda: (_leaf(2, 3, 33, 42),)),
+    "scatter by radix sort": _values(_layer, _graph, schedules=[Strategy.SORTED]),
+    "scatter by atomics": _values(_layer, _graph, schedules=[Strategy.ATOMICS]),
+    "warp by cuDNN's options": _values(_sample(align=True), lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2))),
+    "warp by theta": _values(_affine, lambda: (_leaf(2, 3, 17, 19, dtype=_WIDE), _leaf(2, 2, 3, dtype=_WIDE))),
+    "warp of wide pixels": _values(_sample("bicubic", "reflection"), lambda: (_wide_pixels(), _grid(2, 5, 11, 2))),
+    "warp of a volume": _values(_sample(padding="border"), lambda: (_leaf(1, 2, 5, 6, 7), _grid(1, 200, 1, 1, 3))),
+    "warp in half precision": _values(
+        _sample("nearest"), lambda: (_leaf(2, 3, 7, 9, dtype=_HALF), _grid(2, 5, 11, 2, dtype=_HALF))
+    ),
+    "warp with a validity mask": _values(_masked, lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2))),
+    "weighted sum of samples": _values(_attention, lambda: (_wide_pixels(), _grid(2, 13, 4, 2), _leaf(2, 1, 13, 4))),
+    "roi_align": _torchvision("roi_align"),
+    "deform_conv2d": _torchvision("deform_conv2d"),
+    "resize of bytes": _values(_resize(size=(9, 11), mode="bilinear", antialias=True), _bytes),
+    "resize of a half volume": _values(
+        _resize(scale_factor=2, mode="trilinear"), lambda: (_leaf(1, 2, 4, 5, 6, dtype=_HALF),)
+    ),
+    "resize into a loss": _values(_loss, lambda: (_leaf(2, 5, 6, 7), torch.randint(5, (2, 24, 28)))),
+    "resize into a cat": _values(_joined, lambda: (_leaf(2, 3, 6, 7), _leaf(2, 2, 12, 14))),
+    "scatter by torch.sort": _values(
+        functools.partial(_layer, reduce="amax"), _graph, schedules=[Strategy.SORTED, TorchSort()]
+    ),
+    "scatter in place": lambda target: check(
+        _layer, *_graph(), fires=None, target=target, schedules=[Strategy.IN_PLACE]
+    ),
+    "scatter in half precision": _values(lambda x, edges: x.index_add(0, edges[1], x[edges[0]]), lambda: _graph(_HALF)),
+    "dynamic shapes": _values(_all_three, _all_three_args, dynamic=True),
+}
+_OTHERS = (
+    cuda_graphs,
+    repeatable_gradients,
+    bad_index,
+    a_batch_past_65535,
+    offsets_past_32_bits,
+    autocast,
+    sparse_selection,
+)
+CHECKS |= {each.__name__.replace("_", " "): each for each in _OTHERS}

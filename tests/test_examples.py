@@ -1,0 +1,22 @@
+"""Each guide's example runs small, compares itself with eager, and uses its rule."""
+
+import pathlib
+import runpy
+import sys
+
+import pytest
+
+from inductor_decomps import decisions
+from inductor_decomps.hooks.recording import recorded
+
+EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
+RULES = {"segmentation": "resize", "registration": "warp", "graphs": "scatter", "serving": "resize"}
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in EXAMPLES.glob("*.py")))
+def test_an_example(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name, "40"])
+    with recorded(), decisions.collected() as made:
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert {(decision.rule, decision.applied) for decision in made} == {(RULES[name], True)}
