@@ -14,8 +14,10 @@ _REWRITES = [
     ),
     (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), 1\)", r"decomps::count_from<\1>(\2)"),
 ]
-# A load of bools, or a store of fewer than eight lanes.
-_VERY_SLOW = re.compile(r"VecMask<float,1>::from\(in_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);")
+# A load or a store of bools, or a store of fewer than eight lanes.
+_VERY_SLOW = re.compile(
+    r"VecMask<float,1>::from\(in_ptr|\bbool\* out_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);"
+)
 
 
 def with_faster_calls(code: str) -> str:

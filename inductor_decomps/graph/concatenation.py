@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from .. import decisions
 from ..codegen.concatenate import Concatenate
@@ -20,7 +20,7 @@ def write_into_cat(graph: Graph, rule: str, *kinds: type[Primitive[Any]]) -> Non
     results = set(calls(graph, *kinds))
     for node in calls(graph, torch.ops.aten.cat.default, Concatenate) if results else ():
         if node.target is Concatenate.op:
-            cat = Concatenate.read(node)
+            cat: Concatenate[Node] = Concatenate.read(node)
         else:
             cat = Concatenate(list(arguments(node).tensors), arguments(node).dim % value(node).dim(), [])
         alike = all((value(p).dtype, value(p).dim()) == (value(node).dtype, value(node).dim()) for p in cat.parts)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -57,7 +57,7 @@ class Shape:
 
 
 def _static(axis: Axis) -> Axis | None:
-    sizes = {name: static(getattr(axis, name)) for name in _SIZES}
+    sizes: dict[str, Any] = {name: static(getattr(axis, name)) for name in _SIZES}
     return None if None in sizes.values() else axis._replace(**sizes)
 
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from ..codegen.devices import FLOATS
 from ..hooks.internals import schema, upsample_compute_output_size
 from .filters import FILTERS
 from .ops import Resample
+from .placements import Axis
 
 aten = torch.ops.aten
 
@@ -98,6 +99,8 @@ def _fault(resize: Resample[Tensor]) -> str | None:
     return None
 
 
-def _may_round_to(axis: Any, factor: int) -> bool:
-    """The target is the floor of source * scale, so most scales need no guard."""
-    return factor < axis.scale < factor + 1 and not guard_or_false(axis.target != factor * axis.source)
+def _may_round_to(axis: Axis, factor: int) -> bool:
+    """`F.interpolate`'s target is the floor of source * scale, so most scales need no guard."""
+    if factor < axis.scale < factor + 1:
+        return not guard_or_false(axis.target != factor * axis.source)
+    return statically_known_true(axis.target == factor * axis.source)

@@ -32,7 +32,8 @@ def place(axis: Axis, output: Any, slot: Any) -> Tap:
         return tap
     # Eager copies an axis that keeps its size, so its zero weights must not spread a NaN.
     same = axis.source == axis.target
-    return Tap(*(torch.where(same, copy, own) for copy, own in zip((output, 1, 1), tap)), tap.peak)
+    start, count, weight = (torch.where(same, copy, own) for copy, own in zip((output, 1, 1), tap))
+    return Tap(start, count, weight, tap.peak)
 
 
 def is_normalised(axis: Axis) -> bool:

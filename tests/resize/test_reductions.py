@@ -72,6 +72,7 @@ def assert_small(result, x):
         only_full(F.cross_entropy, (2, 3, 5)),
         only_full(focal, (3, 5)),
         only_full(by_rows, (3, 5)),
+        only_full(lambda y, labels: y.log_softmax(1).gather(1, labels[:, None]), (3, 5)),
         only_full(soft_targets, (3, 5)),
         only_full(dice, (19,)),
         only_full(lambda y, _: y.amax(1), (3, 5)),
@@ -91,7 +92,7 @@ def test_inference(target, consumer):
 
 def test_every_size_and_any_number_of_threads_with_one_compile():
     """The last has several tiles, chunks that overlap, and boxes that share outputs."""
-    fn = lambda x, labels: F.cross_entropy(up(x), labels) + up(x + 1).sigmoid().mean()
+    fn = lambda x, labels: (F.cross_entropy(up(x), labels, reduction="none"), up(x + 1).sigmoid().mean((2, 3)))
     first, *others = (
         (x := image(*shape, train=True), labels_for(x)) for shape in ((2, 5, 4, 7), (3, 2, 2, 2), (2, 4, 19, 61))
     )

@@ -20,15 +20,25 @@ template <class V, class S> DECOMPS_INLINE V load_lanes(const S* from, int64_t c
 template <class M, class S>
 constexpr bool IS_MASK_OF_BOOLS = std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0;
 
+// Copies up to `Most` bytes, in units of `Least`. Each line of a loop has the same tail, so the branches are predicted.
+template <int Most, int Least> DECOMPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
+  if (bytes & Most) std::memcpy(to, from, Most);
+  if constexpr (Most > Least) {
+    copy_short<Most / 2, Least>((char*)to + (bytes & Most), (const char*)from + (bytes & Most), bytes);
+  }
+}
+
 template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t count = V::size()) {
+  constexpr bool IS_PLAIN = !std::is_same_v<S, bool> && sizeof(V) == V::size() * sizeof(S);
   if constexpr (IS_MASK_OF_BOOLS<V, S>) {
     UNROLLED(i, V::size() / LANES) {
       const uint64_t bytes = saturated(read<Ints>((const Ints*)&v + i) & 1);
-      std::memcpy(to + i * LANES, &bytes, std::clamp<int64_t>(count - i * LANES, 0, LANES));
+      copy_short<LANES, 1>(to + i * LANES, &bytes, std::clamp<int64_t>(count - i * LANES, 0, LANES));
     }
-  } else if (!std::is_same_v<S, bool> && sizeof(V) == V::size() * sizeof(S) && __builtin_constant_p(count) &&
-             count < V::size()) {
+  } else if (IS_PLAIN && __builtin_constant_p(count) && count < V::size()) {
     std::memcpy((void*)to, &v, count * sizeof(S));  // a masked store is many times slower on AMD's cores
+  } else if (IS_PLAIN && sizeof(V) == 32 && count < V::size()) {
+    copy_short<16, sizeof(S)>(to, &v, count * sizeof(S));
   } else {
     v.store(to, count);
   }

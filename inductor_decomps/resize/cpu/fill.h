@@ -2,6 +2,7 @@
 #include "codegen/include/parallel.h"
 #include "resize/cpu/tables.h"
 #include <memory>
+#include <stdexcept>
 
 namespace decomps::resize {
 
@@ -34,8 +35,8 @@ template <class T> struct FilledTable {
   __attribute__((noinline)) void fill(const Axis wanted, int64_t fixed_taps, int64_t group, Place place) {
     if (windows && !std::memcmp(&wanted, &axis, sizeof axis)) return;
     const auto [source, target, general_kernel, first, length] = wanted;
-    TORCH_CHECK(source > 0 && target > 0 && length > 0, "Input and output sizes should be greater than 0");
-    TORCH_CHECK(std::max(source, target) < INT32_MAX - 1000, "an axis is too long to resize");
+    if (source < 1 || target < 1) throw std::runtime_error("Input and output sizes should be greater than 0");
+    if (std::max(source, target) > INT32_MAX - 1000) throw std::runtime_error("an axis is too long to resize");
     using Real = decltype(place(wanted, 0, 0).weight);
     constexpr bool FIXED_POINT = std::is_integral_v<T>, WHOLE = Transposed || FIXED_POINT;
 

@@ -31,7 +31,7 @@ def bound(axis: Axis, constant: StoredTable | None, is_last: bool) -> BoundTable
     group = TAP_GROUP if is_last else 1
     if constant:
         return BoundTable(axis, constant, "", False, int(constant.weight.size[0]), group)
-    taps = static(most_taps(axis)) or 0
+    taps = 0 if axis.transposed else static(most_taps(axis)) or 0  # a gradient's bound is loose
     taps += -taps % group if taps > 2 else 0
     return BoundTable(axis, None, formulas.printed(axis, formulas.CPP), is_normalised(axis), taps, group)
 

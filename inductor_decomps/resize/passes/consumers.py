@@ -60,7 +60,8 @@ class Consumers:
     """What follows from `root` pixel by pixel. `is_closed` says whether all that is as large ends in reductions."""
 
     def __init__(self, root: Node) -> None:
-        self.root, self.resize, self.sizes = root, Resample.read(root), list(value(root).shape)
+        self.root, self.sizes = root, list(value(root).shape)
+        self.resize: Resample[Node] = Resample.read(root)
         self.dtype = compute_dtype(value(root).dtype)
         self.frames = {root: frames.whole(self.sizes)}
         self.pixels = {dim for dim in frames.dims(self.frames[root]) if dim > 1}

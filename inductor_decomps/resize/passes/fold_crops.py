@@ -65,7 +65,8 @@ def _read(node: Node) -> Crop | None:
 
 
 def _fold(crop: Crop) -> None:
-    builder, resize, shape = Builder(crop.node), Resample.read(crop.chain[0]), value(crop.node).shape
+    builder, shape = Builder(crop.node), value(crop.node).shape
+    resize: Resample[Node] = Resample.read(crop.chain[0])
     if not builder.has_size(shape[crop.dim]):
         return
     starts, lengths, start = list(resize.crop_start), list(resize.crop_size), crop.start

@@ -111,7 +111,10 @@ def _fuse(found: Consumers, group: list[Node]) -> None:
     builder, origin = Builder(last), last if writer.round[0] else found.root
     operands = [_as_image(builder, node, frame, found.sizes) for node, frame in writer.operands]
     numbers = sorted(set(results.values()))
-    record = ReduceResampled(*found.resize.args, programs.encode(writer.steps), operands, writer.numbers, numbers)
+    program = programs.encode(writer.steps)
+    record = ReduceResampled(
+        **vars(found.resize), program=program, operands=operands, numbers=writer.numbers, results=numbers
+    )
     fused = builder.primitive(record, like=origin)
     items = {number: builder.call(operator.getitem, fused, at, like=origin) for at, number in enumerate(numbers)}
     for node in early:  # an operand may have been computed after them
@@ -128,8 +131,8 @@ def _fuse(found: Consumers, group: list[Node]) -> None:
 
 def fuse_reductions(graph: Graph) -> None:
     for root in calls(graph, Resample):
-        resize = Resample.read(root) if root.users else None  # an earlier rewrite may have erased it
-        if not resize or resize.transposed or not value(root).is_floating_point():
+        is_erased = not root.users  # by an earlier rewrite
+        if is_erased or Resample.read(root).transposed or not value(root).is_floating_point():
             continue
         found = Consumers(root)
         if not (found.is_closed and found.reductions and _pays(found) and _is_safe(found)):

@@ -1,0 +1,31 @@
+"""What the Triton kernels need on an H100, found by assembling them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from perf.fake_cuda import lowered
+from tests.conftest import needs_triton
+from tests.resize.support import only_full
+
+# An H100 has this many multiprocessors.
+PROCESSORS = 132
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("shape", "size", "options", "most_launches"),
+    [
+        ((16, 19, 128, 128), (512, 512), {"mode": "bilinear"}, 3),
+        only_full((1, 1, 2**20, 1), (2**21, 1), {"mode": "bilinear"}, 2),
+        only_full((1, 1, 1, 2**20), (1, 2**21), {"mode": "bicubic"}, 2),
+        only_full((16, 3, 720, 1280), (224, 224), {"mode": "bicubic", "antialias": True}, 4),
+        only_full((16, 8, 32, 32, 32), (64, 64, 64), {"mode": "trilinear"}, 4),
+    ],
+)
+def test_a_training_step_fills_the_device_without_spills(shape, size, options, most_launches):
+    x = torch.empty(shape, device="meta", requires_grad=True)
+    launches = lowered(lambda x: F.interpolate(x, size, **options), [x]).launches[90]
+    assert 2 <= len(launches) <= most_launches, launches
+    assert all(each.programs >= PROCESSORS for each in launches), launches
+    assert not any(each.spilled_bytes or each.barriers_in_loops for each in launches), launches
