@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import gc
 import logging
 import random
 import re
@@ -23,6 +24,8 @@ options = parser.parse_args()
 torch.set_num_threads(2)
 logging.basicConfig()
 logging.getLogger("inductor_decomps").setLevel(logging.DEBUG if options.trace else logging.WARNING)
+
+gc.set_threshold(100_000)  # tracing makes many objects, and collecting them often is slow
 
 counts = collections.Counter()
 for seed in options.only or range(*options.seeds):

@@ -167,7 +167,7 @@ def generate(random):
         frozen=not training and random.random() < 0.12,
     )
     program.values = namespace(program.dtype)
-    steps = [OURS] * random.randint(1, 3) + [GLUE] * random.randint(1, 5)
+    steps = [OURS] * random.choice([1, 1, 2, 2, 3]) + [GLUE] * random.randint(1, 4)
     random.shuffle(steps)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
