@@ -73,10 +73,12 @@ def test_a_dynamic_update_of_an_input_touches_only_its_rows():
     )
     result = check(fn, *inputs(5, 900), also=[inputs(3000, 7)], fires="rows that change", dynamic=True)
     (graph,) = result.graphs
-    rows = re.search(r"checking_indices\(\w+\)\(\w+, \w+, \w+, (\w+),", graph.source)[1]
-    steps = [line for line in graph.source.splitlines() if re.search(r"= empty_strided_cpu\(|^ +cpp_fused", line)]
-    assert steps
-    assert not [line for line in steps if re.search(rf"\b{rows}\b", line)]  # only the check knows the number of rows
+    steps = [
+        line for line in graph.source.splitlines() if re.search(r"= empty_strided_cpu\(|^ +(run_kernel|cpp_)", line)
+    ]
+    rows = next(line for line in steps if "checked_index" in line).split(", ")[-3]
+    assert re.fullmatch(r"s\d+", rows)
+    assert [line for line in steps if re.search(rf"\b{rows}\b", line) and "checked_index" not in line] == []
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=full)])

@@ -5,7 +5,7 @@ from torch.fx import Graph
 
 from ...codegen.devices import HALVES
 from ...graph.builder import Builder
-from ...graph.nodes import calls, value, view_chain
+from ...graph.nodes import calls, is_cheap, reached, value, view_chain
 from ...graph.recompute import recompute
 from ..ops import AddRows, Gather, GatherElements, Rounded, Scatter, SegmentReduce, StreamReduce
 from .indices import GATHERS, gathers_behind, operand
@@ -28,4 +28,5 @@ def round_compared_values(graph: Graph) -> None:
 def recompute_messages(graph: Graph) -> None:
     values = [SegmentReduce.read(node).values for node in calls(graph, SegmentReduce, StreamReduce, AddRows)]
     spread = [StreamReduce.read(node).index for node in calls(graph, StreamReduce, GatherElements)]
-    recompute([*values, *spread, *calls(graph, Gather)])
+    per_edge = reached(calls(graph, Gather), lambda node: filter(is_cheap, node.users))
+    recompute([*values, *spread, *per_edge])
