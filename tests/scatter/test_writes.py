@@ -78,7 +78,7 @@ def test_a_dynamic_update_of_an_input_touches_only_its_rows():
     ]
     rows = next(line for line in steps if "checked_index" in line).split(", ")[-3]
     assert re.fullmatch(r"s\d+", rows)
-    assert [line for line in steps if re.search(rf"\b{rows}\b", line) and "checked_index" not in line] == []
+    assert [line for line in steps if re.search(rf"\b{rows}\b", line) and "buf0" not in line] == []  # the index
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=full)])
