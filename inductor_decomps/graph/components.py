@@ -101,7 +101,7 @@ class Components:
         if all(new is old for old, new in operands.items()):
             return node
         if node.target in RESHAPES:
-            return builder.reshape(*operands.values(), value(node).shape)
+            return builder.reshape(operands[tensor_inputs(node)[0]], value(node).shape)
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda operand: operands.get(operand, operand))
         return builder.call(node.target, *args, **kwargs)
 
@@ -142,11 +142,11 @@ class Components:
             new = lambda: self._as(self.builder.call(aten.unsqueeze.default, self.whole(call.src), dim), node)
             return _Route([], lambda k: new() if k == call.index % size else self.take(call.input, dim, k), joins=True)
         elif node.target is aten.slice_scatter.default:
-            new = lambda k: self._as(self.take(call.src, dim, k), node)
+            given = lambda k: self._as(self.take(call.src, dim, k), node)
             if same(value(call.src).shape, value(node).shape):
-                return _Route([(call.src, dim)], new)
+                return _Route([(call.src, dim)], given)
             if call.dim % rank == dim and (span := _span(call, size)) is not None:
-                return _Route([], lambda k: new(span.index(k)) if k in span else self.take(call.input, dim, k), True)
+                return _Route([], lambda k: given(span.index(k)) if k in span else self.take(call.input, dim, k), True)
         elif node.target is aten.copy.default and same(value(call.src).shape, value(node).shape):
             if value(call.src).device == value(node).device:
                 return _Route([(call.src, dim)], lambda k: self._as(self.take(call.src, dim, k), node))

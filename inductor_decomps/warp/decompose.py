@@ -35,6 +35,10 @@ def _is_empty(image: Tensor, grid: Tensor) -> bool:
     return guard_or_false(image.numel() == 0) or guard_or_false(grid.numel() == 0)
 
 
+def _where(grid: Tensor, mode: int, padding: int, align_corners: Any) -> ops.Where:
+    return [grid], grid.shape[1:-1], int(mode), int(padding), ops.CORNERS if align_corners else ops.EDGES
+
+
 def _sample(op: Any, rank: int, image: Tensor, grid: Tensor, *given: Any) -> Any:
     options = given or reference.CUDNN_OPTIONS
     if _declines(op, image):
@@ -45,7 +49,7 @@ def _sample(op: Any, rank: int, image: Tensor, grid: Tensor, *given: Any) -> Any
         return leave_to_aten(op, (image, grid, *given), {}, like=image.new_empty(shape))
     if _is_empty(image, grid):
         return image.new_zeros(shape)
-    return ops.Sample([grid], shape[2:], *map(int, options), image).run()
+    return ops.Sample(*_where(grid, *options), image).run()
 
 
 def image_gradient(transposed: ops.SampleTransposed[Tensor]) -> Tensor:
@@ -64,7 +68,7 @@ def image_gradient(transposed: ops.SampleTransposed[Tensor]) -> Tensor:
 def _sample_backward(grad: Tensor, image: Tensor, grid: Tensor, options: Any, wanted: Sequence[bool]) -> Any:
     if _is_empty(image, grid):
         return image.new_zeros(image.shape) if wanted[0] else None, grid.new_zeros(grid.shape)
-    where: Any = ([grid], grid.shape[1:-1], *map(int, options))
+    where = _where(grid, *options)
     last = statically_known_true(image.stride(1) == 1)
     transposed = ops.SampleTransposed(*where, grad, image.shape, last, compute_dtype(image.dtype))
     to_image = image_gradient(transposed).to(image.dtype) if wanted[0] else None
@@ -134,4 +138,7 @@ TABLE: dict[Any, Any] = {
     aten.cudnn_grid_sampler_backward.default: _cudnn_backward,
 }
 COMPOSITES = {aten.affine_grid_generator_backward.default: _affine_grid_backward}
-FAKE_KERNELS = {aten.grid_sampler_2d.default: _fake_sample, aten.affine_grid_generator.default: _fake_affine_grid}
+FAKE_KERNELS: dict[Any, Any] = {
+    aten.grid_sampler_2d.default: _fake_sample,
+    aten.affine_grid_generator.default: _fake_affine_grid,
+}

@@ -1,5 +1,7 @@
 """The warp family's primitives."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,8 @@ ZEROS, BORDER, REFLECTION = 0, 1, 2
 TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4}
 # A coordinate's units: -1 and 1 are the image's edges, or its corner pixels' centres (`align_corners`); or pixels.
 EDGES, CORNERS, PIXELS = 0, 1, 2
+# The fields of `Warp`, which are the first arguments of every primitive that samples.
+Where = tuple[Any, Any, int, int, int]
 
 
 class Warp(Primitive[T]):
@@ -24,8 +28,7 @@ class Warp(Primitive[T]):
     units: int
 
     @property
-    def where(self) -> tuple[list[T], list[Size], int, int, int]:
-        """The first arguments of another primitive at the same points."""
+    def where(self) -> Where:
         return self.grid, self.points, self.mode, self.padding, self.units
 
 

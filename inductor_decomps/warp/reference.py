@@ -245,7 +245,7 @@ def _roi_align_transposed(pool: ops.RoiAlignTransposed[Tensor]) -> Tensor:
     return image.view(items, height, channels, width).transpose(1, 2).contiguous()
 
 
-def _where(image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> tuple[Any, ...]:
+def _where(image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> ops.Where:
     require(not (message := fault(image, grid, image.dim() - 2, mode, padding)), lambda: f"grid_sampler(): {message}")
     return [grid], grid.shape[1:-1], mode, padding, int(align_corners)
 

@@ -99,7 +99,7 @@ class Deformable:
         pairs += [] if self.mask is None else zip(self.mask.shape, (batch, taps, *out))
         pairs += [(self.weight.shape[0] % self.groups, 0), (channels % self.offset_groups, 0)]
         pairs += [(self.bias.dim(), 1), (self.bias.numel(), self.weight.shape[0])]
-        return all(a == b for a, b in pairs) and all(n > 0 for n in out)
+        return all(guard_or_false(a == b) for a, b in pairs) and all(guard_or_false(n > 0) for n in out)
 
     def blocks(self) -> list[slice]:
         """Runs of the kernel's taps."""
@@ -118,7 +118,7 @@ class Deformable:
         taps = self.kernel[0] * self.kernel[1]
         return tensor.reshape(tensor.shape[0] * self.offset_groups, taps, *inner, *tensor.shape[2:])
 
-    def where(self, taps: slice) -> tuple[Any, ...]:
+    def where(self, taps: slice) -> ops.Where:
         """The points are each tap's lines, one tap after another."""
         offsets, grid = self.by_tap(self.offset, 2)[:, taps].to(compute_dtype(self.offset.dtype)), []
         count = lambda *bounds: torch.arange(*bounds, device=offsets.device, dtype=torch.int32)

@@ -113,7 +113,7 @@ def test_deform_conv(target, options):
 
 @full
 def test_deform_conv_compiles_once():
-    (fn, *args), (_, *larger) = convolution(), convolution(size=(9, 13))
+    (fn, *args), (_, *larger) = convolution(size=(7, 9)), convolution(size=(11, 13))  # no two sizes equal by chance
     assert len(check(fn, *args, also=[larger], fires="sampling", dynamic=True).graphs) == 2
 
 

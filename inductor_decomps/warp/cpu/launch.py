@@ -22,7 +22,10 @@ def _tiling(warp: Sampling, plan: PointLanes | ChannelLanes, sums_lines: bool = 
     """Tiles are whole lines, or part of one line. Axes of one point count as the outermost, wherever they are."""
     axes = sorted(range(warp.rank), key=lambda a: warp.points[a] != 1 or (sums_lines and a == warp.rank - 1))
     extents = [sympy.S.One, *(warp.points[a] for a in axes)][-3:]
-    facts = {"channel_lanes": isinstance(plan, ChannelLanes), "has_short_lines": hint(extents[2]) <= LONGEST_SHORT_LINE}
+    facts: dict[str, Any] = {
+        "channel_lanes": isinstance(plan, ChannelLanes),
+        "has_short_lines": hint(extents[2]) <= LONGEST_SHORT_LINE,
+    }
     in_order = lambda tiled: [tiled[axes.index(axis) - warp.rank] for axis in range(warp.rank)]
     facts |= {"axes": axes, "in_order": in_order}
     return {"extents": extents, "tile_points": plan.tile_points, "block": plan.block, **facts}
@@ -45,9 +48,8 @@ def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines
 
 
 def _kernel(name: str, warp: Sampling, layout: Layout, **arguments: Any) -> TensorBox:
-    return cpp_kernel(
-        f"warp/cpu/{name}.cpp.jinja", layout, **{"interleaved": 1, "in_runs": False} | vars(warp) | arguments
-    )
+    arguments = {"interleaved": 1, "in_runs": False, **vars(warp), **arguments}
+    return cpp_kernel(f"warp/cpu/{name}.cpp.jinja", layout, **arguments)
 
 
 def sample(warp: Sampling, image: TensorBox, dtype: torch.dtype, channels_last: bool = False) -> Result:

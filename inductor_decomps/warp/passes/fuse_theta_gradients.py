@@ -19,7 +19,8 @@ def fuse_theta_gradients(graph: Graph) -> None:
     nodes = calls(graph, ops.ThetaGradient)
     for node in nodes:
         node.meta["original_aten"] = aten.affine_grid_generator_backward.default
-        builder, theta = Builder(node), ops.ThetaGradient.read(node)
+        theta: ops.ThetaGradient[Node] = ops.ThetaGradient.read(node)
+        builder = Builder(node)
         if slopes := _slopes_behind(node):
             builder.replace(builder.trace(_moments, slopes, theta.align_corners))
         else:
@@ -30,13 +31,13 @@ def fuse_theta_gradients(graph: Graph) -> None:
 
 def _slopes_behind(theta: Node) -> ops.SampleSlopes[Node] | None:
     """The `SampleSlopes` that theta's operand merely rearranges."""
-    path, orders = [ops.ThetaGradient.read(theta).grad], []
+    path, orders = theta.all_input_nodes, []
     while (node := path[-1]).target in (aten.permute.default, aten.clone.default) or is_float_cast(node):
         orders += [list(arguments(node).dims)] if node.target is aten.permute.default else []
         path.append(node.all_input_nodes[0])
     if node.target is not ops.SampleSlopes.op or orders != [[0, *range(2, value(node).dim()), 1]]:
         return None
-    slopes = ops.SampleSlopes.read(node)
+    slopes: ops.SampleSlopes[Node] = ops.SampleSlopes.read(node)
     keeps_dtype = has_one_dtype(slopes.weight, theta, *filter(is_float_cast, path))
     return slopes if keeps_dtype and only_feed(path, [theta]) and can_move([node], theta) else None
 
@@ -44,4 +45,4 @@ def _slopes_behind(theta: Node) -> ops.SampleSlopes[Node] | None:
 def _moments(slopes: ops.SampleSlopes[Tensor], align_corners: bool) -> Tensor:
     points = slopes.weight.shape[2:]
     centres = [centre.expand(points) for centre in reference.pixel_centres(points, align_corners, slopes.weight)]
-    return ops.SampleMoments(*slopes.args, centres).run().to(slopes.weight.dtype)
+    return ops.SampleMoments(*slopes.where, slopes.image, slopes.weight, centres).run().to(slopes.weight.dtype)

@@ -133,7 +133,8 @@ def _build(builder: Builder, summed: Summed, weight: Node | None) -> Node:
     """The sum, with its dimensions kept, of `summed.node` times `weight`, which has the node's shape."""
     node, shape = summed.node, value(summed.node).shape
     if node.target is ops.Sample.op:
-        sample, kind = ops.Sample.read(node), ops.SampleDot if summed.dims == {1} else ops.SampleSum
+        sample: ops.Sample[Node] = ops.Sample.read(node)
+        kind = ops.SampleDot if summed.dims == {1} else ops.SampleSum
         return builder.primitive(kind(*sample.where, sample.image, weight), like=node)
     if node.target is aten.cat.default:
         return _build_cat(builder, summed, weight)

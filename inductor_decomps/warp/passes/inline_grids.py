@@ -35,7 +35,7 @@ def split_grids(graph: Graph) -> None:
     """Hands the primitives a grid's coordinates apart where putting them together would store the grid."""
     split: dict[Node, list[Node]] = {}
     for node in calls(graph, ops.Sample, ops.Coverage, ops.SampleSum, ops.SampleDot, *_GRADIENTS):
-        warp = ops.Warp.read(node)
+        warp: ops.Warp[Node] = ops.Warp.read(node)
         if len(warp.grid) > 1:
             continue
         grid = _unrounded(warp.grid[0])
@@ -48,6 +48,6 @@ def split_grids(graph: Graph) -> None:
 
 def recompute_grids(graph: Graph) -> None:
     """Also covers copies of the image, such as a cast or a reshape, that the kernels read through."""
-    gradients = [ops.Warp.read(node) for node in calls(graph, *_GRADIENTS)]
+    gradients: list[ops.Warp[Node]] = [ops.Warp.read(node) for node in calls(graph, *_GRADIENTS)]
     images = [warp.image for warp in gradients if isinstance(warp, ops.WeightedSamples)]
     recompute([*(part for warp in gradients for part in warp.grid), *images], _GRID_MAKERS)

@@ -20,18 +20,17 @@ aten = torch.ops.aten
 def join_samples(graph: Graph) -> None:
     for node in calls(graph, aten.cat.default):
         if samples := _viewed_samples(node):
-            builder, views = Builder(node), node.all_input_nodes
+            builder = Builder(node)
             joined = builder.call(aten.cat.default, samples, 1)
             builder.replace(builder.call(aten.reshape.default, joined, [*map(builder.size, value(node).shape)]))
-            for view in views:
-                graph.erase_node(view)
+            graph.eliminate_dead_code()
     write_into_cat(graph, "warp", ops.Sample)
 
 
 def _viewed_samples(cat: Node) -> list[Node] | None:
     """The samples that, joined along their channels, hold the elements of `cat` in its order."""
     views, dim = arguments(cat).tensors, arguments(cat).dim % value(cat).dim()
-    if not all(view.target in RESHAPES and set(view.users) == {cat} for view in views):
+    if not all(view.target in RESHAPES and only_feed([view], [cat]) for view in views):
         return None
     samples, items = [tensor_inputs(view)[0] for view in views], math.prod(value(cat).shape[:dim])
     if not all(sample.target is ops.Sample.op and not ops.Sample.read(sample).channels_last for sample in samples):

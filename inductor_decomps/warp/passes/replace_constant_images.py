@@ -27,7 +27,7 @@ Part = tuple[Node | float, Any]
 def replace_constant_images(graph: Graph) -> None:
     samples = calls(graph, ops.Sample)
     for node in samples:
-        sample = ops.Sample.read(node)
+        sample: ops.Sample[Node] = ops.Sample.read(node)
         parts = _parts(sample.image, node)
         if all(isinstance(part, Node) for part, _ in parts):
             continue
