@@ -82,3 +82,9 @@ def test_views_that_mix_the_items_are_not_joined_along_channels(target):
     fn = lambda x, grid: torch.cat([warp(x, grid).view(3, -1), warp(x[:, :1], grid).view(3, -1)], 1)
     result = check(fn, smooth(6, 2, 5, 9), torch.rand(6, 5, 9, 2), fires="sampling", target=target)
     assert not any("into a cat" in strategy for strategy in result.strategies)
+
+
+@full
+def test_features_that_are_concatenated_are_written_channels_last():
+    fn = lambda planes, grid: torch.cat([warp(plane[None], grid)[0, :, 0].T for plane in planes], 1)
+    check(fn, torch.randn(2, 16, 5, 6), torch.rand(1, 1, 99, 2) * 2.2 - 1.1, fires="written channels last")

@@ -26,7 +26,7 @@ def _ends_innermost(sample: Node) -> bool:
         for reader in users(node) - dims.keys():
             if (dim := _dim_in(reader, node, dims[node])) is None:
                 ends.append(statically_known_true(value(node).stride(dims[node]) == 1))
-            elif reader.target in _REDUCTIONS or reader.target is aten.clone.default:
+            elif reader.target in (*_REDUCTIONS, aten.clone.default, aten.cat.default):
                 ends.append(statically_known_true(value(reader).stride(dim) == 1))
             else:
                 dims[reader] = dim
@@ -37,7 +37,7 @@ def _ends_innermost(sample: Node) -> bool:
 def _dim_in(reader: Node, node: Node, dim: int) -> int | None:
     """Which dimension of `reader` is dimension `dim` of its operand `node`."""
     old = value(node)
-    if is_pointwise(reader):
+    if is_pointwise(reader) or reader.target is aten.cat.default:
         return dim + value(reader).dim() - old.dim()
     if reader.target in _REDUCTIONS:
         reduced = {d % old.dim() for d in arguments(reader).dim or range(old.dim())}
