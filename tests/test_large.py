@@ -35,7 +35,7 @@ def test_a_warp_reads_the_far_corner(target, huge):
 
 
 def test_a_resize_reads_the_far_corner(target, huge):
-    fn = lambda x: F.interpolate(x.float(), scale_factor=0.25, mode="bilinear")[..., -4:, -16:]
+    fn = lambda x: F.interpolate(x.float(), scale_factor=0.25, mode="bilinear")[..., -4:, -16:] + 1
     assert_matches([compiled(fn, huge, target=target)], [fn(huge[..., -16:, -64:].cpu())])
 
 

@@ -42,7 +42,7 @@ def written_between(x, gain):
     "fn",
     [
         lambda x, gain: double(x)[..., 2:9].transpose(2, 3).as_strided((3, 3), (14, 2), 5) * gain[0],
-        only_full(lambda x, gain: double(x)[..., 2:9]),
+        lambda x, gain: double(x)[..., 1:, 2:9].mT,
         only_full(lambda x, gain: ((y := double(x))[..., 2:9], y[..., 4:])),
         only_full(written_between),
     ],

@@ -2,7 +2,7 @@
 
 Between the two there may be pointwise ops and views of the leading dimensions. What must hold: nothing else reads any
 of them, no other operand varies along the sliced axis or is written before the slice, and nothing asks where the slice
-lies in its memory.
+lies in its memory. A caller could, so no view of it is returned.
 """
 
 import itertools
@@ -14,7 +14,18 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ...graph import safety
 from ...graph.builder import Builder
-from ...graph.nodes import RESHAPES, arguments, calls, is_pointwise, same, tensor_inputs, users, value
+from ...graph.nodes import (
+    RESHAPES,
+    arguments,
+    calls,
+    is_backward,
+    is_pointwise,
+    same,
+    tensor_inputs,
+    users,
+    value,
+    view_chain,
+)
 from ..ops import Resample
 
 aten = torch.ops.aten
@@ -52,11 +63,16 @@ def _chain(node: Node, dim: int) -> list[Node] | None:
     return chain and [*chain, node]
 
 
+def _is_returned(node: Node) -> bool:
+    outputs = (each for each in node.graph.output_node().all_input_nodes if not is_backward(each))
+    return any(node in view_chain(output) for output in outputs)
+
+
 def _read(node: Node) -> Crop | None:
     piece, rank = arguments(node), value(node).dim()
     dim, start = piece.dim % rank - rank, piece.start or 0
     chain = _chain(piece.input, dim) if same(value(piece.step), 1) else None
-    if not chain or safety.shows_its_memory(node) or not safety.can_move(chain, node):
+    if not chain or _is_returned(node) or safety.shows_its_memory(node) or not safety.can_move(chain, node):
         return None
     # Slicing has itself asked these questions, unless the answers depend on data.
     from_end = guard_or_false(value(start) < 0)
