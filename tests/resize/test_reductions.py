@@ -75,7 +75,7 @@ def assert_small(result, x):
         only_full(lambda y, labels: y.log_softmax(1).gather(1, labels[:, None]), (3, 5)),
         only_full(soft_targets, (3, 5)),
         only_full(dice, (19,)),
-        only_full(lambda y, _: y.amax(1), (3, 5)),
+        only_full(lambda y, _: y.logsumexp(1), (3, 5)),
     ],
 )
 def test_a_loss_and_its_gradient(target, loss, size):
