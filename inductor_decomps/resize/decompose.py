@@ -4,13 +4,14 @@ import functools
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false, statically_known_true
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES
-from ..hooks.internals import no_autocast, require
+from ..hooks.internals import has_no_values, is_transformed, no_autocast, require, suggest_memory_format
 from . import signatures
 from .ops import Resample
 
@@ -64,22 +65,33 @@ def _empty_result(resize: Resample[Tensor]) -> Tensor:
 def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
     if image.dim() == len(size) + 2 and guard_or_false(image.shape[0] == 0):  # torch's fake nearest kernel rejects this
         return image.reshape(*image.shape[:2], *size).clone()
+    for length in image.shape[1:] if free_unbacked_symbols(image.shape) else ():
+        require(length > 0, lambda: "Input and output sizes should be greater than 0")
+    if "nearest" in op.name() and image.dim() == len(size) + 2 and not guard_or_false(image.shape[0] > 0):
+        padded = torch.constant_pad_nd(image, [0] * (2 * image.dim() - 1) + [1])  # the data may leave the batch empty
+        return _whole(op, padded, size, *rest)[: image.shape[0]]
     with no_autocast():  # Dynamo traced the dtype that stock's Python kernel gives
         return op(image, size, *rest)
 
 
-def _refuse_empty(image: Tensor, size: Any, *_: Any) -> None:
+def _stand_in(image: Tensor, size: Any, *_: Any) -> Tensor | None:
+    """A differentiable tensor like the result, if only that is asked for."""
     if any(statically_known_true(length <= 0) for length in (*image.shape[2:], *size)):
         sizes = f"input {list(image.shape[2:])} and output {list(size)}"
         raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
     if statically_known_true(image.shape[1] == 0):
         raise RuntimeError(f"Non-empty {image.dim()}D data tensor expected but got sizes {list(image.shape)}")
+    shape = [*image.shape[:2], *size]
+    is_plain = len(shape) == image.dim() and not free_unbacked_symbols([*shape, *image.shape])
+    if not is_plain or is_transformed(image) or not has_no_values(image):
+        return None
+    return image.as_strided(shape, [0] * len(shape)).clone(memory_format=suggest_memory_format(image))
 
 
 def _fake_resize(packet: Any, stock: Any, *args: Any, **kwargs: Any) -> Tensor:
-    """Stock's decomposition divides by the size, and so reports a division by zero."""
-    signatures.forwarder(packet, _refuse_empty)(*args, **kwargs)
-    return stock(*args, **kwargs)
+    """Stock's decomposition takes longer than the rest of tracing, and reports an empty size as a division by zero."""
+    result = signatures.forwarder(packet, _stand_in)(*args, **kwargs)
+    return stock(*args, **kwargs) if result is None else result
 
 
 TABLE: dict[Any, Any] = {op: functools.partial(_decompose, name, op) for name, op in signatures.overloads()}

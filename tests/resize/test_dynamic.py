@@ -108,3 +108,10 @@ def test_a_size_that_is_read_from_a_tensor(target, options):
     result = run(fn, x, sizes[0], also=[(x, sizes[1])], target=target)
     assert_matches(result.results, [tensor for size in sizes for tensor in eager(fn, (x, size))])
     assert len(result.graphs) == len(result.strategies) == 2
+
+
+@full
+@pytest.mark.usefixtures("_data_dependent")
+def test_a_source_axis_that_a_mask_selects():
+    fn = lambda x, keep: F.interpolate(x[keep][None, None, None], size=(2, 5, 11))
+    check(fn, image(4, 5, train=True), torch.tensor([1, 0, 1, 1]).bool(), fires="nearest transposed")
