@@ -14,6 +14,7 @@ from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
+from ..hooks.internals import hint
 from .devices import FLOATS, HALVES
 from .trace import Step, Trace
 
@@ -114,13 +115,15 @@ class Operand:
                 buffer.decide_layout() if isinstance(buffer, ir.ComputedBuffer) else buffer.freeze_layout()
 
     def is_dense_along(self, dim: int) -> bool:
-        """Whether it reads something at unit stride along `dim`, and nothing at a larger one."""
+        """Whether it reads something at unit stride along `dim`, and nothing at a larger one. Only for preferences."""
         self.settle_layouts()
         symbols = self.symbols()
-        origin = dict.fromkeys(symbols, sympy.S.Zero)
+        origin, size_symbols = dict.fromkeys(symbols, sympy.S.Zero), self.free_symbols()
         offsets = [sympy.sympify(load.args[1]) for load in self.trace().loads()]
         steps = {o.xreplace(origin | {symbols[dim]: sympy.S.One}) - o.xreplace(origin) for o in offsets}
-        return steps - {0} == {1}
+        # With dynamic sizes, a reshape's quotients and remainders do not cancel until they have values.
+        sizes = {s: sympy.Integer(hint(s)) for step in steps for s in step.free_symbols if s in size_symbols}
+        return {step.xreplace(sizes) for step in steps} - {0} == {1}
 
 
 @dataclass

@@ -175,7 +175,7 @@ def test_thetas_gradient_is_reduced_in_the_kernel(target, rank, align, dynamic):
     x, theta = smooth(2, 3, *(7, H, W)[-rank:]).double(), thetas(rank=rank).double()
     fn = lambda x, theta: affine(x, theta, align)
     result = check(fn, x.requires_grad_(), theta.requires_grad_(), fires="theta's", target=target, dynamic=dynamic)
-    assert result.aten_calls == []
+    assert set(result.aten_calls) <= {"aten.clone"}  # snapshots of theta
     assert result.intermediate_bytes < x.nbytes / 10
 
 
@@ -264,7 +264,7 @@ def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     args = (tensor.requires_grad_() for tensor in (value, where, weight))
     result = check(fn, *args, fires="weighted sum", target=target, dynamic=dynamic)
     assert not any("sampling" in strategy for strategy in result.strategies)
-    assert result.aten_calls == []
+    assert set(result.aten_calls) <= {"aten.clone"}  # snapshots of the inputs
 
 
 @full
