@@ -87,16 +87,15 @@ def snapshot_new_reads(graph: Graph) -> None:
     runs_late = lambda node: node.op == "call_function" and (_is_recomputed(node) or node not in forward)
     late = reached(filter(is_backward, graph.nodes), lambda node: filter(runs_late, node.all_input_nodes))
     aliased = {view for node in results for view in view_chain(node)}
-    sources = set()
+    reads: dict[Node, list[Node]] = {}  # the views of each tensor that someone may overwrite
     for node in filter(_is_forward_tensor, forward - late):
-        chain = view_chain(node)
-        if (base := chain[-1]).op == "get_attr" or SAVED_BY_EAGER in base.meta or not users(node) & late:
+        if (base := view_chain(node)[-1]).op == "get_attr" or SAVED_BY_EAGER in base.meta or not users(node) & late:
             continue
         if base.op == "placeholder" or base in aliased:
-            sources.add(min(reversed(chain), key=_stored_bytes))
+            reads.setdefault(base, []).append(node)
         else:  # or the partitioner could compute it again from such a tensor
             base.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
-    for source in sorted(sources):
+    for source in sorted(source for views in reads.values() for source in _fewest_bytes(views)):
         # The forward reads it too, or it would be taken late. Writes, and views that are returned, keep the original.
         aliases = [user for user in users(source) if user in aliased and source in view_chain(user)]
         readers = users(source) - {graph.output_node(), *writers, *aliases}
@@ -104,6 +103,14 @@ def snapshot_new_reads(graph: Graph) -> None:
             snapshot = _snapshot(source)
             for reader in readers:
                 reader.replace_input_with(source, snapshot)
+
+
+def _fewest_bytes(views: list[Node]) -> set[Node]:
+    """What to copy for these views of one tensor: the smallest that each is a view of, or one that holds them all."""
+    apart = {min(reversed(view_chain(view)), key=_stored_bytes) for view in views}
+    common = [node for node in view_chain(views[0]) if all(node in view_chain(view) for view in views)]
+    whole = min(reversed(common), key=_stored_bytes)
+    return {whole} if _stored_bytes(whole) <= sum(map(_stored_bytes, apart)) else apart
 
 
 def _snapshot(source: Node) -> Node:

@@ -58,7 +58,7 @@ def weighted_sum(p):
         else p.choice(
             lambda: p.like(y),
             lambda: f"{p.like(y)} * {p.like(y)}",
-            lambda: f"({other()} * 0.5 * {p.like(y)}[:, :1]).sum(1, keepdim=True)",
+            lambda: f"({other()} * {p.like(y)}[:, :1]).sum(1, keepdim=True)",
         )()
     )
     p.let(f"({y} * {weights}).sum({p.choice(1, -1, (2, 3))}) / {255**2 if is_bytes else 1}")
