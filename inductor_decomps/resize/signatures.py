@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from ..codegen.devices import FLOATS
-from ..hooks.internals import schema, upsample_compute_output_size
+from ..hooks.internals import schema, suggest_memory_format, upsample_compute_output_size
 from .filters import FILTERS
 from .ops import Resample
 from .placements import Axis
@@ -40,8 +40,10 @@ class Call(NamedTuple):
     resize: Resample[Tensor]
     fault: str | None  # why the kernels cannot take it, in which case eager's kernel has the last word
     is_batched: bool = True  # if not, `resize` has gained a batch of one
+    memory_format: torch.memory_format | None = None  # that later views were traced for, if it may not be the image's
 
     def result(self, batched: Tensor) -> Tensor:
+        batched = batched.contiguous(memory_format=self.memory_format) if self.memory_format else batched
         return batched if self.is_batched else batched.squeeze(0)
 
 
@@ -49,11 +51,14 @@ def read(name: str, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Cal
     names = [argument.name for argument in schema(op).arguments]
     given, tensor, transposed = dict(zip(names, args)) | kwargs, args[0], names[0] == "grad_output"
     scales = [max(float(given.get(each) or 0), 0.0) for each in names if "scales" in each]
-    is_batched = True
+    is_batched, memory_format = True, None
     if name == "area":
         scales = [0.0] * (3 if "3d" in op.name() else 2)
         is_batched = tensor.dim() != len(scales) + 1
         tensor = tensor if is_batched else tensor.unsqueeze(0)
+        memory_format = (
+            suggest_memory_format(given["self"]) if is_batched and len(scales) == 2 else torch.contiguous_format
+        )
         if transposed:
             given |= {"input_size": [1] * (not is_batched) + [*given["self"].shape], "output_size": tensor.shape[2:]}
     size = list(given["input_size"][2:] if transposed else given["output_size"])
@@ -66,7 +71,7 @@ def read(name: str, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Cal
             fault = "the gradient does not have the output's shape"
     if resize.picks and not fault and tensor.is_cpu:
         resize = resize.replace(general_kernel=not _has_wide_pixels(tensor))
-    return Call(resize, fault, is_batched)
+    return Call(resize, fault, is_batched, memory_format)
 
 
 def _has_wide_pixels(image: Tensor) -> bool:

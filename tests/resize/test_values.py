@@ -275,7 +275,7 @@ def test_narrow_tiles_of_a_permuted_photo_are_split_into_planes():
         only_full((2, 19, 23, 41), "channels_last", torch.nn.AdaptiveAvgPool2d(6)),
         only_full((2, 3, 700), "contiguous", lambda x: F.adaptive_avg_pool1d(x, 33)),
         only_full((2, 3, 7, 8, 19), "contiguous", resizer(mode="area", size=(3, 9, 4))),
-        only_full((2, 3, 7, 8, 19), "channels_last", torch.nn.AdaptiveAvgPool3d((2, 3, 4))),
+        only_full((2, 3, 7, 8, 19), "channels_last", lambda x: F.adaptive_avg_pool3d(x, (2, 3, 4)).flatten(1)),
     ],
 )
 def test_adaptive_pooling(target, shape, layout, pool):
