@@ -7,8 +7,10 @@ import sys
 import pytest
 import torch
 
+from inductor_decomps import decisions
 from inductor_decomps.scatter.strategy import Strategy
 from tests.conftest import full, full_on, reaches
+from tests.programs.compare import compiling
 from tests.scatter.support import NODES, graph, sorting
 from tests.support import check, run
 
@@ -121,3 +123,16 @@ result = fn(*large)
 assert 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) < 1.5 * result.nbytes
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_minimum_over_neighbours_that_its_caller_overwrites_before_the_backward():
+    def gradient(fn):
+        loss = (lowest := fn(x, near)).sum()
+        lowest.detach().zero_()
+        return torch.autograd.grad(loss, x)
+
+    x, near = torch.randn(NODES, 16, requires_grad=True), torch.randint(NODES, (NODES, 4))
+    fn = lambda x, near: (x[near] - x[:, None]).min(1).values
+    with compiling("references"), decisions.collected() as made:
+        torch.testing.assert_close(gradient(torch.compile(fn, backend="inductor_decomps")), gradient(fn))
+    assert any("neighbours" in decision.detail for decision in made)

@@ -26,7 +26,8 @@ void group_sorted(const Key* keys, int64_t count, int64_t rows, Offset* offsets,
       // Parts meet where a row begins, and then no branch depends on the keys.
       auto row_at = [&](int64_t p) -> int64_t { return p == 0 || count == 0 ? 0 : keys[count * p / threads]; };
       const int64_t low = row_at(part), high = part + 1 == threads ? rows : row_at(part + 1);
-      const int64_t first = std::lower_bound(keys, keys + count, low) - keys, last = std::lower_bound(keys, keys + count, high) - keys;
+      const int64_t first = std::lower_bound(keys, keys + count, low) - keys,
+                    last = std::lower_bound(keys, keys + count, high) - keys;
       std::fill(offsets + low + 1, offsets + high + 1, 0);
       _Pragma("GCC unroll 8") for (int64_t i = first; i < last; i++) offsets[int64_t(keys[i]) + 1] = i + 1, each(i);
       Offset end = first;
@@ -38,9 +39,11 @@ void group_sorted(const Key* keys, int64_t count, int64_t rows, Offset* offsets,
 // Row r gets the records offsets[r] up to offsets[r + 1], of `Pitch` words each, for its positions in ascending order
 // on any number of threads. `write(record, position)` fills one. The keys are in [0, rows).
 template <int64_t Pitch, class Key, class Offset, class Word, class Write>
-void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Word* records, int threads, Write write) {
+void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets, Word* records, int threads,
+                  Write write) {
   if (never_decreases(keys, count)) {
-    return group_sorted(keys, count, rows, offsets, threads, [=](int64_t i) DECOMPS_LAMBDA { write(records + i * Pitch, i); });
+    return group_sorted(keys, count, rows, offsets, threads,
+                        [=](int64_t i) DECOMPS_LAMBDA { write(records + i * Pitch, i); });
   }
 
   // Each part has a counter for every row, and together they should not outnumber the keys.
@@ -48,7 +51,8 @@ void group_by_key(const Key* keys, int64_t count, int64_t rows, Offset* offsets,
   Scratch<Offset> counters(parts * rows);
   auto each_part = [&](auto body) {
     parallel(parts, parts, [&](Tasks tasks) {
-      for (int64_t part; tasks.next(part);) body(&counters[part * rows], count * part / parts, count * (part + 1) / parts);
+      for (int64_t part; tasks.next(part);)
+        body(&counters[part * rows], count * part / parts, count * (part + 1) / parts);
     });
   };
   each_part([=](Offset* own, int64_t first, int64_t last) {

@@ -18,18 +18,18 @@ template <class T> struct Halves {
   DECOMPS_INLINE Halves operator-() const { return {-low, -high}; }
   DECOMPS_INLINE Halves operator~() const { return {~low, ~high}; }
 
-#define DECOMPS_ARITHMETIC(op) \
+#define DECOMPS_ARITHMETIC(op)                                                                                \
   friend DECOMPS_INLINE Halves operator op(Halves a, Halves b) { return {a.low op b.low, a.high op b.high}; } \
-  DECOMPS_INLINE Halves& operator op##=(Halves b) { return *this = *this op b; }
-#define DECOMPS_COMPARISON(op) \
+  DECOMPS_INLINE Halves& operator op## = (Halves b) { return *this = *this op b; }
+#define DECOMPS_COMPARISON(op)                                            \
   friend DECOMPS_INLINE Halves<int64_t> operator op(Halves a, Halves b) { \
-    using Bits = typename Halves<int64_t>::Half; \
-    return {(Bits)(a.low op b.low), (Bits)(a.high op b.high)}; \
+    using Bits = typename Halves<int64_t>::Half;                          \
+    return {(Bits)(a.low op b.low), (Bits)(a.high op b.high)};            \
   }
-  DECOMPS_ARITHMETIC(+) DECOMPS_ARITHMETIC(-) DECOMPS_ARITHMETIC(*) DECOMPS_ARITHMETIC(/)
-  DECOMPS_ARITHMETIC(&) DECOMPS_ARITHMETIC(|) DECOMPS_ARITHMETIC(^)
-  DECOMPS_COMPARISON(<) DECOMPS_COMPARISON(<=) DECOMPS_COMPARISON(>) DECOMPS_COMPARISON(>=)
-  DECOMPS_COMPARISON(==) DECOMPS_COMPARISON(!=)
+  DECOMPS_ARITHMETIC(+)
+  DECOMPS_ARITHMETIC(-) DECOMPS_ARITHMETIC(*) DECOMPS_ARITHMETIC(/) DECOMPS_ARITHMETIC(&) DECOMPS_ARITHMETIC(|)
+      DECOMPS_ARITHMETIC(^) DECOMPS_COMPARISON(<) DECOMPS_COMPARISON(<=) DECOMPS_COMPARISON(>) DECOMPS_COMPARISON(>=)
+          DECOMPS_COMPARISON(==) DECOMPS_COMPARISON(!=)
 #undef DECOMPS_ARITHMETIC
 #undef DECOMPS_COMPARISON
 };

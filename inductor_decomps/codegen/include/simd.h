@@ -20,9 +20,15 @@
 namespace decomps {
 
 constexpr int LANES = 8;
-template <class T> struct VectorOf { typedef T type __attribute__((vector_size(LANES * sizeof(T)))); };
-template <> struct VectorOf<double> { using type = Halves<double>; };
-template <> struct VectorOf<int64_t> { using type = Halves<int64_t>; };
+template <class T> struct VectorOf {
+  typedef T type __attribute__((vector_size(LANES * sizeof(T))));
+};
+template <> struct VectorOf<double> {
+  using type = Halves<double>;
+};
+template <> struct VectorOf<int64_t> {
+  using type = Halves<int64_t>;
+};
 template <class T> using Vec = typename VectorOf<T>::type;
 template <class T> using Mask = decltype(Vec<T>{} < Vec<T>{});
 using Floats = Vec<float>;
@@ -34,15 +40,24 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 constexpr int64_t power_of_two_from(int64_t a) { return a <= 1 ? 1 : int64_t(2) << (63 - __builtin_clzll(a - 1)); }
 
-template <class To> DECOMPS_INLINE To read(const void* from) { To value; std::memcpy((void*)&value, from, sizeof value); return value; }
+template <class To> DECOMPS_INLINE To read(const void* from) {
+  To value;
+  std::memcpy((void*)&value, from, sizeof value);
+  return value;
+}
 template <class T, class Lane> DECOMPS_INLINE Vec<T> from_lanes(Lane at) {
-  if constexpr (sizeof(T) == 8) return {typename Vec<T>::Half{at(0), at(1), at(2), at(3)}, typename Vec<T>::Half{at(4), at(5), at(6), at(7)}};
+  if constexpr (sizeof(T) == 8)
+    return {typename Vec<T>::Half{at(0), at(1), at(2), at(3)}, typename Vec<T>::Half{at(4), at(5), at(6), at(7)}};
   else return Vec<T>{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
 }
-template <class T> DECOMPS_INLINE Vec<T> all(T x) { return from_lanes<T>([=](int) DECOMPS_LAMBDA { return x; }); }
+template <class T> DECOMPS_INLINE Vec<T> all(T x) {
+  return from_lanes<T>([=](int) DECOMPS_LAMBDA { return x; });
+}
 template <class V, class M> DECOMPS_INLINE V keep(M mask, V x) { return (V)((M)x & mask); }
 template <class V, class M> DECOMPS_INLINE V choose(M mask, V a, V b) { return mask ? a : b; }
-template <class T> DECOMPS_INLINE Halves<T> keep(Longs mask, Halves<T> x) { return {keep(mask.low, x.low), keep(mask.high, x.high)}; }
+template <class T> DECOMPS_INLINE Halves<T> keep(Longs mask, Halves<T> x) {
+  return {keep(mask.low, x.low), keep(mask.high, x.high)};
+}
 template <class T> DECOMPS_INLINE Halves<T> choose(Longs mask, Halves<T> a, Halves<T> b) {
   return {mask.low < 0 ? a.low : b.low, mask.high < 0 ? a.high : b.high};
 }
@@ -76,7 +91,8 @@ struct Fetcher {
   int64_t rows = 0, pitch = 0, slice = 0;
 
   Fetcher() = default;
-  template <class S> Fetcher(const S* first, int64_t rows, int64_t pitch, int64_t length, int64_t calls)
+  template <class S>
+  Fetcher(const S* first, int64_t rows, int64_t pitch, int64_t length, int64_t calls)
       : at((const char*)first), rows(rows), pitch(pitch * sizeof(S)), slice(ceil_div(length * sizeof(S), calls)) {}
   DECOMPS_INLINE void operator()() {
     for (int64_t row = 0; row < rows; row++) {
@@ -91,8 +107,14 @@ struct Fetcher {
 template <class V> DECOMPS_INLINE V mad(V a, V b, V c) { return a * b + c; }
 template <class V> DECOMPS_INLINE V at_least(V x, V bound) { return choose(x > bound, x, bound); }
 template <class V> DECOMPS_INLINE V at_most(V x, V bound) { return choose(x < bound, x, bound); }
-template <class V> DECOMPS_INLINE V round_down(V x) { UNROLLED(l, LANES) x[l] = std::floor(x[l]); return x; }
-template <class V> DECOMPS_INLINE V round_to_even(V x) { UNROLLED(l, LANES) x[l] = std::nearbyint(x[l]); return x; }
+template <class V> DECOMPS_INLINE V round_down(V x) {
+  UNROLLED(l, LANES) x[l] = std::floor(x[l]);
+  return x;
+}
+template <class V> DECOMPS_INLINE V round_to_even(V x) {
+  UNROLLED(l, LANES) x[l] = std::nearbyint(x[l]);
+  return x;
+}
 template <class M> DECOMPS_INLINE int lanes_set(M mask) {
   int bits = 0;
   UNROLLED(l, LANES) bits |= (mask[l] != 0) << l;
@@ -100,7 +122,8 @@ template <class M> DECOMPS_INLINE int lanes_set(M mask) {
 }
 template <class V> DECOMPS_INLINE void transpose(V* v) {
   V t[LANES];
-  UNROLLED(i, LANES) UNROLLED(l, LANES) t[i][l] = v[l][i];
+  UNROLLED(i, LANES)
+    UNROLLED(l, LANES) t[i][l] = v[l][i];
   UNROLLED(i, LANES) v[i] = t[i];
 }
 // Lane l of the result is v[lanes[l]].
@@ -112,14 +135,16 @@ template <class V> DECOMPS_INLINE V permute(V v, Ints lanes) {
 // Lane l of the result is the sum of v[l].
 template <class V> DECOMPS_INLINE V sum_each(const V* v) {
   V sums = {};
-  UNROLLED(l, LANES) UNROLLED(i, LANES) sums[l] += v[l][i];
+  UNROLLED(l, LANES)
+    UNROLLED(i, LANES) sums[l] += v[l][i];
   return sums;
 }
 
 template <class T, class S> struct Convert {
   static DECOMPS_INLINE Vec<T> load(const S* from) {
     if constexpr (!std::is_same_v<T, S>) return from_lanes<T>([&](int l) DECOMPS_LAMBDA { return T(from[l]); });
-    else if constexpr (sizeof(T) == 8) return {read<typename Vec<T>::Half>(from), read<typename Vec<T>::Half>(from + 4)};
+    else if constexpr (sizeof(T) == 8)
+      return {read<typename Vec<T>::Half>(from), read<typename Vec<T>::Half>(from + 4)};
     else return read<Vec<T>>(from);
   }
   // out[i][l] = from[offsets[l] + i], reading nothing else.
@@ -134,15 +159,21 @@ constexpr int TO_EVEN = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 // Inductor compiles with contraction off, so fused multiply-adds are spelled out.
 DECOMPS_INLINE float mad(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 DECOMPS_INLINE Floats mad(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-DECOMPS_INLINE Doubles mad(Doubles a, Doubles b, Doubles c) { return {_mm256_fmadd_pd(a.low, b.low, c.low), _mm256_fmadd_pd(a.high, b.high, c.high)}; }
+DECOMPS_INLINE Doubles mad(Doubles a, Doubles b, Doubles c) {
+  return {_mm256_fmadd_pd(a.low, b.low, c.low), _mm256_fmadd_pd(a.high, b.high, c.high)};
+}
 DECOMPS_INLINE Floats at_least(Floats x, Floats bound) { return _mm256_max_ps(x, bound); }
 DECOMPS_INLINE Floats at_most(Floats x, Floats bound) { return _mm256_min_ps(x, bound); }
 DECOMPS_INLINE Floats round_down(Floats x) { return _mm256_floor_ps(x); }
 DECOMPS_INLINE Floats round_to_even(Floats x) { return _mm256_round_ps(x, TO_EVEN); }
 DECOMPS_INLINE int lanes_set(Ints mask) { return _mm256_movemask_ps((Floats)mask); }
 DECOMPS_INLINE Doubles round_down(Doubles x) { return {_mm256_floor_pd(x.low), _mm256_floor_pd(x.high)}; }
-DECOMPS_INLINE Doubles round_to_even(Doubles x) { return {_mm256_round_pd(x.low, TO_EVEN), _mm256_round_pd(x.high, TO_EVEN)}; }
-DECOMPS_INLINE int lanes_set(Longs mask) { return _mm256_movemask_pd((__m256d)mask.low) | _mm256_movemask_pd((__m256d)mask.high) << 4; }
+DECOMPS_INLINE Doubles round_to_even(Doubles x) {
+  return {_mm256_round_pd(x.low, TO_EVEN), _mm256_round_pd(x.high, TO_EVEN)};
+}
+DECOMPS_INLINE int lanes_set(Longs mask) {
+  return _mm256_movemask_pd((__m256d)mask.low) | _mm256_movemask_pd((__m256d)mask.high) << 4;
+}
 DECOMPS_INLINE Floats permute(Floats v, Ints lanes) { return _mm256_permutevar8x32_ps(v, (__m256i)lanes); }
 DECOMPS_INLINE Ints permute(Ints v, Ints lanes) { return (Ints)permute((Floats)v, lanes); }
 
@@ -160,7 +191,9 @@ DECOMPS_INLINE void transpose(Floats* v) {
     v[i + 4] = _mm256_permute2f128_ps(v[i], v[i + 4], 0x31), v[i] = low;
   }
 }
-DECOMPS_INLINE Floats sum_pairs(Floats a, Floats b) { return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd); }
+DECOMPS_INLINE Floats sum_pairs(Floats a, Floats b) {
+  return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
+}
 DECOMPS_INLINE Floats sum_each(const Floats* v) {
   const Floats a = sum_pairs(sum_pairs(v[0], v[1]), sum_pairs(v[2], v[3]));
   const Floats b = sum_pairs(sum_pairs(v[4], v[5]), sum_pairs(v[6], v[7]));
@@ -170,13 +203,15 @@ DECOMPS_INLINE Floats sum_each(const Floats* v) {
 // N consecutive 32-bit words from each of eight addresses. Plain loads and shuffles beat hardware gathers.
 template <int N, class Address> DECOMPS_INLINE void load_words(Address at, Floats* out) {
   UNROLLED(block, N / 4) {
-    UNROLLED(l, 4) out[4 * block + l] = _mm256_loadu2_m128((const float*)at(l + 4) + 4 * block, (const float*)at(l) + 4 * block);
+    UNROLLED(l, 4)
+      out[4 * block + l] = _mm256_loadu2_m128((const float*)at(l + 4) + 4 * block, (const float*)at(l) + 4 * block);
     transpose_halves(out + 4 * block);
   }
   if constexpr (N % 4 >= 2) {
     auto pair = [&](int l) DECOMPS_LAMBDA { return _mm256_set1_pd(read<double>(at(l) + N / 4 * 16)); };
     auto four = [&](int l) DECOMPS_LAMBDA {
-      return (Floats)_mm256_blend_pd(_mm256_blend_pd(pair(l), pair(l + 1), 2), _mm256_blend_pd(pair(l + 4), pair(l + 5), 8), 12);
+      return (Floats)_mm256_blend_pd(_mm256_blend_pd(pair(l), pair(l + 1), 2),
+                                     _mm256_blend_pd(pair(l + 4), pair(l + 5), 8), 12);
     };
     const Floats a = four(0), b = four(2);
     out[N / 4 * 4] = _mm256_shuffle_ps(a, b, 0x88), out[N / 4 * 4 + 1] = _mm256_shuffle_ps(a, b, 0xdd);
@@ -204,7 +239,8 @@ template <class T, class S> struct ConvertTo32Bits {
   }
   static DECOMPS_INLINE Vec<T> load(const S* from) {
     if constexpr (sizeof(S) == 4) return read<Vec<T>>(from);
-    else if constexpr (sizeof(S) == 1) return __builtin_convertvector((Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)), Vec<T>);
+    else if constexpr (sizeof(S) == 1)
+      return __builtin_convertvector((Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)), Vec<T>);
     else if constexpr (std::is_same_v<S, c10::Half>) return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from));
     else return widen((Vec<uint32_t>)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)));
   }
@@ -251,7 +287,8 @@ DECOMPS_INLINE void store_widened(int64_t* to, Ints v) {
 
 DECOMPS_INLINE Ints load_narrowed(const int64_t* from) {
 #ifdef DECOMPS_X86
-  return (Ints)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps(read<Floats>(from), read<Floats>(from + 4), 0x88), 0xd8);
+  return (Ints)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps(read<Floats>(from), read<Floats>(from + 4), 0x88),
+                                        0xd8);
 #else
   return load<int32_t>(from);
 #endif
@@ -272,7 +309,8 @@ template <class T, class S> DECOMPS_INLINE Vec<T> load(const S* from, int64_t co
 }
 template <class T> DECOMPS_INLINE void store(T* to, Vec<T> v, int64_t count) {
   if (count >= LANES) return store(to, v);
-  UNROLLED(l, LANES - 1) if (l < count) to[l] = v[l];
+  UNROLLED(l, LANES - 1)
+    if (l < count) to[l] = v[l];
 }
 template <class T> DECOMPS_INLINE void fill(T* to, int64_t count, T value) {
   for (int64_t i = 0; i < count; i += LANES) store(to + i, all(value), count - i);
@@ -305,7 +343,8 @@ template <int N, class T> DECOMPS_INLINE void interleave(const T* rows, int64_t 
       store(groups + i * N + n * LANES, pick_lanes<N, T>(v, at));
     }
   }
-  for (; i < count; i++) UNROLLED(n, N) groups[i * N + n] = rows[n * pitch + i];
+  for (; i < count; i++)
+    UNROLLED(n, N) groups[i * N + n] = rows[n * pitch + i];
 }
 
 // Bytes. A vector's two halves are treated apart.
@@ -343,7 +382,8 @@ DECOMPS_INLINE Ints dot_pairs(Ints a, Ints b) {
 // Each half of the result has that half of v[0], then of v[1], v[2] and v[3], clamped to bytes.
 DECOMPS_INLINE Ints saturated_halves(const Ints* v) {
 #ifdef DECOMPS_X86
-  return (Ints)_mm256_packus_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]), _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+  return (Ints)_mm256_packus_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                                   _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
 #else
   uint8_t out[32];
   for (int i = 0; i < 32; i++) out[i] = std::clamp(v[i / 4 % 4][i / 16 * 4 + i % 4], 0, 255);

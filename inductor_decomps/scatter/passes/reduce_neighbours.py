@@ -5,7 +5,6 @@ Stock's C++ puts the neighbours across its lanes, and loads each by itself. The 
 
 import math
 import operator
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from torch.fx import Graph, Node
 from ... import decisions
 from ...codegen.devices import FLOATS, uses_triton
 from ...graph.builder import Builder
-from ...graph.nodes import arguments, calls, example, same, value, view_chain
+from ...graph.nodes import arguments, calls, example, is_backward, same, value, view_chain
 from ..ops import Gather, SegmentReduce, index_dtype
 from ..strategy import WIDE_ROW
 from . import indices
@@ -45,7 +44,10 @@ def _neighbours(node: Node) -> int | None:
 def split_extremes_from_positions(graph: Graph) -> None:
     """`max(dim)` becomes two reductions, and its gradient a comparison in place of a tensor of edges by features."""
     for node in calls(graph, *_WITH_POSITIONS) if calls(graph, Gather) else ():
-        if (dim := _neighbours(node)) is None or value(arguments(node).input).itemsize < 4:  # halves compare unrounded
+        if (dim := _neighbours(node)) is None:
+            continue
+        values = value(arguments(node).input)
+        if values.itemsize < 4 or not values.is_contiguous():  # halves would be compared before they are rounded
             continue
         positions = [user for user in node.users if user.target is operator.getitem and user.args[-1] == 1]
         for spread in calls(graph, aten.scatter.src):
@@ -56,8 +58,14 @@ def split_extremes_from_positions(graph: Graph) -> None:
             if is_gradient and fits and call.dim % len(shape) == dim:
                 builder = Builder(spread)
                 builder.replace(builder.trace(_at_positions, call.src, call.index, builder.size(shape[dim]), dim))
-        builder, call = Builder(node), arguments(node)
-        builder.replace(builder.trace(_extreme, call.input, _WITH_POSITIONS[node.target], dim, call.keepdim))
+        call = arguments(node)
+        top = Builder(node).trace(_WITH_POSITIONS[node.target], call.input, dim, True)
+        for result in list(node.users):
+            # Positions that only the backward reads are found there, so that it gets a snapshot of what they need.
+            is_late = result in positions and result.users and all(map(is_backward, result.users))
+            builder = Builder(min(result.users) if is_late else result)
+            found = builder.trace(_first_position, call.input, top, dim) if result in positions else top
+            result.replace_all_uses_with(found if call.keepdim else builder.call(aten.squeeze.dim, found, dim))
     graph.eliminate_dead_code()
 
 
@@ -65,11 +73,10 @@ def _positions(like: Tensor, count: int, dim: int) -> Tensor:
     return torch.arange(count, device=like.device, dtype=torch.int32).view(count, *[1] * (like.dim() - dim - 1))
 
 
-def _extreme(values: Tensor, reduce: Callable[..., Tensor], dim: int, keeps_dim: bool) -> tuple[Tensor, Tensor]:
+def _first_position(values: Tensor, top: Tensor, dim: int) -> Tensor:
     """As in eager, the first of equal values or of NaNs wins."""
-    top, count = reduce(values, dim, True), values.shape[dim]
-    first = _positions(values, count, dim).where((values == top) | values.isnan(), count).amin(dim, True).long()
-    return (top, first) if keeps_dim else (top.squeeze(dim), first.squeeze(dim))
+    count = values.shape[dim]
+    return _positions(values, count, dim).where((values == top) | values.isnan(), count).amin(dim, True).long()
 
 
 def _at_positions(values: Tensor, positions: Tensor, count: int, dim: int) -> Tensor:
