@@ -83,7 +83,7 @@ class SegmentPlan(torch.nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "SegmentPlan":
         """How a module moves its children. Only the device is taken: `fn` may also cast, or drop the contents."""
-        vars(self).update(self.to(fn(self._offsets.new_empty(0)).device).__getstate__())
+        self.__dict__.update(self.to(fn(self._offsets.new_empty(0)).device).__getstate__())
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class SegmentPlan(torch.nn.Module):
                 raise ValueError("its offsets or its order do not match its index")
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise ValueError(f"this stored SegmentPlan is damaged: {error}") from error
-        vars(self).update(vars(plan))
+        self.__dict__.update(vars(plan))
 
     def __len__(self) -> int:
         """The number of segments."""

@@ -6,7 +6,7 @@ from typing import Any
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
-from ..hooks.patches import Patch
+from ..hooks.patches import Patch, Wrapper
 from . import headers, vectors
 from .kernel import KERNEL_MARK, KernelNode
 
@@ -46,7 +46,9 @@ def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:
     return ours + stock(schedule, *args)
 
 
-WRAPPERS = {Patch.CPP_NAMES: _named, Patch.TRITON_NAMES: _named} | {
+WRAPPERS: dict[Patch, Wrapper] = {
+    Patch.CPP_NAMES: _named,
+    Patch.TRITON_NAMES: _named,
     Patch.CPP_FUSION: _can_fuse,
     Patch.CPP_LOOPS: _with_faster_calls,
 }

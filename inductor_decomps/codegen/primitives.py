@@ -3,14 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic
 
 import torch
 from torch._inductor import lowering
-from typing_extensions import Self, dataclass_transform
+from typing_extensions import Self, TypeVar, dataclass_transform
 
 # A tensor argument: a Tensor while tracing, a Node in a pass, a TensorBox in a lowering.
-T = TypeVar("T")
+T = TypeVar("T", default=Any)
 # A size that may be dynamic: an int, or else a SymInt, a Node or a sympy expression.
 Size = Annotated[Any, "SymInt"]
 Function = TypeVar("Function", bound=Callable[..., Any])

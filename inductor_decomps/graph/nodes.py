@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..codegen.primitives import PRIMITIVES
+from ..codegen.primitives import PRIMITIVES, Primitive
 from ..hooks.internals import schema, unsafe_view
 
 aten = torch.ops.aten
@@ -29,7 +29,7 @@ def value(node: Any) -> Any:
 
 def calls(graph: Graph, *targets: Any) -> list[Node]:
     """The nodes that call any of these ops or primitives, in the graph's order."""
-    ops = (target.op if isinstance(target, type) else target for target in targets)
+    ops = (target.op if isinstance(target, type) and issubclass(target, Primitive) else target for target in targets)
     return sorted(node for op in ops for node in graph.find_nodes(op="call_function", target=op))
 
 

@@ -37,7 +37,7 @@ def _swapped(kernels: Mapping[Any, Mapping[DispatchKey, Kernel]]) -> Iterator[No
 
 def composites(kernels: Mapping[Any, Kernel]) -> contextlib.AbstractContextManager[None]:
     """`Patch.COMPOSITES`. None deletes an op's kernel."""
-    return _swapped({op: dict.fromkeys(_ABOVE_AUTOGRAD, kernel) for op, kernel in kernels.items()})
+    return _swapped({op: dict(zip(_ABOVE_AUTOGRAD, [kernel, kernel])) for op, kernel in kernels.items()})
 
 
 @contextlib.contextmanager

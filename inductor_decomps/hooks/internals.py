@@ -11,7 +11,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._inductor.decomposition import select_decomp_table as stock_decompositions
 from torch._inductor.virtualized import V
-from torch._prims_common import is_expandable_to, suggest_memory_format
+from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
@@ -23,7 +23,6 @@ __all__ = [
     "FloorDiv",
     "Max",
     "Min",
-    "is_expandable_to",
     "is_fake",
     "stock_decompositions",
     "suggest_memory_format",

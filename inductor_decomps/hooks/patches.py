@@ -1,5 +1,6 @@
 """Every patch that the plugin makes to torch: what, why, and for how long."""
 
+import atexit
 import contextlib
 import enum
 import functools
@@ -91,3 +92,10 @@ def hold(key: Any, is_wanted: bool, patches: Callable[[], contextlib.AbstractCon
             _held[key] = stack.pop_all()
     elif not is_wanted and key in _held:
         _held.pop(key).close()
+
+
+@atexit.register
+def _undo_held() -> None:
+    """Left to the garbage collector, they would be undone after torch's modules are gone."""
+    while _held:
+        _held.popitem()[1].close()

@@ -22,11 +22,12 @@ def names_in(source: str) -> Iterator[str]:
     rebound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     rebound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     for node in nodes:
-        path = ""
-        while isinstance(node, ast.Attribute):
-            node, path = node.value, f".{node.attr}{path}"
-        if path and isinstance(node, ast.Name) and node.id in imported.keys() - rebound:
-            yield imported[node.id] + path
+        root, path = node, ""
+        while isinstance(root, ast.Attribute):
+            path = f".{root.attr}{path}"
+            root = root.value
+        if path and isinstance(root, ast.Name) and root.id in imported.keys() - rebound:
+            yield imported[root.id] + path
 
 
 def _exists(path: str) -> bool:

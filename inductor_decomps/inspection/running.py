@@ -4,7 +4,7 @@ import contextlib
 import functools
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,7 +113,7 @@ def largest_difference(got: list[Tensor], want: list[Tensor]) -> float:
     return largest
 
 
-def interleaved_medians(steps: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+def interleaved_medians(steps: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
     """Median microseconds for each step. They take turns, so that a busy moment slows them all alike."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     samples: dict[str, list[float]] = {name: [] for name in steps}

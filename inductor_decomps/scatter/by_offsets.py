@@ -168,5 +168,8 @@ def _segment_reduce_backward(grad: Tensor, result: Tensor, data: Tensor, reduce:
     return Gather(shares, 0, index).run().where(is_extreme, 0)
 
 
-TABLE = {aten.segment_reduce.default: _segment_reduce, segment_reduce_backward.default: _segment_reduce_backward}
+TABLE: dict[Any, Any] = {
+    aten.segment_reduce.default: _segment_reduce,
+    segment_reduce_backward.default: _segment_reduce_backward,
+}
 COMPOSITES = dict.fromkeys([aten.embedding_bag.default, aten.embedding_bag.padding_idx], embedding_bag)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
-from ..hooks.internals import is_expandable_to, require
+from ..hooks.internals import require
 from .ops import INDEX_TYPES, VALUE_TYPES, Scatter
 
 aten = torch.ops.aten
@@ -137,7 +137,10 @@ def index_put(
     shape = (*before, *index.shape, *after)
     while values.dim() > len(shape) and guard_or_false(values.shape[0] == 1):
         values = values[0]
-    _require(is_expandable_to(values.shape, shape), "the values cannot be broadcast to the indexing result")
+    mismatch = "the values cannot be broadcast to the indexing result"
+    _require(values.dim() <= len(shape), mismatch)
+    for own, wanted in zip(reversed(values.shape), reversed(shape)):
+        _require(guard_or_false(own == 1) or own == wanted, mismatch)
     values = values.expand(shape).reshape(*before, math.prod(index.shape), *after)
     job = Scatter(moved.flatten(first, first + count - 1), first, index.flatten(), values, "sum", True, count == 1)
     return _like(base, how.scatter(job).reshape(moved.shape).movedim(list(range(first, first + count)), dims))

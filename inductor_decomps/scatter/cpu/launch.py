@@ -25,7 +25,7 @@ v = Variables()
 
 
 def _kernel(name: str, dtype: torch.dtype, size: Index, fuses_epilogue: bool = False, **arguments: Any) -> TensorBox:
-    helpers = {"argument": argument, "workspace": workspace, "static": static, "COMBINE": COMBINE}
+    helpers: dict[str, Any] = {"argument": argument, "workspace": workspace, "static": static, "COMBINE": COMBINE}
     layout, template = dense_layout(torch.device("cpu"), dtype, size), f"scatter/cpu/{name}.cpp.jinja"
     return cpp_kernel(template, layout, fuses_epilogue=fuses_epilogue, dtype=dtype, **helpers, **arguments)
 
@@ -99,14 +99,15 @@ def segment_reduce(values: Operand, offsets: TensorBox, order: TensorBox | None,
 def gathering_by_row(values: Operand, index: TensorBox) -> Operand:
     """An edge's entry in the plan's own index is the row being reduced, which saves a load out of order."""
     load = Operand(index).trace([v.edge]).result
-    return values.knowing(*load.args, v.row) if load.op == "load" else values
+    return values.knowing(load.args[0], load.args[1], v.row) if load.op == "load" else values
 
 
 def stream_reduce(call: StreamReduce[TensorBox], count_dtype: torch.dtype) -> tuple[TensorBox, TensorBox | None]:
     values, index = within_its_size(Operand(call.values)), within_its_size(Operand(call.index))
     size, dtype = [values.size[0], sympy.sympify(call.rows), values.size[2]], accumulator(values.dtype)
     features, by_rows = hint(size[2]), not index.varies_along(2)
-    given = vars(call) | {"values": values, "index": index, "rows": size[1], "per_part": EDGES_PER_ROW_AND_PART}
+    given: dict[str, Any] = vars(call) | {"values": values, "index": index, "rows": size[1]}
+    given |= {"per_part": EDGES_PER_ROW_AND_PART}
     given |= {"key": index.dtype if call.is_checked else torch.int64, "raises_index_error": not call.is_checked}
     schedule = choose_stream(features, by_rows and not call.counts, not torch.are_deterministic_algorithms_enabled())
     if isinstance(schedule, StreamRows):

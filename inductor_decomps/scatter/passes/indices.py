@@ -19,7 +19,7 @@ aten = torch.ops.aten
 IOTA = torch.ops.prims.iota.default
 GATHERS = (aten.index.Tensor, aten.gather.default, aten.embedding.default)
 # These keep the order of their operand's elements, if they keep their number.
-_RESHAPING = (
+_RESHAPING: tuple[Any, ...] = (
     *RESHAPES,
     aten.clone.default,
     aten.alias.default,

@@ -107,5 +107,5 @@ class Reader:
         return kept
 
 
-LINEAR = (aten.cat.default, aten.slice.Tensor, aten.select_scatter.default, aten.neg.default, aten.mul.Tensor)
-LINEAR += (aten.add.Tensor, aten.sub.Tensor)
+_ARITHMETIC = (aten.neg.default, aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor)
+LINEAR = (aten.cat.default, aten.slice.Tensor, aten.select_scatter.default, *_ARITHMETIC)

@@ -99,7 +99,8 @@ class _Mover:
 
     def _gathered_terms(self, matrix: Node, anchor: Node) -> dict[Hashable, list[Term]]:
         """Its terms, grouped by the block that they read, if that moves most of the product's work to the rows."""
-        terms, groups = Reader(_is_gather).terms(matrix), {}  # type: ignore[var-annotated]
+        terms = Reader(_is_gather).terms(matrix)
+        groups: dict[Hashable, list[Term]] = {}
         for term in terms:
             leaf = Gather.read(term.leaf).args if _is_gather(term.leaf) else term.leaf
             groups.setdefault((leaf, str(term.start), str(term.width)), []).append(term)

@@ -15,7 +15,7 @@ aten = torch.ops.aten
 
 def round_compared_values(graph: Graph) -> None:
     """The gradient of a maximum goes to the values that equal it, so both passes must see the same ones."""
-    jobs = [job for job in map(Scatter.read, calls(graph, Scatter)) if job.reduce in ("amax", "amin")]
+    jobs = [job for node in calls(graph, Scatter) if (job := Scatter.read(node)).reduce in ("amax", "amin")]
     over_neighbours = filter(gathers_behind, map(operand, calls(graph, aten.amax.default, aten.amin.default)))
     compared = [*(job.base for job in jobs), *(job.values for job in jobs), *over_neighbours]
     exact = (Gather.op, *GATHERS, aten.full.default)

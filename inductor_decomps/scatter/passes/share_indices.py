@@ -18,8 +18,8 @@ from .indices import IOTA
 
 aten = torch.ops.aten
 
-_PURE = (CheckedIndex.op, JoinedIndex.op, SplitEdges.op, held_index, IOTA, operator.getitem, aten.cumsum.default)
-_PURE += (aten.cat.default, aten.full.default, aten.constant_pad_nd.default)
+_PURE = {CheckedIndex.op, JoinedIndex.op, SplitEdges.op, held_index, IOTA, operator.getitem, aten.cumsum.default}
+_PURE |= {aten.cat.default, aten.full.default, aten.constant_pad_nd.default}
 
 
 def share_indices(graph: Graph) -> None:

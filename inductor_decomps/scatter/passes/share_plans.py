@@ -33,11 +33,9 @@ class SharedPlans:
             held = arguments(marker)
             self.plans[self._trust(marker, value(held.offsets).shape[0] - 1)] = Plan(held.offsets, held.order)
         self.held = set(self.plans)
-        scatters, checks = map(Scatter.read, calls(graph, Scatter)), map(CheckedIndex.read, calls(graph, CheckedIndex))
-        self.strict = {
-            *self.plans,
-            *(key_of(job) for job in scatters if not job.wraps),
-        }  # some op refuses to wrap these
+        scatters = [Scatter.read(node) for node in calls(graph, Scatter)]
+        checks = [CheckedIndex.read(node) for node in calls(graph, CheckedIndex)]
+        self.strict = {*self.plans, *(key_of(job) for job in scatters if not job.wraps)}  # some op refuses to wrap
         self.strict |= {indices.identity(check.index, value(check.size)) for check in checks if not check.wraps}
 
     def _trust(self, index: Node, rows: Any) -> Hashable:
