@@ -1,8 +1,9 @@
-"""How stock's C++ loops meet our kernels: which may fuse into one, and faster vector calls for those between."""
+"""How stock's C++ loops meet our kernels: which may fuse into one, faster calls for the others, and one build."""
 
 from collections.abc import Callable
 from typing import Any
 
+from torch._inductor.async_compile import get_compile_threads
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
@@ -32,12 +33,24 @@ def _reads_under_a_mask(node: Any, names: set[str]) -> bool:
     return any(load.args[1] in names for load in loads)
 
 
+def _has_our_kernels() -> bool:
+    return any(isinstance(buffer, KernelNode) for buffer in V.graph.buffers)
+
+
 def _with_faster_calls(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
     code = stock(*args, **kwargs)
-    ours = vectors.has_very_slow_calls(code) and any(isinstance(b, KernelNode) for b in V.graph.buffers)
+    ours = vectors.has_very_slow_calls(code) and _has_our_kernels()
     if not ours or vectors.STOCK_PREFIX not in code:
         return code
     return vectors.with_faster_calls(code).replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
+
+
+def _in_units(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
+    wrapper = V.graph.wrapper_code
+    if _has_our_kernels() and not V.graph.cpp_wrapper and not wrapper.src_to_kernel:
+        wrapper.add_import_once("from inductor_decomps.codegen.units import Units")
+        wrapper.header.writeline(f"async_compile = Units(async_compile, {get_compile_threads()})")
+    return stock(*args, **kwargs)
 
 
 def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:
@@ -51,4 +64,5 @@ WRAPPERS: dict[Patch, Wrapper] = {
     Patch.TRITON_NAMES: _named,
     Patch.CPP_FUSION: _can_fuse,
     Patch.CPP_LOOPS: _with_faster_calls,
+    Patch.CPP_KERNELS: _in_units,
 }

@@ -36,12 +36,13 @@ class Patch(enum.Enum):
         "Stock fuses into a template consumers that ours cannot take.")
     CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
         "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
+    CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (
+        "Stock builds each kernel by itself, at a second each. `inspect` also collects kernels here.")
     EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (
         "Lets a lowering look at what an operand reads before its layout is fixed, as Inductor's own do.")
     CPP_NAMES = "torch._inductor.codegen.cpp:get_fused_kernel_name", COMPILE, "Names a kernel after its primitive."
     TRITON_NAMES = "torch._inductor.codegen.triton:get_fused_kernel_name", COMPILE, "As for CPP_NAMES."
     GRAPHS = "torch._inductor.graph:GraphLowering.codegen", REPORT, "Collects each graph's source."
-    CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", REPORT, "Collects kernels."
     TRITON_KERNELS = "torch._inductor.codegen.triton:TritonScheduling.define_kernel", REPORT, "Collects kernels."
     FRAMES = "torch._dynamo.convert_frame:_compile", REPORT, "Notes the frames to forget, and those refused."
     SHAPE_HISTORY = "torch._dynamo.pgo:_CODE_STATE", REPORT, "Keeps the user's own function from turning dynamic."
