@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from inductor_decomps import decisions
 from tests.conftest import needs_gpu
 from tests.support import assert_matches, check, on
 
@@ -24,8 +25,10 @@ def huge(target):
 
 
 def compiled(fn, *args, target):
-    with on(target):
-        return torch.compile(fn, backend="inductor_decomps", fullgraph=True)(*args).cpu()
+    with on(target), decisions.collected() as made:
+        result = torch.compile(fn, backend="inductor_decomps", fullgraph=True)(*args).cpu()
+    assert made and all(decision.applied for decision in made), made
+    return result
 
 
 def test_a_warp_reads_the_far_corner(target, huge):
@@ -58,7 +61,9 @@ def test_a_batch_of_more_than_65535(target):
     def fn(x, grid):
         return F.interpolate(F.grid_sample(x, grid, align_corners=False), scale_factor=2, mode="bicubic")
 
-    check(fn, torch.rand(70_000, 1, 2, 2, requires_grad=True), torch.rand(70_000, 2, 2, 2), fires="", target=target)
+    x, grid = torch.rand(70_000, 1, 2, 2, requires_grad=True), torch.rand(70_000, 2, 2, 2)
+    result = check(fn, x, grid, fires=None, target=target)
+    assert {(decision.rule, decision.applied) for decision in result.decisions} == {("warp", True), ("resize", True)}
 
 
 def test_an_axis_too_long_for_float32_is_declined():

@@ -79,9 +79,20 @@ def test_a_fixed_graph_exported_earlier_is_sorted_once(tmp_path, is_held):
     program = torch.export.export(module, (x,))
     with inductor_decomps.enabled():
         path, made, source = packaged(program, tmp_path, **({} if is_held else {"freezing": True}))
-    assert any("sorted" in decision.detail for decision in made)
-    assert "decomps_segment_reduce" in source and "plan_fused" not in source
+    assert any("held plan" in decision.detail for decision in made)
+    assert "decomps_segment_reduce" in source and "decomps_sort" not in source
     assert_close(torch._inductor.aoti_load_package(path)(x), module(x))
+
+
+@full
+def test_an_index_in_a_buffer_can_be_replaced(tmp_path):
+    module, x = FixedGraph(False), torch.rand(9, 16)
+    with inductor_decomps.enabled():
+        path, _, source = packaged(torch.export.export(module, (x,)), tmp_path)
+    assert "decomps_sort" in source
+    package, module = torch._inductor.aoti_load_package(path), FixedGraph(False)
+    package.load_constants(dict(module.named_buffers()), check_full_update=True)
+    assert_close(package(x), module(x))
 
 
 @full

@@ -14,6 +14,8 @@ from .trace import Step
 LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
 SHORTEST_WALKED_ROW = 128
+# A larger tensor is taken to come from main memory.
+MOST_CACHED_BYTES = 2**24
 # A stride of more rows would fetch mostly gaps.
 WIDEST_FETCHED_STRIDE = 4
 
@@ -54,7 +56,8 @@ def prefetches(
         length = hint(span) * V.graph.get_dtype(name).itemsize
         at = far if load in sources.values() else near
         address = f"&{element(load, at, names)}"
-        line = f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}>({address});"
+        is_distant = hint(V.graph.get_numel(name)) * V.graph.get_dtype(name).itemsize > MOST_CACHED_BYTES
+        line = f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}{', true' * is_distant}>({address});"
         if not gathered and length >= SHORTEST_WALKED_ROW and sympy.expand(offset).coeff(edge) == span:
             line = f"if ({in_order}) decomps::walk_ahead({address}, {length}); else {line}"
         lines.append(line)

@@ -52,6 +52,15 @@ class Builder:
     def primitive(self, record: Primitive[Node], like: Node | None = None) -> Node:
         return self.call(record.op, *record.args, like=like)
 
+    def constant(self, tensor: torch.Tensor) -> Node:
+        module = self.graph.owning_module
+        name = next(name for n in itertools.count() if not hasattr(module, name := f"_tensor_constant{n}"))
+        module.register_buffer(name, tensor)
+        with self._on_fakes():
+            fake = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+        with self.graph.inserting_before(self.anchor):
+            return self._adopt(self.graph.get_attr(name), fake)
+
     def trace(self, function: Callable[..., Any], *args: Any) -> Any:
         """The nodes that `function` computes from `args`, which may be nodes, constants, lists or records of them."""
         kinds = [type(arg) if isinstance(arg, Primitive) else None for arg in args]

@@ -83,10 +83,13 @@ def snapshot_new_reads(graph: Graph) -> None:
     results = [node for node in graph.output_node().all_input_nodes if not is_backward(node)]
     writers = [node for node, _ in writes(graph) if not is_backward(node)]
     forward = reached([*results, *writers], lambda node: node.all_input_nodes)
+    aliased = {view for node in results for view in view_chain(node)}
+    for view in aliased:  # taken again, it would be of the memory that the caller has
+        if _is_recomputed(view) and not _is_recomputed(view_chain(view)[-1]):
+            del view.meta["recompute"], view.meta["ac_graph_id"]
     # The partitioner leaves to the backward whatever the forward has no need of.
     runs_late = lambda node: node.op == "call_function" and (_is_recomputed(node) or node not in forward)
     late = reached(filter(is_backward, graph.nodes), lambda node: filter(runs_late, node.all_input_nodes))
-    aliased = {view for node in results for view in view_chain(node)}
     reads: dict[Node, list[Node]] = {}  # the views of each tensor that someone may overwrite
     for node in filter(_is_forward_tensor, forward - late):
         if (base := view_chain(node)[-1]).op == "get_attr" or SAVED_BY_EAGER in base.meta or not users(node) & late:
@@ -95,7 +98,7 @@ def snapshot_new_reads(graph: Graph) -> None:
             reads.setdefault(base, []).append(node)
         else:  # or the partitioner could compute it again from such a tensor
             base.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
-    for source in sorted(source for views in reads.values() for source in _fewest_bytes(views)):
+    for source in sorted(source for views in reads.values() for source in _fewest_bytes(views, aliased)):
         # The forward reads it too, or it would be taken late. Writes, and views that are returned, keep the original.
         aliases = [user for user in users(source) if user in aliased and source in view_chain(user)]
         readers = users(source) - {graph.output_node(), *writers, *aliases}
@@ -105,11 +108,19 @@ def snapshot_new_reads(graph: Graph) -> None:
                 reader.replace_input_with(source, snapshot)
 
 
-def _fewest_bytes(views: list[Node]) -> set[Node]:
+def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:
     """What to copy for these views of one tensor: the smallest that each is a view of, or one that holds them all."""
-    apart = {min(reversed(view_chain(view)), key=_stored_bytes) for view in views}
-    common = [node for node in view_chain(views[0]) if all(node in view_chain(view) for view in views)]
-    whole = min(reversed(common), key=_stored_bytes)
+
+    def candidates(view: Node) -> list[Node]:
+        """An `aliased` view keeps the original, so a copy of what it views would not reach its readers."""
+        chain = view_chain(view)
+        return chain[: sum(node not in aliased for node in chain) + 1][::-1]
+
+    chains = [candidates(view) for view in views]
+    apart = {min(chain, key=_stored_bytes) for chain in chains}
+    if not (common := [node for node in chains[0] if all(node in chain for chain in chains)]):
+        return apart
+    whole = min(common, key=_stored_bytes)
     return {whole} if _stored_bytes(whole) <= sum(map(_stored_bytes, apart)) else apart
 
 

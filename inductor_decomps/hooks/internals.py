@@ -1,6 +1,7 @@
 """torch's private helpers for tensors, ops and symbolic sizes, under names that the rest of the package can rely on."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
+from torch._inductor import config
 from torch._inductor.decomposition import select_decomp_table as stock_decompositions
 from torch._inductor.virtualized import V
 from torch._prims_common import suggest_memory_format
@@ -70,6 +72,14 @@ def schema(op: Any) -> Any:
 def storage(tensor: torch.Tensor) -> int:
     """Equal for tensors, fake ones too, that share their memory."""
     return tensor.untyped_storage()._cdata
+
+
+def fixed_constant(node: torch.fx.Node) -> torch.Tensor | None:
+    """The tensor that `node` names, if it never changes. A package's parameters and buffers do, unless it is frozen."""
+    if node.op != "get_attr" or not (config.freezing or node.target.startswith("_tensor_constant")):
+        return None
+    tensor = operator.attrgetter(node.target)(node.graph.owning_module)
+    return tensor if type(tensor) is torch.Tensor else None
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:

@@ -5,6 +5,7 @@ from .passes.check_gathers import check_gathers
 from .passes.compact_indices import compact_indices
 from .passes.flatten_batches import flatten_batches
 from .passes.fuse_into_sorts import fuse_into_sorts
+from .passes.hold_constant_plans import hold_constant_plans
 from .passes.move_linear_layers import move_linear_layers
 from .passes.plan_scatters import plan_scatters
 from .passes.reuse_bases import reuse_bases
@@ -19,6 +20,7 @@ RULE = Rule(
         recompute_messages.round_compared_values,
         # Every way of indexing becomes one.
         compact_indices,
+        hold_constant_plans,
         check_gathers,
         flatten_batches,
         reuse_sizes,

@@ -65,10 +65,10 @@ def test_every_rewrite_of_inductors_cpp_matches():
         pytest.skip("Inductor writes no vector code here")
 
     def fn(x, mask):
-        return (x[:, :5] + torch.arange(5)).masked_fill(mask, 2), x.sin() + torch.arange(9.0, dtype=torch.float32)
+        return (x[:, :21] + torch.arange(21)).masked_fill(mask, 2), x.sin() + torch.arange(25.0, dtype=torch.float32)
 
     with compiling("generated"), recorded() as graphs:
-        torch.compile(fn)(torch.rand(37, 9), torch.rand(37, 5) > 0.5)
+        torch.compile(fn)(torch.rand(37, 25), torch.rand(37, 21) > 0.5)
     source = graphs[0].source
     assert vectors.STOCK_PREFIX in source and vectors.has_very_slow_calls(source)
     assert [pattern for pattern, _ in vectors._REWRITES if not re.search(pattern, source)] == []

@@ -107,12 +107,14 @@ def test_when_off_the_code_is_stocks():
         return [kernel.source for kernel in graphs[0].kernels]
 
     switch.serve_named_backend()
-    before, kernels = source(compile_fx), dict(aten.upsample_bilinear2d.vec.py_kernels)
+    before = source(compile_fx)
+    with disabled():
+        kernels = dict(aten.upsample_bilinear2d.vec.py_kernels)
     with enabled():
         assert source("inductor") != before
     with disabled():
         assert source("inductor") == source("inductor_decomps") == source(compile_fx) == before
-    assert aten.upsample_bilinear2d.vec.py_kernels == kernels
+        assert aten.upsample_bilinear2d.vec.py_kernels == kernels
 
 
 class AddTwoInstead(CustomGraphPass):

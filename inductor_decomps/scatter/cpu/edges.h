@@ -11,19 +11,33 @@ template <int64_t Block, class Each> void for_blocks(int64_t edges, int threads,
   });
 }
 
-// `evaluate(first, count, to)` gives a block of the index.
+// Copies the indices, and says whether all are in [0, size).
+template <class Given, class Checked>
+DECOMPS_INLINE bool copy_if_inside(const Given* from, int64_t count, int64_t size, Checked* to) {
+  const Vec<Given> highest = all(Given(std::min<int64_t>(size - 1, std::numeric_limits<Given>::max())));
+  Vec<Given> signs = {};  // either term is negative for a bad index
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) {
+    signs |= load<Given>(from + i) | (highest - (load<Given>(from + i) & all(std::numeric_limits<Given>::max())));
+    if constexpr (sizeof(Checked) < sizeof(Given)) store(to + i, load_narrowed(from + i));
+    else store(to + i, load<Checked>(from + i));
+  }
+  bool is_inside = !lanes_set(signs < Vec<Given>{});
+  for (; i < count; i++) is_inside &= from[i] >= 0 && from[i] < size, to[i] = Checked(from[i]);
+  return is_inside;
+}
+
+// `evaluate(first, count, room)` returns a block of the index, in place or in `room`.
 template <class Checked, class Evaluate>
 void check_index(int64_t edges, int64_t size, bool wraps, Checked* result, int threads, Evaluate evaluate) {
   constexpr int64_t BLOCK = 1024;
-  for_blocks<BLOCK>(edges, threads_for(edges / 2, threads), [=](int64_t first, int64_t count) DECOMPS_LAMBDA {
+  for_blocks<BLOCK>(edges, threads_for(edges / 4, threads), [=](int64_t first, int64_t count) DECOMPS_LAMBDA {
     alignas(64) int64_t block[BLOCK];
-    evaluate(first, count, block);
+    const auto* given = evaluate(first, count, block);
+    if (copy_if_inside(given, count, size, result + first)) return;
+    if ((const void*)given != block) std::copy_n(given, count, block);
     check(block, count, size, wraps);
-    int64_t i = 0;
-    if constexpr (sizeof(Checked) == 4) {
-      for (; i + LANES <= count; i += LANES) store(result + first + i, load_narrowed(block + i));
-    }
-    std::copy(block + i, block + count, result + first + i);
+    std::copy_n(block, count, result + first);
   });
 }
 

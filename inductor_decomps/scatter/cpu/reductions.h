@@ -24,8 +24,13 @@ template <Reduce R, class V> DECOMPS_INLINE V combine(V a, V b) {
 }
 
 template <Reduce R, class T> DECOMPS_INLINE void fold_row(T* total, const T* row, int64_t width) {
+  int64_t f = 0;
   DECOMPS_PRAGMA(GCC unroll 8)
-  for (int64_t f = 0; f < width; f += LANES) {
+  for (; f + WIDEST_LANES<T> <= width; f += WIDEST_LANES<T>) {
+    const Widest<T> folded = combine<R>(read<Widest<T>>(total + f), read<Widest<T>>(row + f));
+    std::memcpy(total + f, &folded, sizeof folded);
+  }
+  for (; f < width; f += LANES) {
     store(total + f, combine<R>(load<T>(total + f, width - f), load<T>(row + f, width - f)), width - f);
   }
 }

@@ -18,14 +18,20 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
   const int64_t chunks = std::max<int64_t>(edges / CHUNK, 1);
   threads = threads_for(outers * (edges + rows) * (shape.width + 4), threads);
   const auto fold_edges = [=](int64_t outer, int64_t row, int64_t first, int64_t last, T* total) DECOMPS_LAMBDA {
+    const int64_t ahead = last + 2 * AHEAD <= edges ? AHEAD : 0;
     for (int64_t at = first; at < last; at++) {
-      const int64_t near = order[std::min(at + AHEAD, edges - 1)], far = order[std::min(at + 2 * AHEAD, edges - 1)];
-      fold(outer, row, order[at], near, far, near == order[at] + AHEAD, total);
+      fold(outer, row, order[at], order[at + ahead], order[at + 2 * ahead], order[at + ahead] == order[at] + AHEAD,
+           total);
     }
   };
 
+  // Most runs of rows are too short to hold a chunk even together.
   bool has_long_row = false;
-  for (int64_t row = 0; edges >= CHUNK && row < rows; row++) has_long_row |= offsets[row + 1] - offsets[row] >= CHUNK;
+  for (int64_t row = 0, step = 16; row < rows && !has_long_row; row += step) {
+    const int64_t end = std::min(row + step, rows);
+    if (offsets[end] - offsets[row] < CHUNK) continue;
+    for (int64_t each = row; each < end; each++) has_long_row |= offsets[each + 1] - offsets[each] >= CHUNK;
+  }
   Scratch<T> partials(has_long_row * outers * chunks * shape.width);
   parallel(has_long_row * outers * chunks, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, fold_edges](T* total, int64_t width) DECOMPS_LAMBDA {
@@ -41,7 +47,9 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
   });
 
   // Blocks of rows that have about the same number of rows plus edges.
-  const int64_t blocks = threads > 1 ? std::min(rows, TASKS_PER_THREAD * threads) : 1;
+  const int64_t repaid =
+      (edges + rows) * (shape.width + 4) / (8 * WORK_PER_THREAD) + 2 * threads;  // each is searched for
+  const int64_t blocks = threads > 1 ? std::min({rows, TASKS_PER_THREAD * threads, repaid}) : 1;
   auto first_row = [&](int64_t block) {
     auto before = [&](const auto& offset) { return (offset + (&offset - offsets)) * blocks < (edges + rows) * block; };
     return std::partition_point(offsets, offsets + rows, before) - offsets;
