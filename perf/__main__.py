@@ -20,6 +20,7 @@ from . import (  # noqa: F401 (cases register themselves)
     graph_models,
     instructions,
     models,
+    peers,
     resize_models,
     resizes,
     results,
@@ -31,7 +32,7 @@ from .case import CASES
 from .measure import measure
 
 # The sweeps and the models take much longer, and run when named.
-DEFAULT = "^(warp|resize|scatter|sparse|tiny|scaling|changing)/"
+DEFAULT = "^(warp|resize|scatter|sparse|tiny|scaling|changing|peers)/"
 
 
 def _keep_freed_memory() -> None:

@@ -62,7 +62,9 @@ def _differences(got: list[Tensor], want: list[Tensor], tolerance: float) -> lis
     floor, found = 1e-3 * max((float(w.abs().max()) for w in want[1:]), default=0), []
     for g, w in zip(got, want, strict=True):
         if w.is_sparse:
-            g, w = (torch.cat([t.coalesce().indices().double(), t.coalesce().values()[None]]) for t in (g, w))
+            g, w = (
+                torch.cat([t.indices().double(), t.values()[None]]) for t in (g.to_sparse().coalesce(), w.coalesce())
+            )
         g, w = g.detach().double(), w.detach().double()
         found.append(~((g - w).abs() <= tolerance * max(float(w.abs().max()) if w.numel() else 0, floor)))
     return found
@@ -91,7 +93,10 @@ def _nudged(case: Case) -> Iterator[list[Tensor]]:
 
 def agrees(got: list[Tensor], want: list[Tensor], tolerance: float, case: Case | None = None) -> bool:
     """With `case`, a value may differ at a tie, where eager's own is as unsteady. None may be NaN."""
-    if any(g.shape != w.shape or g.isnan().any() for g, w in zip(got, want, strict=True)):
+    if any(
+        g.shape != w.shape or (g if g.layout == torch.strided else g.to_sparse()).isnan().any()
+        for g, w in zip(got, want, strict=True)
+    ):
         return False
     wrong = _differences(got, want, tolerance)
     if case and any(each.any() for each in wrong):
@@ -109,7 +114,7 @@ def _copy(tensors: list[Tensor], device: str) -> Callable[[], Any]:
 
 
 def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str, dict[str, Any]]:
-    """For each version: microseconds, and where they apply peak bytes, kernels, compile seconds and correctness."""
+    """For each version: microseconds, and where they apply peak bytes, our ops' share, kernels and so on."""
     torch._dynamo.reset()
     steps: dict[str, Any] = {"eager": step_of(case.function, case)}
     want, row = steps["eager"](), dict[str, dict[str, Any]](eager={})
@@ -128,7 +133,7 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
             "declined": sorted({f"{d.op}: {d.detail}" for d in made if not d.applied}),
         }
     for name, step in steps.items():
-        row[name]["peak_bytes"] = profile(step).peak_bytes
+        row[name]["share"], row[name]["peak_bytes"] = profile(step)
     for name, prepare in case.peers.items():
         if importlib.util.find_spec(name) and (device == "cpu" or name.startswith("torch")):
             steps[name] = prepare()

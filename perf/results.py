@@ -1,11 +1,13 @@
 """A run's results as a Markdown table and a chart, and two runs side by side."""
 
+import math
 import pathlib
 from typing import Any
 
 Run = dict[str, Any]
 OURS = ("eager", "stock", "plugin", "floor")
-PEERS = {"cv2": "OpenCV", "PIL": "Pillow", "scipy": "SciPy CSR", "torch.sparse": "CSR product"}
+PEERS = {"cv2": "OpenCV", "PIL": "Pillow", "cykooz_resizer": "fast_image_resize", "openvino": "OpenVINO"}
+PEERS |= {"scipy": "SciPy CSR", "torch.sparse": "CSR product", "torch.nn.functional": "embedding_bag"}
 
 
 def speed_up(row: dict[str, Any]) -> float:
@@ -34,13 +36,14 @@ def markdown(run: Run) -> str:
             *each(time, OURS),
             f"**{speed_up(row):.1f}x**",
             ", ".join(f"{title} {time(row[peer])}" for peer, title in PEERS.items() if peer in row),
+            " / ".join(each(lambda result: f"{result.get('share', math.nan):.0%}", ("eager", "plugin"))),
             " / ".join(each(lambda result: f"{result['peak_bytes'] / 1e6:.0f}", OURS[:3])),
             " / ".join(each(lambda result: f"{result['kernels']}+{result['aten_calls']}")),
             " / ".join(each(lambda result: f"{result['compile_seconds']:.0f}")),
             calls_to_repay(row),
         ]
 
-    header = ["case", *OURS, "speed-up", "peers", "peak MB", "kernels", "compile s", "repaid after"]
+    header = ["case", *OURS, "speed-up", "peers", "our share", "peak MB", "kernels", "compile s", "repaid after"]
     environment = ", ".join(f"{key} {value}" for key, value in run["environment"].items())
     return f"{environment}\n\n" + table(header, [cells(name, row) for name, row in run["rows"].items()])
 

@@ -128,6 +128,13 @@ def sparse_rows(size: int, stored: int, selected: int, dim: int) -> Case:
     return Case(torch.index_select, (matrix, dim, index), {"scipy": scipy_csr}, plugin=sparse.index_select)
 
 
+def compressed_rows(size: int, stored: int, selected: int) -> Case:
+    coo = sparse_rows(size, stored, selected, 0)
+    matrix, _, index = coo.args
+    ready = matrix.to_sparse_csr()  # eager cannot select from one
+    return Case(coo.function, coo.args, coo.peers, plugin=lambda *_: sparse.index_select(ready, 0, index))
+
+
 for _reduce in ("sum", "mean", "amax"):
     register(f"scatter/{_reduce}", reduction, 32, _reduce)
 register("scatter/layer", layer)
@@ -151,6 +158,7 @@ for _width in (1, 3, 8, 21, 100):
     register(f"sweep/layer/{_width}", layer, 300_000, _width)
 register("sweep/scatter/few_rows", reduction, 32, nodes=3)
 register("sweep/scatter/few_edges", reduction, 32, nodes=500_000, edges=5000)
+register("sparse/rows/dense/csr", compressed_rows, 2000, 10**6, 1000)
 for _dim, _name in enumerate(("rows", "columns")):
     register(f"sparse/{_name}", sparse_rows, 10**6, 10**5, 10**4, _dim)
     register(f"sparse/{_name}/dense", sparse_rows, 2000, 10**6, 1000, _dim)

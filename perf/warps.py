@@ -10,7 +10,7 @@ from torch import Tensor
 from .case import Case, pixels, register
 
 
-def _opencv(x: Tensor, theta: Tensor, mode: str, align: bool) -> Callable[[], Any]:
+def opencv(x: Tensor, theta: Tensor, mode: str, align: bool) -> Callable[[], Any]:
     import cv2
 
     cv2.setNumThreads(torch.get_num_threads())
@@ -39,7 +39,7 @@ def affine(
     cos, sin = 0.85 * math.cos(0.4), 0.85 * math.sin(0.4)
     x, theta = pixels(*shape, channels_last=channels_last), torch.tensor([[cos, sin, 0.03], [-sin, cos, -0.02]])
     theta = theta.repeat(shape[0], 1, 1)
-    peers = {} if train or shape[1] > 4 else {"cv2": lambda: _opencv(x, theta, mode, align)}
+    peers = {} if train or shape[1] > 4 else {"cv2": lambda: opencv(x, theta, mode, align)}
     return Case(warp, (x.requires_grad_(train), theta.requires_grad_(train)), peers)
 
 

@@ -4,8 +4,10 @@
 namespace decomps {
 
 // What is `Distant`, in main memory, is requested for the second-level cache, which keeps more misses in flight.
+// Otherwise every second line is enough, since the hardware fetches its neighbour.
 template <int Bytes, bool Distant = false> DECOMPS_INLINE void prefetch(const void* at) {
-  UNROLLED(line, ceil_div(Bytes, 64)) __builtin_prefetch((const char*)at + 64 * line, 0, Distant ? 2 : 3);
+  constexpr int STEP = Distant ? 64 : 128;
+  UNROLLED(line, ceil_div(Bytes, STEP)) __builtin_prefetch((const char*)at + STEP * line, 0, Distant ? 2 : 3);
 }
 
 // A long walk through memory calls `walk_ahead` on the bytes it has reached, to request their share of the next block.

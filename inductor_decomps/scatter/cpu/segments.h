@@ -48,7 +48,7 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
 
   // Blocks of rows that have about the same number of rows plus edges.
   const int64_t repaid =
-      (edges + rows) * (shape.width + 4) / (8 * WORK_PER_THREAD) + 2 * threads;  // each is searched for
+      (edges + rows) * (shape.width + 4) / (32 * WORK_PER_THREAD) + 2 * threads;  // each is searched for
   const int64_t blocks = threads > 1 ? std::min({rows, TASKS_PER_THREAD * threads, repaid}) : 1;
   auto first_row = [&](int64_t block) {
     auto before = [&](const auto& offset) { return (offset + (&offset - offsets)) * blocks < (edges + rows) * block; };
