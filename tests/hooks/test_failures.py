@@ -7,8 +7,10 @@ from unittest import mock
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch._inductor import lowering
 from torch._inductor.virtualized import V
+from torchvision.ops import roi_align
 
 from inductor_decomps import compiler, rules
 from inductor_decomps.codegen.primitives import PRIMITIVES
@@ -20,7 +22,63 @@ from tests.programs.compare import compiling
 from tests.support import assert_matches, eager, outputs_and_gradients
 
 OVERLAY = compiler.overlay_of(rules.NAMES)
-PROGRAMS = {"model": (model, arguments)}
+leaf = lambda *shape, dtype=torch.float64: torch.randn(shape, dtype=dtype, requires_grad=True)
+sample = lambda x, grid: F.grid_sample(x, grid, align_corners=False)
+
+
+def attention(x, grid, weight):
+    return (sample(x, grid) * weight).sum(-1), sample(torch.ones_like(x), grid.detach()) * weight
+
+
+def weights_alone(x, grid, weight):
+    return (sample(x, grid) * weight).sum(-1)
+
+
+def decoder(x, skip, labels):
+    joined = torch.cat([F.interpolate(x, skip.shape[2:], mode="bilinear"), skip], 1)
+    return F.cross_entropy(F.interpolate(joined, labels.shape[1:], mode="bilinear"), labels)
+
+
+def graph_attention(x, a, edges):
+    source, target = edges
+    e = (a[source] + a[target]).exp()
+    share = e / torch.zeros_like(a).index_add(0, target, e)[target]
+    return torch.zeros_like(x).index_add(0, target, x[source] * share[..., None])
+
+
+def other_spellings(x, index, offsets):
+    items = torch.arange(len(x))[:, None]
+    picked = x.gather(2, index[:, None].expand(-1, x.shape[1], -1))
+    bags = F.embedding_bag(index[0], x[0], offsets)
+    rounds = F.interpolate(x, scale_factor=1.01, mode="linear")
+    return x[items, index], picked, bags, rounds, x.new_zeros(16).index_add(0, index[0], x[0, 0, :9])
+
+
+def few_rows(base, index, values):
+    return base.index_add(0, index, values)
+
+
+def halves(x, edges):
+    return x.index_reduce(0, edges[1], x[edges[0]] * 3, "amax")
+
+
+def boxes(x, corners):
+    return roi_align(x, corners, 2)
+
+
+# Between them, these reach every lowering.
+PROGRAMS = {
+    model: arguments,
+    attention: lambda: (leaf(2, 8, 5, 6), leaf(2, 7, 4, 2), leaf(2, 1, 7, 4)),
+    weights_alone: lambda: (leaf(2, 8, 5, 6).detach(), leaf(2, 7, 4, 2).detach(), leaf(2, 1, 7, 4)),
+    sample: lambda: (leaf(2, 8, 5, 6), leaf(2, 7, 4, 2)),
+    decoder: lambda: (leaf(1, 3, 4, 5), leaf(1, 2, 8, 10), torch.randint(5, (1, 24, 30))),
+    graph_attention: lambda: (leaf(9, 2, 16), leaf(9, 2), torch.randint(9, (2, 80))),
+    other_spellings: lambda: (leaf(2, 16, 16), torch.randint(16, (2, 9)), torch.tensor([0, 4])),
+    few_rows: lambda: (leaf(2000, 16), torch.randint(2000, (9,)), leaf(9, 16)),
+    halves: lambda: (leaf(9, 16, dtype=torch.bfloat16), torch.randint(9, (2, 30))),
+    boxes: lambda: (leaf(1, 8, 9, 9), torch.tensor([[0, 1, 2, 6, 7]], dtype=torch.float64)),
+}
 
 
 def survives(fn, args, damage, mode="generated"):
@@ -94,7 +152,7 @@ def test_each_pass(where):
 @full
 def test_each_lowering():
     tried = set()
-    for fn, make in PROGRAMS.values():
+    for fn, make in PROGRAMS.items():
         args, met = make(), set()
         torch._dynamo.reset()
         with compiling("generated"), watching_lowerings(lambda *use, met=met: met.add(use)):

@@ -1,7 +1,11 @@
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor.async_compile import AsyncCompile
 
+from tests.programs.compare import compiling
 from tests.support import channels_last, check, run
 
 
@@ -61,3 +65,14 @@ def test_a_feature_pyramid_between_convolutions(layout):
     levels = [layout(torch.randn(1, 72, n, n)) for n in (2, 4, 8, 16)]
     result = check(fn, torch.randn(72, 72, 3, 3) / 25, *levels, fires="nearest")
     assert all("whole pixels" in strategy for strategy in result.strategies)
+
+
+def test_a_graphs_kernels_are_built_together():
+    def fn(x, edges):
+        branch = lambda x: torch.zeros_like(x).index_add(0, edges[1], x[edges[0]] * 1.0625).softmax(0)
+        return torch.cond(x.sum() > 0, branch, lambda x: x.cos(), [branch(x)])
+
+    stock = AsyncCompile.cpp_pybinding
+    with compiling("cpp"), mock.patch.object(AsyncCompile, "cpp_pybinding", autospec=True, side_effect=stock) as build:
+        result = check(fn, torch.rand(9, 16), torch.randint(9, (2, 40)), fires="sorted")
+    assert build.call_count == 1 and len(result.kernels) > 3
