@@ -11,6 +11,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ..codegen.primitives import PRIMITIVES
 from ..codegen.snapshot import Snapshot
 from .builder import Builder
 from .nodes import SAVED_BY_EAGER, example, is_backward, is_cheap, reached, tensor_inputs, users, value, view_chain
@@ -98,6 +99,7 @@ def snapshot_new_reads(graph: Graph) -> None:
             reads.setdefault(base, []).append(node)
         else:  # or the partitioner could compute it again from such a tensor
             base.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    _save_what_follows_primitives(forward - late)
     for source in sorted(source for views in reads.values() for source in _fewest_bytes(views, aliased)):
         # The forward reads it too, or it would be taken late. Writes, and views that are returned, keep the original.
         aliases = [user for user in users(source) if user in aliased and source in view_chain(user)]
@@ -106,6 +108,16 @@ def snapshot_new_reads(graph: Graph) -> None:
             snapshot = _snapshot(source)
             for reader in readers:
                 reader.replace_input_with(source, snapshot)
+
+
+def _save_what_follows_primitives(forward: set[Node]) -> None:
+    """A primitive changes the partitioner's costs. It might now compute a consumer again, from an unsaved input."""
+    kernels = [node for node in forward if node.target in PRIMITIVES]
+    following = reached(kernels, lambda node: filter(is_cheap, users(node) & forward))
+    for node in filter(is_cheap, following):
+        others = reached(set(tensor_inputs(node)) - following, lambda each: tensor_inputs(each) * is_cheap(each))
+        if node.target not in PRIMITIVES and any(n.op == "placeholder" and SAVED_BY_EAGER not in n.meta for n in others):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
 def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:

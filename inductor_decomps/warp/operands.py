@@ -18,6 +18,7 @@ from . import ops
 class WarpShape:
     """Dynamic sizes have their example values. Every schedule is right, and takes bounded scratch, at any size."""
 
+    batch: int
     channels: int
     points: tuple[int, ...]
     has_static_points: bool
@@ -68,7 +69,7 @@ class Sampling:
         reads = hint(taps) / max(hint(pixels), 1) if can_tell else 0
         is_static = all(static(length) is not None for length in self.points)
         points = tuple(map(hint, self.points))
-        return WarpShape(channels, points, is_static, corners, channels_last, has_gaps, reads)
+        return WarpShape(hint(self.batch), channels, points, is_static, corners, channels_last, has_gaps, reads)
 
 
 def box_arguments(pool: ops.Boxes[TensorBox], size: Sequence[Any]) -> dict[str, Any]:

@@ -13,7 +13,9 @@ def _resize(p):
     mode, size = p.choice(*modes), [p.choice(1, 2, 5, 11) for _ in range(rank)]
     options = p.choice(f"size={size}", "scale_factor=2", f"size=[n + 3 for n in {x}.shape[2:]]")
     if "nearest" not in mode:
-        options += f", align_corners={p.chance(0.3)}, antialias={rank == 2 and p.chance(0.3)}"
+        align, antialias = p.chance(0.3), rank == 2 and p.chance(0.3)
+        # Eager's antialiased kernel is wrong for a width of 1.
+        options += f", align_corners={align}, antialias={antialias and size[-1] > 1}"
     return p.let(f"F.interpolate({x}, mode={mode!r}, {options})")
 
 

@@ -55,6 +55,23 @@ def test_the_caller_overwrites_what_eager_did_not_save(fn):
     assert graphs[0].intermediate_bytes < EDGES * WIDTH * 4 / 2
 
 
+def test_the_caller_overwrites_an_operand_of_a_consumer():
+    def fn(x, target, weight):
+        y = F.interpolate(x, scale_factor=3, mode="bilinear")
+        return (y.sigmoid() - target).square().mean() + (y @ weight).sum()
+
+    def gradient(version):
+        target = torch.ones(12, requires_grad=True)
+        loss = version(x, target, weight)
+        target.detach().zero_()
+        return torch.autograd.grad(loss, target)
+
+    x, weight = torch.rand(2, 1, 4, 4), torch.rand(12, 9)
+    with compiling("generated"), decisions.collected() as made:
+        assert_close(gradient(torch.compile(fn, backend="inductor_decomps")), gradient(fn))
+    assert any(decision.applied for decision in made)
+
+
 @full_on("triton")
 def test_a_bank_that_the_graph_updates_after_reading_it(target):
     def fn(weight, bank, index):

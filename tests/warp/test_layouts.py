@@ -47,8 +47,8 @@ def test_feature_planes_are_repacked_for_scattered_points():
 
 
 def test_an_input_is_not_repacked_for_a_number_of_points_that_varies():
-    shape = lambda reads: WarpShape(32, (1, 10**6), False, 4, False, False, reads)
-    assert [type(schedule(shape(reads), False)) for reads in (0, 50)] == [PointLanes, ChannelLanes]
+    shape = lambda reads: WarpShape(1, 32, (1, 10**6), False, 4, False, False, reads)
+    assert [type(schedule(shape(reads), False, 2)) for reads in (0, 50)] == [PointLanes, ChannelLanes]
 
 
 @full

@@ -31,7 +31,8 @@ struct Strips {
     threads = threads_for(r.sources() / 2 + r.outputs(), available);
     const int64_t others = r.batch * r.planes * r.depths.outputs * r.tiles();
     const int64_t wanted = threads > 1 ? (r.tiles() > 1 ? 8 : TASKS_PER_THREAD) * threads : 1;
-    height = std::max<int64_t>(16, ceil_div(r.lines.outputs, ceil_div(wanted, std::max<int64_t>(others, 1))));
+    const int64_t lowest = std::clamp<int64_t>(others * r.lines.outputs / (2 * threads), 2, 16);
+    height = std::max(lowest, ceil_div(r.lines.outputs, ceil_div(wanted, std::max<int64_t>(others, 1))));
     count = ceil_div(r.lines.outputs, height), tasks = others * count;
   }
 };

@@ -6,7 +6,7 @@ namespace decomps::scatter {
 // Follows the sizes alone, so that the result does not depend on the threads. There are never more rows in all the
 // parts than there are edges, or in the result.
 inline int64_t count_parts(Shape shape, int64_t tasks, int64_t width, int64_t per_part) {
-  constexpr int64_t MOST_TASKS = 16, FEWEST_ELEMENTS = 1 << 15;
+  constexpr int64_t MOST_TASKS = 32, FEWEST_ELEMENTS = 1 << 15;
   // A larger result is not in the core's own cache. An edge then costs so much that one for each row repays a part.
   constexpr int64_t CACHED_ELEMENTS = 1 << 18;
   const int64_t needed = std::max<int64_t>(shape.rows * (shape.rows * width <= CACHED_ELEMENTS ? per_part : 1), 1);

@@ -6,6 +6,7 @@ import sympy
 import torch
 
 from ...codegen.cpp import cpp_kernel
+from ...codegen.devices import thread_count
 from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, TensorBox, hint, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
@@ -35,7 +36,7 @@ def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines
     """The template's arguments for a kernel that reads the image."""
     image = Strided.find(tensor)
     is_last = sums_lines or (image.is_unit_stride(1) if image else Operand(tensor).is_dense_along(1))
-    plan = schedule(warp.shape(is_last, image), keeps_channels)
+    plan = schedule(warp.shape(is_last, image), keeps_channels, thread_count())
     if isinstance(plan, ChannelLanes):
         in_place = image is not None and image.is_unit_stride(1) and not plan.copies
         image = image if in_place else Strided.copy_of(tensor, channels_last=True)
@@ -80,7 +81,8 @@ def dots(warp: Sampling, image: TensorBox, weight: Operand, rows: int, centres: 
 
 
 def transposed(warp: Sampling, grad: Operand, channels_last: bool, dtype: torch.dtype) -> Result:
-    tiling = _tiling(warp, schedule(warp.shape(channels_last), keeps_channels=True))
+    """Threads share out the image and not the tiles, whose size sets the order of the sums."""
+    tiling = _tiling(warp, schedule(warp.shape(channels_last), keeps_channels=True, threads=1))
     layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], tiling["channel_lanes"])
     result = _kernel("transposed", warp, layout, fuses_epilogue=False, grad=grad, strides=layout.stride, **tiling)
     return result, "C++ image gradient, each thread owning its part"

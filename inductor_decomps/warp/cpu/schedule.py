@@ -1,5 +1,6 @@
 """Chooses how the C++ warp kernels use a vector's lanes, and how large their tiles are."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,6 +13,8 @@ CHANNELS_IN_A_VECTOR = 8
 TILE_POINTS = 512
 # With many planes the windows are reused more, and a taller tile reuses more of each plane's rows.
 TILE_POINTS_FOR_MANY_PLANES = 2048
+# Tiles shrink to this size, if that is what it takes to give each thread this many.
+FEWEST_TILE_POINTS, TILES_PER_THREAD = 128, 3
 # With channels across the lanes, a tile's gradient has about this many elements.
 TILE_ELEMENTS = 8192
 # Planes sampled in one sweep over a tile: more output streams than this evict each other.
@@ -38,13 +41,15 @@ class ChannelLanes:
 
 
 @chooses
-def schedule(shape: WarpShape, keeps_channels: bool) -> PointLanes | ChannelLanes:
+def schedule(shape: WarpShape, keeps_channels: bool, threads: int) -> PointLanes | ChannelLanes:
     """`keeps_channels` says that the kernel holds all of a tile's channels at once."""
     points = TILE_POINTS_FOR_MANY_PLANES if shape.channels > 2 * PLANES_AT_ONCE else TILE_POINTS
+    while points > FEWEST_TILE_POINTS and TILES_PER_THREAD * threads * points > shape.batch * math.prod(shape.points):
+        points //= 2
     repacks = shape.is_scattered and shape.channels >= SCATTERED_CHANNELS and shape.reads >= SCATTERED_READS
     if not (shape.channels_last or repacks) or shape.channels < CHANNELS_IN_A_VECTOR:
         return PointLanes(points, max(1, min(shape.channels, PLANES_AT_ONCE)))
-    points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS) if keeps_channels else points
+    points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS, points) if keeps_channels else points
     return ChannelLanes(points, shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY)
 
 
