@@ -116,7 +116,9 @@ def _save_what_follows_primitives(forward: set[Node]) -> None:
     following = reached(kernels, lambda node: filter(is_cheap, users(node) & forward))
     for node in filter(is_cheap, following):
         others = reached(set(tensor_inputs(node)) - following, lambda each: tensor_inputs(each) * is_cheap(each))
-        if node.target not in PRIMITIVES and any(n.op == "placeholder" and SAVED_BY_EAGER not in n.meta for n in others):
+        if node.target not in PRIMITIVES and any(
+            n.op == "placeholder" and SAVED_BY_EAGER not in n.meta for n in others
+        ):
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 

@@ -81,6 +81,8 @@ def _stand_in(image: Tensor, size: Any, *_: Any) -> Tensor | None:
         raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
     if statically_known_true(image.shape[1] == 0):
         raise RuntimeError(f"Non-empty {image.dim()}D data tensor expected but got sizes {list(image.shape)}")
+    for length in (*image.shape[2:], *size) if free_unbacked_symbols([*image.shape, *size]) else ():
+        require(length > 0, lambda: "Input and output sizes should be greater than 0")  # or stock guards on it
     shape = [*image.shape[:2], *size]
     is_plain = len(shape) == image.dim() and not free_unbacked_symbols([*shape, *image.shape])
     if not is_plain or is_transformed(image) or not has_no_values(image):

@@ -6,6 +6,7 @@ from .passes.compact_indices import compact_indices
 from .passes.flatten_batches import flatten_batches
 from .passes.fuse_into_sorts import fuse_into_sorts
 from .passes.hold_constant_plans import hold_constant_plans
+from .passes.join_slices import join_slices
 from .passes.move_linear_layers import move_linear_layers
 from .passes.plan_scatters import plan_scatters
 from .passes.reuse_bases import reuse_bases
@@ -31,6 +32,7 @@ RULE = Rule(
         compute_on_rows.scatter_once_for_all_channels,
         reduce_neighbours.split_extremes_from_positions,
         reduce_neighbours.reduce_neighbours,
+        join_slices,
         split_messages.reduce_piece_by_piece,
         split_messages.multiply_out_small_products,
         split_messages.unflatten_messages,
@@ -43,6 +45,7 @@ RULE = Rule(
     post_grad_passes=(
         compute_per_edge.store_narrow_rows,
         compute_per_edge.sum_features,
+        reduce_neighbours.sum_all_edges,
         store_costly_producers,
         fuse_into_sorts,
         reuse_bases,

@@ -139,6 +139,8 @@ def edge_layer(p):
             f"torch.cat([{b}, {a} - {b}], 1)",
             f"torch.cat([{a}, {e}], 1)",
             f"2 * {a} + {b}",
+            f"(lambda rows: rows[:, :3] * rows[:, -3:])({a})",
+            f"{a} - {b}.sin().sum(0)",
             f"torch.cat([{a}, {outer}], 1)",
         )
     )

@@ -12,7 +12,8 @@ from tests.support import run
 
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED)
+ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -147,6 +148,12 @@ FIRES = {
     "product after the sum": (MOVED, edges, lambda x, s, t, e, w, b: summed(x, t, F.linear(e.sin(), w[:, :8], b))),
     "outer products": (PIECES, lambda n: edges(n, torch.float32), outer_products),
     "rotations": (SMALL, edges, rotations),
+    "a bias on the edges": (ALL_EDGES, edges, lambda x, s, t, e, w, b: summed(x, t, (x[s] + w[0, :12]).sin())),
+    "a sum over the middle axis": (
+        EACH_EDGE,
+        edges,
+        lambda x, s, t, e, *_: (x.repeat(1, 2).view(-1, 8, 3)[s] * e[..., None]).sum(1),
+    ),
 }
 BUILT_IN_CI = {"cpp": ("neighbour max", "splat", "bag sum", "outer products"), "triton": ("segment sum",)}
 MODES = {"references": [], "cpp": [], "triton": [needs_triton], "cuda": [needs_gpu]}
@@ -185,11 +192,31 @@ def shown_cat(x, source, target, e, *_):
     return summed(x, target, joined), joined
 
 
+def slices(first, second):
+    def fn(x, source, target, e, *_):
+        rows = x.repeat(1, 3)[source]
+        return rows[:, first] * e + rows[:, second].sin()
+
+    return fn
+
+
+def test_the_gradients_of_slices_are_reduced_piece_by_piece():
+    checked_on("references", slices(slice(2, 10), slice(-8, None)), *edges(0), fires=PIECES)
+
+
 def narrow(make):
     return lambda n: [each[..., :3] if each.is_floating_point() else each for each in make(n)]
 
 
 MISSES = {
+    "slices that overlap": (PIECES, edges, slices(slice(2, 10), slice(9, 17))),
+    "slices with gaps": (PIECES, edges, slices(slice(0, 16, 2), slice(20, 28))),
+    "a sum of narrow edges": (ALL_EDGES, edges, lambda x, s, *_: x[s, :3].sum(0)),
+    "a sum of edges in a wider type": (
+        ALL_EDGES,
+        edges,
+        lambda x, s, *_: x.detach().float()[s].sum(0, dtype=torch.float64),
+    ),
     "a layer on narrow rows": (MOVED, edges, lambda x, s, t, e, w, b: (x[s, :3] - x[t, :3]) @ w.T[:3]),
     "a layer after a nonlinearity": (MOVED, edges, lambda x, s, t, e, w, b: x[s].relu() @ w.T[:12]),
     "a layer after a cast": (

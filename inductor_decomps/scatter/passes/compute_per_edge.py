@@ -57,16 +57,19 @@ def sum_features(graph: Graph) -> None:
     for node in calls(graph, aten.sum.dim_IntList):
         call = arguments(node)
         shape, dtype = value(call.input).shape, value(node).dtype
-        if len(shape) not in (2, 3) or [d % len(shape) for d in call.dim or ()] != [len(shape) - 1]:
+        dims = [d % len(shape) for d in call.dim or ()] if len(shape) in (2, 3) else []
+        if len(dims) != 1 or (dim := dims[0]) == 0:
             continue
-        fits = example(shape[-1]) >= WIDE_ROW and 0 < example(math.prod(shape[1:])) <= MOST_TERMS
-        if fits and example(shape[0]) > 0 and dtype == value(call.input).dtype and _row_gathers(call.input):
+        # Over the middle axis, stock would put a narrow last one across its lanes, and start its threads for each edge.
+        fits = example(shape[dim]) >= WIDE_ROW and (dim == len(shape) - 1 or example(shape[-1]) < WIDE_ROW)
+        fits = fits and 0 < example(math.prod(shape[1:])) <= MOST_TERMS and example(shape[0]) > 0
+        if fits and dtype == value(call.input).dtype and _row_gathers(call.input):
             decisions.applied("scatter", "C++ sum of each edge's features", node)
             builder = Builder(node)
-            builder.replace(builder.trace(_summed, call.input, call.keepdim))
+            builder.replace(builder.trace(_summed, call.input, dim, call.keepdim))
 
 
-def _summed(terms: Tensor, keeps_dim: bool) -> Tensor:
-    sums = EdgeSums(terms if terms.dim() == 3 else terms[:, None]).run().to(terms.dtype)
+def _summed(terms: Tensor, dim: int, keeps_dim: bool) -> Tensor:
+    sums = EdgeSums(terms.movedim(dim, 2) if terms.dim() == 3 else terms[:, None]).run().to(terms.dtype)
     sums = sums if terms.dim() == 3 else sums[:, 0]
-    return sums[..., None] if keeps_dim else sums
+    return sums.unsqueeze(dim) if keeps_dim else sums

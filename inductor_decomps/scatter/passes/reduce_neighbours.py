@@ -97,6 +97,25 @@ def reduce_neighbours(graph: Graph) -> None:
     graph.eliminate_dead_code()
 
 
+def sum_all_edges(graph: Graph) -> None:
+    """Such as a bias's gradient. All the edges are then the neighbours of one row."""
+    for node in calls(graph, aten.sum.dim_IntList) if calls(graph, Gather) else ():
+        call = arguments(node)
+        values = value(call.input)
+        dims = sorted(dim % max(values.dim(), 1) for dim in call.dim or ())
+        if not dims or dims != [*range(len(dims))] or not same(values.shape[1 : len(dims)], [1] * (len(dims) - 1)):
+            continue
+        is_wide = example(math.prod(values.shape[1:])) >= WIDE_ROW and not same(values.numel(), 0)
+        gathers = filter(indices.is_row_gather, indices.gathers_behind(call.input))
+        if values.dtype not in FLOATS or call.dtype or uses_triton(values.device) or not is_wide:
+            continue
+        if any(same((each.shape[0], each.numel()), (values.shape[0], values.numel())) for each in map(value, gathers)):
+            decisions.applied("scatter", "C++ sum over all edges", node)
+            builder = Builder(node)
+            result = builder.trace(_reduced, call.input, 1, builder.size(values.shape[0]), "sum", values.dtype)
+            builder.replace(builder.call(aten.reshape.default, result, [*map(builder.size, value(node).shape)]))
+
+
 def _reduced(values: Tensor, rows: int, neighbours: int, reduce: str, dtype: torch.dtype) -> Tensor:
     offsets = torch.arange(rows + 1, device=values.device, dtype=index_dtype(values.shape[0])) * neighbours
     values = values.int() if values.dtype == torch.bool else values

@@ -149,13 +149,18 @@ def transpose_gathered_rows(graph: Graph) -> None:
     graph.eliminate_dead_code()
 
 
+def _varying_elements(node: Node) -> int:
+    lengths = enumerate(value(node).shape)
+    return math.prod(example(length) for dim, length in lengths if not indices.is_constant_along(node, dim))
+
+
 def _is_only_contracted(node: Node) -> bool:
     """Whether `node` is only multiplied by thinner tensors and summed, so that no other layout is at stake."""
     size, views = example(value(node).numel()), reached([node], lambda each: filter(is_view, each.users))
 
     def contracts(user: Node) -> bool:
         others = [each for each in tensor_inputs(user) if each not in views]
-        if user.target is not aten.mul.Tensor or any(example(value(each).numel()) >= size for each in others):
+        if user.target is not aten.mul.Tensor or any(_varying_elements(each) >= size for each in others):
             return False
         is_slice = all(example(value(each).numel()) < size for each in tensor_inputs(user))
         return is_slice or all(reader.target is aten.sum.dim_IntList for reader in users(user))
