@@ -44,7 +44,11 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
             *(step for rule in loaded for step in rule.joint_passes),
             recompute.snapshot_new_reads,
         ],
-        post_grad_passes=[*(step for rule in loaded for step in rule.post_grad_passes), inlining.keep_inlined],
+        post_grad_passes=[
+            recompute.snapshot_saved_inputs,
+            *(step for rule in loaded for step in rule.post_grad_passes),
+            inlining.keep_inlined,
+        ],
         to_plain_aten=references.use_references,
         or_stock=_or_stock,
         wrappers=neighbours.WRAPPERS,

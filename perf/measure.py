@@ -39,7 +39,8 @@ def step_of(function: Callable[..., Any], case: Case) -> Step:
             results.append(out := function(*args))
             if leaves:
                 if number not in seeds:
-                    seeds[number] = torch.rand(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
+                    seeds[number] = torch.empty_like(out)  # as the next layer's gradient would be laid out
+                    seeds[number].copy_(torch.rand(out.shape, generator=torch.Generator().manual_seed(0)))
                 results += torch.autograd.grad(out, leaves, seeds[number], materialize_grads=True)
         return results
 

@@ -1,5 +1,6 @@
 """How stock's C++ loops meet our kernels: which may fuse into one, faster calls for the others, and one build."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch._inductor.virtualized import V
 
 from ..hooks.patches import Patch, Wrapper
 from . import headers, vectors
+from .devices import thread_count
 from .kernel import KERNEL_MARK, KernelNode
 
 
@@ -45,6 +47,15 @@ def _with_faster_calls(stock: Callable[..., str], *args: Any, **kwargs: Any) -> 
     return vectors.with_faster_calls(code).replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
 
 
+def _outermost_threads(stock: Callable[..., Any], nest: Any) -> Any:
+    found = stock(nest)
+    outer = (nest.loops or [])[: found.start_depth]  # all static
+    if not outer or not _has_our_kernels() or all(loop.size >= loop.steps for loop in outer):
+        return found
+    is_short = math.prod(-(-loop.size // loop.steps) for loop in outer) < thread_count()
+    return found if is_short else type(found)(parallel_depth=found.start_depth, start_depth=0)
+
+
 def _in_units(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
     wrapper = V.graph.wrapper_code
     if _has_our_kernels() and not V.graph.cpp_wrapper and not wrapper.src_to_kernel:
@@ -64,5 +75,6 @@ WRAPPERS: dict[Patch, Wrapper] = {
     Patch.TRITON_NAMES: _named,
     Patch.CPP_FUSION: _can_fuse,
     Patch.CPP_LOOPS: _with_faster_calls,
+    Patch.CPP_THREADS: _outermost_threads,
     Patch.CPP_KERNELS: _in_units,
 }

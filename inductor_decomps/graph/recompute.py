@@ -13,14 +13,29 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from ..codegen.primitives import PRIMITIVES
 from ..codegen.snapshot import Snapshot
+from ..hooks.internals import dense_strides, saved_positions
 from .builder import Builder
-from .nodes import SAVED_BY_EAGER, example, is_backward, is_cheap, reached, tensor_inputs, users, value, view_chain
+from .nodes import (
+    SAVED_BY_EAGER,
+    calls,
+    example,
+    is_backward,
+    is_cheap,
+    reached,
+    same,
+    tensor_inputs,
+    users,
+    value,
+    view_chain,
+)
 from .safety import shows_its_memory, writes
 
 aten = torch.ops.aten
 
 # Far from the ids of the user's own checkpointed regions, which count up from zero.
 _REGION = 2**30
+# In the metadata of an input that eager does not save, in a graph that has our ops and a backward.
+_UNSAVED = "inductor_decomps_unsaved"
 
 
 def _stored_bytes(node: Node) -> int:
@@ -84,10 +99,14 @@ def snapshot_new_reads(graph: Graph) -> None:
     results = [node for node in graph.output_node().all_input_nodes if not is_backward(node)]
     writers = [node for node, _ in writes(graph) if not is_backward(node)]
     forward = reached([*results, *writers], lambda node: node.all_input_nodes)
-    aliased = {view for node in results for view in view_chain(node)}
+    written = [tensor_inputs(writer)[-1] for writer in writers]  # Inductor keeps a new value in the input's memory
+    aliased = {view for node in (*results, *written) for view in view_chain(node)}
     for view in aliased:  # taken again, it would be of the memory that the caller has
         if _is_recomputed(view) and not _is_recomputed(view_chain(view)[-1]):
             del view.meta["recompute"], view.meta["ac_graph_id"]
+    if calls(graph, *PRIMITIVES) and any(map(is_backward, graph.nodes)):
+        for node in graph.find_nodes(op="placeholder"):
+            node.meta.update({_UNSAVED: True} if _is_forward_tensor(node) and SAVED_BY_EAGER not in node.meta else {})
     # The partitioner leaves to the backward whatever the forward has no need of.
     runs_late = lambda node: node.op == "call_function" and (_is_recomputed(node) or node not in forward)
     late = reached(filter(is_backward, graph.nodes), lambda node: filter(runs_late, node.all_input_nodes))
@@ -99,7 +118,6 @@ def snapshot_new_reads(graph: Graph) -> None:
             reads.setdefault(base, []).append(node)
         else:  # or the partitioner could compute it again from such a tensor
             base.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
-    _save_what_follows_primitives(forward - late)
     for source in sorted(source for views in reads.values() for source in _fewest_bytes(views, aliased)):
         # The forward reads it too, or it would be taken late. Writes, and views that are returned, keep the original.
         aliases = [user for user in users(source) if user in aliased and source in view_chain(user)]
@@ -110,16 +128,15 @@ def snapshot_new_reads(graph: Graph) -> None:
                 reader.replace_input_with(source, snapshot)
 
 
-def _save_what_follows_primitives(forward: set[Node]) -> None:
-    """A primitive changes the partitioner's costs. It might now compute a consumer again, from an unsaved input."""
-    kernels = [node for node in forward if node.target in PRIMITIVES]
-    following = reached(kernels, lambda node: filter(is_cheap, users(node) & forward))
-    for node in filter(is_cheap, following):
-        others = reached(set(tensor_inputs(node)) - following, lambda each: tensor_inputs(each) * is_cheap(each))
-        if node.target not in PRIMITIVES and any(
-            n.op == "placeholder" and SAVED_BY_EAGER not in n.meta for n in others
-        ):
-            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+def snapshot_saved_inputs(graph: Graph) -> None:
+    """After partitioning. Our ops change the partitioner's costs, so it may save inputs that it does not for stock."""
+    output = graph.output_node()
+    results, snapshots = list(output.args[0]), {}
+    for position in saved_positions(graph):
+        node = results[position]
+        if _UNSAVED in view_chain(node)[-1].meta and same(value(node).stride(), dense_strides(value(node))):
+            results[position] = snapshots[node] = snapshots.get(node) or _snapshot(node)
+    output.args = (type(output.args[0])(results),)
 
 
 def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:

@@ -82,6 +82,20 @@ def fixed_constant(node: torch.fx.Node) -> torch.Tensor | None:
     return tensor if type(tensor) is torch.Tensor else None
 
 
+def saved_positions(graph: torch.fx.Graph) -> list[int]:
+    """Which of a forward's results are tensors that the caller does not get. Empty if Inductor has not been told."""
+    output = graph.output_node()
+    visible = output.meta.get("user_visible_output_idxs")
+    results = enumerate(output.args[0]) if visible else ()
+    return [n for n, result in results if n > max(visible) and isinstance(result, torch.fx.Node)]
+
+
+def dense_strides(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Those of a fake tensor's copy."""
+    with fake_tensors([tensor])():
+        return torch.empty_like(tensor).stride()
+
+
 def is_transformed(tensor: torch.Tensor) -> bool:
     """Whether torch.func or a tensor subclass is to see the ops on `tensor`. Neither knows our primitives."""
     return torch._C._functorch.peek_interpreter_stack() is not None or is_traceable_wrapper_subclass(tensor)

@@ -36,6 +36,8 @@ class Patch(enum.Enum):
         "Stock fuses into a template consumers that ours cannot take.")
     CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
         "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
+    CPP_THREADS = "torch._inductor.codegen.cpp:LoopNest.max_parallel_depth", COMPILE, (
+        "Stock counts a loop shorter than a vector as no steps, and then starts its threads for each edge.")
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (
         "Stock builds each kernel by itself, at a second each. `inspect` also collects kernels here.")
     EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (

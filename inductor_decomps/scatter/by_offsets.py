@@ -14,7 +14,7 @@ from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
 from ..hooks.internals import bag_for_inference, bag_for_training, is_transformed, segment_reduce_backward
 from ..segments import held_index
 from .ops import INDEX_TYPES, Gather, Scatter, SplitEdges, index_dtype
-from .reference import along, identity
+from .reference import along, identity, is_nan
 from .signatures import REDUCTIONS
 
 aten = torch.ops.aten
@@ -111,7 +111,7 @@ def _first_maxima(table: Tensor, tokens: Tensor, bag: Tensor, bags: int, is_real
 
     rows = aten.embedding(table.detach(), tokens)
     is_first = position == reduced(position, edges, "amin").index_select(0, bag)
-    keys = torch.where(rows.isnan(), torch.where(is_first, math.inf, -math.inf).to(rows.dtype)[:, None], rows)
+    keys = torch.where(is_nan(rows), torch.where(is_first, math.inf, -math.inf).to(rows.dtype)[:, None], rows)
     keys = keys if is_real is None else keys.where(is_real[:, None], -math.inf)
     is_top = keys == reduced(keys, -math.inf, "amax").index_select(0, bag)
     winner = reduced(position[:, None].where(is_top, edges), edges, "amin")
@@ -162,7 +162,7 @@ def _segment_reduce_backward(grad: Tensor, result: Tensor, data: Tensor, reduce:
     shares = padded(grad)
     if reduce in ("sum", "mean"):
         return Gather(shares / along(counts, 0, data.dim()) if reduce == "mean" else shares, 0, index).run()
-    is_extreme = data.isnan() | (data == Gather(padded(result), 0, index).run())
+    is_extreme = is_nan(data) | (data == Gather(padded(result), 0, index).run())
     ties = Scatter(torch.zeros_like(shares, dtype=torch.int32), 0, index, is_extreme.int(), "sum", True, False).run()
     shares = torch.where(shares > 0, shares / ties, shares)  # eager does not split a negative gradient
     return Gather(shares, 0, index).run().where(is_extreme, 0)

@@ -24,6 +24,11 @@ def identity(reduce: str, dtype: torch.dtype) -> float:
     return low if reduce == "amax" else high
 
 
+def is_nan(values: Tensor) -> Tensor:
+    """Inductor's C++ takes `isnan` a lane at a time."""
+    return values != values
+
+
 def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     """A 1-D tensor, shaped to broadcast along `dim`. Others are returned as they are."""
     return vector if vector.dim() == rank else vector.view(vector.shape[0], *[1] * (rank - dim - 1))

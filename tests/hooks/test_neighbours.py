@@ -1,3 +1,4 @@
+import re
 from unittest import mock
 
 import pytest
@@ -76,3 +77,12 @@ def test_a_graphs_kernels_are_built_together():
     with compiling("cpp"), mock.patch.object(AsyncCompile, "cpp_pybinding", autospec=True, side_effect=stock) as build:
         result = check(fn, torch.rand(9, 16), torch.randint(9, (2, 40)), fires="sorted")
     assert build.call_count == 1 and len(result.kernels) > 3
+
+
+def test_threads_are_not_started_for_each_edge():
+    def fn(x, edges, e):
+        return x.index_add(0, edges, e), (e.view(-1, 16, 3, 1) * x[edges].view(-1, 16, 1, 3)).sum(1)
+
+    result = check(fn, torch.rand(9, 48), torch.randint(9, (9000,)), torch.rand(9000, 48), fires="C++")
+    indents = re.findall(r"(?m)^( *)#pragma omp parallel", "".join(kernel.source for kernel in result.kernels))
+    assert max(map(len, indents)) == 4

@@ -72,6 +72,32 @@ def test_the_caller_overwrites_an_operand_of_a_consumer():
     assert any(decision.applied for decision in made)
 
 
+def test_labels_that_the_graph_overwrites():
+    def fn(x, labels):
+        y = F.interpolate(x, scale_factor=2, mode="bilinear")
+        hits = (y.softmax(1) * F.one_hot(labels, 9).movedim(-1, 1)).sum((2, 3))
+        labels.copy_(labels.flip(1))
+        return hits
+
+    check(fn, torch.rand(1, 9, 9, 3, requires_grad=True), torch.randint(9, (1, 18, 6)), fires="linear")
+
+
+def test_the_caller_overwrites_an_input_that_the_graph_has_updated():
+    def fn(image, grid):
+        image[:, -1] = 0.25 + image[:, 0]
+        return F.grid_sample(torch.cat([image, torch.ones_like(image)], 1), grid, align_corners=True).square().sum()
+
+    def gradient(version):
+        loss = version(own := image.clone(), grid)
+        own.zero_()
+        return torch.autograd.grad(loss, grid)
+
+    image, grid = torch.rand(1, 1, 4, 6), torch.rand(1, 3, 2, 2, requires_grad=True)
+    with decisions.collected() as made:
+        assert_close(gradient(torch.compile(fn, backend="inductor_decomps")), gradient(fn))
+    assert any(decision.applied for decision in made)
+
+
 @full_on("triton")
 def test_a_bank_that_the_graph_updates_after_reading_it(target):
     def fn(weight, bank, index):

@@ -15,6 +15,7 @@ from ...codegen.devices import FLOATS, uses_triton
 from ...graph.builder import Builder
 from ...graph.nodes import arguments, calls, example, is_backward, same, value, view_chain
 from ..ops import Gather, SegmentReduce, index_dtype
+from ..reference import is_nan
 from ..strategy import WIDE_ROW
 from . import indices
 from .flatten_batches import by_edges
@@ -76,7 +77,7 @@ def _positions(like: Tensor, count: int, dim: int) -> Tensor:
 def _first_position(values: Tensor, top: Tensor, dim: int) -> Tensor:
     """As in eager, the first of equal values or of NaNs wins."""
     count = values.shape[dim]
-    return _positions(values, count, dim).where((values == top) | values.isnan(), count).amin(dim, True).long()
+    return _positions(values, count, dim).where((values == top) | is_nan(values), count).amin(dim, True).long()
 
 
 def _at_positions(values: Tensor, positions: Tensor, count: int, dim: int) -> Tensor:
