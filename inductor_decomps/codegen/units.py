@@ -51,7 +51,8 @@ class Units:
     """Stands in for a generated module's `async_compile`. It makes at least a unit for each of its `workers`."""
 
     def __init__(self, builder: Any, workers: int) -> None:
-        self.builder, self.workers = builder.builder if isinstance(builder, Units) else builder, workers
+        self.builder: Any = builder.builder if isinstance(builder, Units) else builder
+        self.workers = workers
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.builder, name)

@@ -131,7 +131,7 @@ def snapshot_new_reads(graph: Graph) -> None:
 def snapshot_saved_inputs(graph: Graph) -> None:
     """After partitioning. Our ops change the partitioner's costs, so it may save inputs that it does not for stock."""
     output = graph.output_node()
-    results, snapshots = list(output.args[0]), {}
+    results, snapshots = list(output.args[0]), dict[Node, Node]()
     for position in saved_positions(graph):
         node = results[position]
         if _UNSAVED in view_chain(node)[-1].meta and same(value(node).stride(), dense_strides(value(node))):

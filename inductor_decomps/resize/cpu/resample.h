@@ -99,6 +99,8 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
   const Table<T> depths = r.depths, lines = r.lines, columns = r.columns;
   const int64_t inner = r.inner, tiles = r.tiles();
   const bool mix_first = mixes_first<K>(r), fetches = prefetches_source<K>(r);
+  const bool walks =
+      lines.sources == 1 && r.sources() >= 4 * r.prefetched_from && columns.sources <= 64 * columns.outputs;
   const bool in_order = K::STRAIGHT && tiles == 1 && r.outputs() >= r.prefetched_from;
 
   int64_t widest = 0;
@@ -161,7 +163,9 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
     auto filter = [&](const auto* from, Line* to, int64_t next, int64_t end, bool prefetches) DECOMPS_LAMBDA {
       Fetcher fetch;
       if constexpr (IN_PLACE) {
-        if (fetches)
+        if (walks)  // the next tile, or the next plane's first
+          fetch = Fetcher(source_line(0, 0, nullptr) + length * inner, 1, 0, length * inner, ceil_div(width, LANES));
+        else if (fetches)
           fetch =
               Fetcher(source_line(0, next, nullptr), end - next, r.line_stride, length * inner, ceil_div(width, LANES));
       }

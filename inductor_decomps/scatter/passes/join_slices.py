@@ -4,7 +4,7 @@ They must have one dtype and static bounds along one of the features' dimensions
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class _Piece(NamedTuple):
     values: Node
 
 
-def _pieces(node: object, whole: Node) -> list[_Piece] | None:
+def _pieces(node: Any, whole: Node) -> list[_Piece] | None:
     if not isinstance(node, Node) or not isinstance(value(node), Tensor):
         return None
     node, shape = indices.source_of(node), value(whole).shape
