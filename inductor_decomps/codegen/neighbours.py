@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from torch._inductor.async_compile import get_compile_threads
+from torch._inductor.codegen.cpp import _get_loop_body
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
 from ..hooks.patches import Patch, Wrapper
 from . import headers, vectors
 from .devices import thread_count
+from .inductor import static
 from .kernel import KERNEL_MARK, KernelNode
+from .loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
@@ -56,6 +59,16 @@ def _outermost_threads(stock: Callable[..., Any], nest: Any) -> Any:
     return found if is_short else type(found)(parallel_depth=found.start_depth, start_depth=0)
 
 
+def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
+    _, axes, *rest = found = stock(selector, functions, sizes)
+    lengths = [length for group in max(sizes, key=lambda each: len(each[1])) for length in group]
+    if len(axes) != 1 or not 1 < (static(lengths[axes[0]]) or 0) < SHORTEST_GATHERED_VECTOR or not _has_our_kernels():
+        return found
+    bodies = _get_loop_body(functions)
+    is_plain = not any(SLOW_AS_SCALARS & body.op_counts.keys() for body in bodies)
+    return ([], [], *rest) if is_plain and any(body.indirect_vars for body in bodies) else found
+
+
 def _in_units(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
     wrapper = V.graph.wrapper_code
     if _has_our_kernels() and not V.graph.cpp_wrapper and not wrapper.src_to_kernel:
@@ -76,5 +89,6 @@ WRAPPERS: dict[Patch, Wrapper] = {
     Patch.CPP_FUSION: _can_fuse,
     Patch.CPP_LOOPS: _with_faster_calls,
     Patch.CPP_THREADS: _outermost_threads,
+    Patch.CPP_VECTORS: _scalar_if_narrow,
     Patch.CPP_KERNELS: _in_units,
 }

@@ -38,6 +38,8 @@ class Patch(enum.Enum):
         "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
     CPP_THREADS = "torch._inductor.codegen.cpp:LoopNest.max_parallel_depth", COMPILE, (
         "Stock counts a loop shorter than a vector as no steps, and then starts its threads for each edge.")
+    CPP_VECTORS = "torch._inductor.codegen.cpp:TilingSelect.select_tiling", COMPILE, (
+        "Stock takes a gathered row of two or three numbers as a masked vector, which is slower than scalar code.")
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (
         "Stock builds each kernel by itself, at a second each. `inspect` also collects kernels here.")
     EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (

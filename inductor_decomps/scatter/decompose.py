@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.traceback import get_current_meta
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
@@ -18,6 +19,9 @@ from .reference import along
 from .signatures import Implementation, Refused, Unsupported
 
 aten = torch.ops.aten
+
+# These select by an index of their own making, which stock folds into its addresses unless a check hides it.
+_INDEX_THEMSELVES = (aten.roll.default, aten.linalg_cross.default)
 
 
 def _scatter(op: Any, job: Scatter[Tensor]) -> Tensor:
@@ -65,6 +69,7 @@ def _index_select(source: Tensor, dim: int, index: Tensor) -> Any:
     """Stock turns this into indexing, which accepts a negative index."""
     op = aten.index_select.default
     plain = source.device.type in DEVICES and source.device == index.device and not source.is_complex()
+    plain &= get_current_meta().get("original_aten") not in _INDEX_THEMSELVES
     if not plain or source.dim() == 0 or guard_or_false(index.numel() == 0) or guard_or_false(source.numel() == 0):
         return leave_to_stock(op, source, dim, index)
     dim %= source.dim()

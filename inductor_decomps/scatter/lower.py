@@ -13,7 +13,7 @@ from ..codegen.inductor import Index, TensorBox, hint, ops
 from ..codegen.kernel import dense_layout
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
-from ..codegen.ranges import within_its_size
+from ..codegen.ranges import calls_functions_by_lane, within_its_size
 from ..graph.nodes import value
 from . import ops as primitives
 from .cpu import launch as cpu
@@ -31,6 +31,13 @@ def _promised() -> Any:
 
 def _pointwise(like: TensorBox, size: Index, body: Any) -> TensorBox:
     return inductor.pointwise(like.get_device(), like.get_dtype(), size, body)
+
+
+def _stored_if_scalar(values: TensorBox) -> TensorBox:
+    """A reshape can hide a producer's own innermost axis. C++ would then call its functions a lane at a time."""
+    if _backend(values) is cpu and calls_functions_by_lane(within_its_size(Operand(values))):
+        values.realize()
+    return values
 
 
 @lowers(primitives.CheckedIndex)
@@ -124,14 +131,14 @@ def _sort_payloads(call: primitives.SortPayloads[TensorBox]) -> list[TensorBox]:
 
 @lowers(primitives.SegmentReduce)
 def _segment_reduce(call: primitives.SegmentReduce[TensorBox]) -> TensorBox:
-    values = within_its_size(Operand(call.values))
+    values = within_its_size(Operand(_stored_if_scalar(call.values)))
     values = values if call.index is None else cpu.gathering_by_row(values, call.index)
     return _backend(call.values).segment_reduce(values, call.offsets, call.order, call.reduce)
 
 
 @lowers(primitives.StreamReduce)
 def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
-    return cpu.stream_reduce(call, _promised()[1].dtype)
+    return cpu.stream_reduce(call.replace(values=_stored_if_scalar(call.values)), _promised()[1].dtype)
 
 
 @lowers(primitives.AddRows)

@@ -86,3 +86,10 @@ def test_threads_are_not_started_for_each_edge():
     result = check(fn, torch.rand(9, 48), torch.randint(9, (9000,)), torch.rand(9000, 48), fires="C++")
     indents = re.findall(r"(?m)^( *)#pragma omp parallel", "".join(kernel.source for kernel in result.kernels))
     assert max(map(len, indents)) == 4
+
+
+def test_gathered_rows_of_three_are_taken_as_scalars():
+    fn = lambda x, index: (x.index_add(0, index, x[index]), torch.linalg.cross(x[index], x[index.flip(0)]))
+    result = check(fn, torch.rand(9, 3), torch.randint(9, (90,)), fires="C++")
+    (source,) = (kernel.source for kernel in result.kernels if "cross" in kernel.name)
+    assert "x1+=static_cast<int64_t>(1L)" in source and "tmpbuf" not in source

@@ -202,6 +202,8 @@ def test_a_return_to_stock_names_its_ops(monkeypatch):
 
 
 def test_layers_of_a_library_are_one_row_with_the_users_line(tmp_path):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("PyG needs torch.jit.script")
     geometric = pytest.importorskip("torch_geometric.utils")
     script = tmp_path / "torch" / "model.py"  # a package is known by where it is installed, not by its name
     script.parent.mkdir()

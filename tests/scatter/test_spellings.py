@@ -322,3 +322,15 @@ def test_a_bad_offset_is_a_device_assert():
     x, index, lengths = segments(0)
     with pytest.raises(Exception, match="index out of bounds"):
         run(segment("sum"), x.detach(), index, lengths.flip(0) * 2, target="triton")
+
+
+def test_ops_that_make_their_own_index_stay_as_stocks():
+    fn = lambda x, y: torch.linalg.cross(x, y).roll(2, 0)
+    assert [kernel.name for kernel in run(fn, leaf(9, 3), leaf(9, 3)).kernels if "decomps" in kernel.name] == []
+
+
+@pytest.mark.parametrize(("finish", "is_stored"), [(torch.sin, True), pytest.param(torch.square, False, marks=full)])
+def test_a_function_behind_a_reshape_is_stored(finish, is_stored):
+    result = checked_on("cpp", lambda x: finish(x.unfold(1, 40, 16)), leaf(2, 200), fires="streamed")
+    (kernel,) = (kernel for kernel in result.kernels if "stream_reduce" in kernel.name)
+    assert ("div_floor_integer(static_cast<int64_t>(first" in kernel.source) != is_stored
