@@ -11,7 +11,6 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from .operand import Operand
 
-
 _FUNCTIONS = {"exp", "log", "log1p", "expm1", "sigmoid", "tanh", "erf", "sin", "cos"}
 
 

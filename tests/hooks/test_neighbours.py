@@ -89,7 +89,10 @@ def test_threads_are_not_started_for_each_edge():
 
 
 def test_gathered_rows_of_three_are_taken_as_scalars():
-    fn = lambda x, index: (x.index_add(0, index, x[index]), torch.linalg.cross(x[index], x[index.flip(0)]))
-    result = check(fn, torch.rand(9, 3), torch.randint(9, (90,)), fires="C++")
-    (source,) = (kernel.source for kernel in result.kernels if "cross" in kernel.name)
-    assert "x1+=static_cast<int64_t>(1L)" in source and "tmpbuf" not in source
+    def fn(x, pairs):
+        a, b = x[pairs].unbind(1)
+        return x.index_add(0, pairs[:, 0], a), (a - b) * (a + 2) * (b - 3) / (a * b + 5) - (a + b) * 7
+
+    result = check(fn, torch.rand(9, 3), torch.randint(9, (90, 2)), fires="C++")
+    source = "".join(kernel.source for kernel in result.kernels if "decomps" not in kernel.name)
+    assert set(re.findall(r"x1<static_cast<int64_t>\(3L\); x1\+=static_cast<int64_t>\((\d+)L", source)) == {"1"}

@@ -30,8 +30,8 @@ def pooler(samples, aligned):
 @pytest.mark.parametrize(
     ("samples", "aligned", "layout", "channels", "dtype"),
     [
-        pytest.param(2, True, "contiguous", 37, torch.float32, marks=full_on("triton")),
-        (-1, False, "channels_last", 9, torch.float64),
+        pytest.param(2, True, "contiguous", 37, torch.float32),
+        pytest.param(-1, False, "channels_last", 9, torch.float64, marks=full_on("triton")),
         pytest.param(-1, True, "contiguous", 1, torch.float32, marks=full),
         pytest.param(3, False, "gapped", 5, torch.bfloat16, marks=full),
     ],
