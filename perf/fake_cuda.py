@@ -120,10 +120,18 @@ def _launch(name: str, kernel: emulation.Kernel, arguments: str, capability: int
 
 
 def lowered(
-    function: Callable[..., Any], args: Sequence[Any], plugin: bool = True, capabilities: Sequence[int] = (90,)
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    plugin: bool = True,
+    capabilities: Sequence[int] = (90,),
+    wrapped_in_cpp: bool = False,
 ) -> Lowered:
-    """`args` are tensors on any device, `meta` too. If one requires a gradient, the backward is lowered as well."""
-    with _an_h100() as kernels:
+    """`args` are tensors on any device, `meta` too. If one requires a gradient, the backward is lowered as well.
+
+    A package's kernels are `wrapped_in_cpp`. Their launches are then not counted.
+    """
+    generate = lambda *args, **options: _generate_for_cuda(*args, **options | {"cpp_wrapper": wrapped_in_cpp})
+    with _an_h100() as kernels, torch._inductor.config.patch({"triton.autotune_at_compile_time": False}):
         with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
             device = "cpu" if any(a.requires_grad for a in args) else "cuda:0"
             where = lambda a: {"dtype": a.dtype, "device": device, "requires_grad": a.requires_grad}
@@ -133,12 +141,14 @@ def lowered(
         module = torch.fx.GraphModule({}, graph)
         with recorded() as graphs, decisions.collected() as made:
             if plugin:
-                compile_with(overlay_of(rules.NAMES), module, fakes, {}, generate=_generate_for_cuda)
+                compile_with(overlay_of(rules.NAMES), module, fakes, {}, generate=generate)
             else:
-                compile_fx.compile_fx(module, fakes, inner_compile=_generate_for_cuda)
+                compile_fx.compile_fx(module, fakes, inner_compile=generate)
         launches: dict[int, list[Launch]] = {capability: [] for capability in capabilities}
         for each in graphs:
             loaded = {kernel.name: getattr(PyCodeCache.load(kernel.source), kernel.name) for kernel in each.kernels}
+            for kernel in loaded.values() if wrapped_in_cpp else ():
+                kernel.assemble()
             for name, arguments in re.findall(r"(\w+)\.run\((.*), stream=", each.source):
                 for capability in capabilities:
                     launches[capability].append(_launch(name, loaded[name], arguments, capability))

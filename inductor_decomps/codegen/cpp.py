@@ -202,7 +202,7 @@ class CppKernel(Addresses, CppTemplateKernel):
                 values[epilogue.get_name()] = value
             return value
 
-        # hooks/neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
+        # neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
         offset = self.node.layout.make_indexer()([sympy.sympify(i) for i in index])
         return nest(self, local, results[-1].get_name(), offset, body)
 

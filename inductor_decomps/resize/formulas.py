@@ -80,7 +80,8 @@ class Formula:
     __truediv__, __rtruediv__ = _operator("{} / {}"), _operator("{} / {}", reflected=True)
     __floordiv__ = _operator("//")  # of integers that are not negative
     __lt__, __gt__ = _operator("{} < {}", result=torch.bool), _operator("{} > {}", result=torch.bool)
-    __eq__ = _operator("{} == {}", result=torch.bool)
+    __le__, __ge__ = _operator("{} <= {}", result=torch.bool), _operator("{} >= {}", result=torch.bool)
+    __eq__, __ne__ = _operator("{} == {}", result=torch.bool), _operator("{} != {}", result=torch.bool)
     abs, floor, ceil = _function("abs"), _function("floor"), _function("ceil")
     sin, cos, exp, sqrt = _function("sin"), _function("cos"), _function("exp"), _function("sqrt")
 

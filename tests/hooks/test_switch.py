@@ -16,7 +16,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.testing import assert_close
 
 import inductor_decomps
-from inductor_decomps import decisions, disable, disabled, enable, enabled, switch
+from inductor_decomps import decisions, disable, disabled, enable, enabled, rules, switch
 from inductor_decomps.hooks import compatibility, compiler
 from inductor_decomps.hooks.recording import recorded
 
@@ -78,7 +78,7 @@ def test_blocks_nest_decorate_and_restore_on_an_exception():
             assert (inner(), inner()) == ("warp", "warp")
             raise KeyError
         assert (switch.for_default_backend, inner()) == ("resize", "warp resize")
-    assert (switch.for_default_backend, switch.for_named_backend) == ("", "warp resize scatter")
+    assert (switch.for_default_backend, switch.for_named_backend) == ("", " ".join(rules.NAMES))
 
 
 @pytest.mark.parametrize("function", [enable, disable, enabled, disabled, inductor_decomps.decompositions])

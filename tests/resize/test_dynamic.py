@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from inductor_decomps.resize import formulas
 from inductor_decomps.resize.cpu.schedule import Passes
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import image, name, only_full
@@ -115,3 +116,10 @@ def test_a_size_that_is_read_from_a_tensor(target, options):
 def test_a_source_axis_that_a_mask_selects():
     fn = lambda x, keep: F.interpolate(x[keep][None, None, None], size=(2, 5, 11))
     check(fn, image(4, 5, train=True), torch.tensor([1, 0, 1, 1]).bool(), fires="nearest transposed")
+
+
+@pytest.mark.parametrize("sign", ["<", "<=", "==", "!=", ">=", ">"])
+def test_a_filter_may_compare(sign):
+    printer = formulas._Printer(formulas.CPP, "t")
+    result = eval(f"d {sign} d", {"d": formulas.Formula(printer, "d", torch.float32)})
+    assert printer.known[f"d {sign} d"] is result
