@@ -135,7 +135,7 @@ def test_a_consumer_that_reads_under_a_mask(target):
 def test_a_subgraph_that_can_hold_no_kernel_gets_the_references():
     def fn(x, table):
         bias = lambda score, batch, head, query, key: score + table[head][key]
-        return flex_attention(x, x, x, score_mod=bias)
+        return flex_attention(x, x + 1, x * 2, score_mod=bias)
 
     with torch.no_grad():
         check(fn, torch.rand(1, 2, 32, 16), torch.rand(2, 32), fires=None)
