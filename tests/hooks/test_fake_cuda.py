@@ -87,7 +87,9 @@ def test_max_autotune_times_only_kernels_that_can_run_again(fn, shapes, choices)
 
 @pytest.mark.skipif(torch.__version__ < (2, 14), reason="older torch runs the kernels to write their wrapper")
 def test_the_cpp_wrapper_that_a_package_has():
-    fn = lambda x, theta, y, edges: warp(x, theta).sum() + shrink(x).amax() + layer(y, *edges)
+    fn = lambda x, theta, y, edges: (
+        warp(x, theta).sum() + F.interpolate(x, (700, 900), mode="bicubic").amax() + layer(y, *edges)
+    )
     args = [torch.empty(shape, device="meta") for shape in ((2, 3, 300, 400), (2, 2, 3), (50_000, 64))]
     edges = torch.empty(2, 4 * 10**6, dtype=torch.int64, device="meta")
     (graph,) = lowered(fn, [*args, edges], wrapped_in_cpp=True).graphs
