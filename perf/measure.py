@@ -124,7 +124,9 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
             continue
         steps[name] = step_of(case.plugin or _compiled(case, backend, dynamic), case)
         start = time.perf_counter()
-        with recorded() as graphs, decisions.collected() as made:
+        # After a graph break both versions compile the same functions, and stock must not use up the plugin's turns.
+        turns = torch._dynamo.config.patch(recompile_limit=8 if name == "stock" else 16)
+        with turns, recorded() as graphs, decisions.collected() as made:
             steps[name]()
         row[name] = {
             "compile_seconds": time.perf_counter() - start,

@@ -18,7 +18,9 @@ _BREAK_ADVICE = "Remove the break, or move it out of the loop, `try` or `with` a
 def _why(op: str, stack: list[FrameType], refusals: frames.Refusals) -> tuple[str, str] | None:
     """The reason and what to change. None for a call from generated code, which a rule has already explained."""
     is_generated = any(map(frames.is_generated, stack))
-    if op.partition(".")[0] not in ("aten", "torchvision", "inductor_decomps"):
+    if op.startswith("inductor_decomps."):  # a primitive, met while a backward is compiled
+        return None
+    if op.partition(".")[0] not in ("aten", "torchvision"):
         return "it is a custom op, which no compiler can look into", "Write it in plain torch: see docs/segments.md."
     if is_generated:
         return None

@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 
+from inductor_decomps import inspect
 from inductor_decomps.warp import ops, torchvision_ops
 from inductor_decomps.warp.cpu.schedule import PooledVectors
 from tests.conftest import full, full_on, reaches
@@ -160,3 +161,14 @@ import torchvision
 assert len(table) == before + 4
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@full
+def test_a_report_does_not_take_our_own_primitives_for_missed_ops():
+    pool, levels = (
+        vision.MultiScaleRoIAlign(["0", "1"], 3, 2),
+        [torch.randn(1, 8, n, n).requires_grad_() for n in (16, 8)],
+    )
+    boxes = torch.tensor([[0.0, 0, 9, 9], [3, 4, 250, 250], [1, 1, 20, 30]])
+    report = inspect(pool, dict(zip("01", levels)), [boxes], [(256, 256)])
+    assert report.applied and [decision.op for decision in report.missed if "decomps" in decision.op] == []
