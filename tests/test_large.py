@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from inductor_decomps import decisions
+from inductor_decomps.hooks.recording import recorded
 from tests.conftest import needs_gpu
 from tests.support import assert_matches, check, on
 
@@ -25,7 +26,7 @@ def huge(target):
 
 
 def compiled(fn, *args, target):
-    with on(target), decisions.collected() as made:
+    with on(target), recorded(), decisions.collected() as made:
         result = torch.compile(fn, backend="inductor_decomps", fullgraph=True)(*args).cpu()
     assert made and all(decision.applied for decision in made), made
     return result

@@ -13,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from inductor_decomps import decompositions
+from tests.conftest import full
 from tests.support import assert_matches, outputs_and_gradients
 
 aten = torch.ops.aten
@@ -115,6 +116,7 @@ def test_the_cudnn_variant():
     )
 
 
+@full
 def test_aot_inductor_packages_it_and_runs_without_the_plugin(tmp_path):
     def fn(x, theta, index):
         y = F.interpolate(warp("bilinear", "border")(x, theta), (3, 9), mode="bilinear", antialias=True)

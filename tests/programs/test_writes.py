@@ -93,7 +93,7 @@ def test_the_caller_overwrites_an_input_that_the_graph_has_updated():
         return torch.autograd.grad(loss, grid)
 
     image, grid = torch.rand(1, 1, 4, 6), torch.rand(1, 3, 2, 2, requires_grad=True)
-    with decisions.collected() as made:
+    with recorded(), decisions.collected() as made:
         assert_close(gradient(torch.compile(fn, backend="inductor_decomps")), gradient(fn))
     assert any(decision.applied for decision in made)
 
