@@ -12,4 +12,6 @@ def use_references(graph: Graph) -> None:
     for node in calls(graph, *PRIMITIVES.keys() - {AtenKernel.op}):
         builder, record = Builder(node), Primitive.read(node)
         builder.replace(builder.trace(type(record).reference, record))
+    for node in calls(graph, AtenKernel):  # its op has no lowering of stock's, so Inductor calls the reference itself
+        node.meta["should_fallback"] = True
     graph.eliminate_dead_code()

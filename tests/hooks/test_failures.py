@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch._inductor import lowering
 from torch._inductor.virtualized import V
-from torchvision.ops import roi_align
+from torchvision.ops import deform_conv2d, roi_align
 
 from inductor_decomps import compiler, rules
 from inductor_decomps.codegen.primitives import PRIMITIVES
@@ -39,9 +39,9 @@ def decoder(x, skip, labels):
     return F.cross_entropy(F.interpolate(joined, labels.shape[1:], mode="bilinear"), labels)
 
 
-def graph_attention(x, a, edges):
+def graph_attention(x, a, bias, edges):
     source, target = edges
-    e = (a[source] + a[target]).exp()
+    e = (a[source] + a[target] + bias).exp()
     share = e / torch.zeros_like(a).index_add(0, target, e)[target]
     return torch.zeros_like(x).index_add(0, target, x[source] * share[..., None])
 
@@ -67,6 +67,10 @@ def boxes(x, corners):
     return roi_align(x, corners, 2)
 
 
+def deformable(x, offsets, weight, mask):
+    return deform_conv2d(x, offsets, weight, mask=mask)
+
+
 # Between them, these reach every lowering.
 PROGRAMS = {
     model: arguments,
@@ -74,11 +78,12 @@ PROGRAMS = {
     weights_alone: lambda: (leaf(2, 8, 5, 6).detach(), leaf(2, 7, 4, 2).detach(), leaf(2, 1, 7, 4)),
     sample: lambda: (leaf(2, 8, 5, 6), leaf(2, 7, 4, 2)),
     decoder: lambda: (leaf(1, 3, 4, 5), leaf(1, 2, 8, 10), torch.randint(5, (1, 24, 30))),
-    graph_attention: lambda: (leaf(9, 2, 16), leaf(9, 2), torch.randint(9, (2, 80))),
+    graph_attention: lambda: (leaf(9, 2, 16), leaf(9, 2), leaf(80, 1).detach(), torch.randint(9, (2, 80))),
     other_spellings: lambda: (leaf(2, 16, 16), torch.randint(16, (2, 9)), torch.tensor([0, 4])),
     few_rows: lambda: (leaf(2000, 16), torch.randint(2000, (9,)), leaf(9, 16)),
     halves: lambda: (leaf(9, 16, dtype=torch.bfloat16), torch.randint(9, (2, 30))),
     boxes: lambda: (leaf(1, 8, 9, 9), torch.tensor([[0, 1, 2, 6, 7]], dtype=torch.float64)),
+    deformable: lambda: (leaf(1, 8, 5, 6), leaf(1, 8, 4, 5), leaf(3, 8, 2, 2), leaf(1, 4, 4, 5)),
 }
 
 
