@@ -4,7 +4,7 @@ import torch
 from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes, schedule
 from inductor_decomps.warp.operands import WarpShape
 from tests.conftest import full, full_on, reaches
-from tests.support import channels_last, check
+from tests.support import assert_matches, channels_last, check, run
 from tests.warp.test_fusion import smooth, warp
 
 
@@ -18,6 +18,24 @@ def test_interleaved_bytes_in_and_out_are_one_kernel(target, dynamic):
     x, grid = torch.randint(256, (9, 11, 3), dtype=torch.uint8), torch.rand(1, 7, 13, 2) * 2.2 - 1.1
     result = check(fn, x, grid, fires="sampling", target=target, dynamic=dynamic)
     assert dynamic or (len(result.kernels), result.intermediate_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode", "channels"),
+    [
+        (torch.uint8, "bilinear", 3),
+        *(pytest.param(torch.uint8, *rest, marks=full) for rest in [("bilinear", 1), ("bicubic", 3), ("bilinear", 5)]),
+        pytest.param(torch.int16, "bilinear", 3, marks=full),
+    ],
+)
+def test_rows_of_small_numbers_are_read_in_whole_words_inside_the_image(dtype, mode, channels):
+    """The boxes reach the first and the last pixel, and one image has a single row that repeats."""
+    fn = lambda x, row, grid: [warp(each.float(), grid, mode=mode) for each in (x, row.expand_as(x))]
+    x = channels_last(torch.randint(256, (1, channels, 9, 11), dtype=dtype))
+    grid = (torch.rand(1, 8, 32, 2) * 2 - 1) * (0.88 if mode == "bilinear" else 0.66)
+    result = run(fn, x, x[:, :, -1:].clone(), grid)
+    assert_matches(result.results, fn(x, x[:, :, -1:], grid))
+    assert sorted("true>;" in kernel.source for kernel in result.kernels) == [False, True]
 
 
 @full

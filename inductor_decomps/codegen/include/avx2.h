@@ -28,6 +28,7 @@ DECOMPS_INLINE int lanes_set(Longs mask) {
 }
 DECOMPS_INLINE Floats permute(Floats v, Ints lanes) { return _mm256_permutevar8x32_ps(v, (__m256i)lanes); }
 DECOMPS_INLINE Ints permute(Ints v, Ints lanes) { return (Ints)permute((Floats)v, lanes); }
+DECOMPS_INLINE Ints pick_bytes(Ints v, Ints pattern) { return (Ints)_mm256_shuffle_epi8((__m256i)v, (__m256i)pattern); }
 
 // Transposes the lower halves of four vectors, and their upper halves.
 DECOMPS_INLINE void transpose_halves(Floats* v) {
@@ -79,8 +80,6 @@ template <class T, class S> struct ConvertTo32Bits {
   // From each lane's low bits.
   static DECOMPS_INLINE Vec<T> widen(Vec<uint32_t> bits) {
     if constexpr (sizeof(S) == 4) return (Vec<T>)bits;
-    else if constexpr (std::is_integral_v<T>) return (Vec<T>)(bits & 0xff);
-    else if constexpr (sizeof(S) == 1) return _mm256_cvtepi32_ps((__m256i)(bits & 0xff));
     else if constexpr (std::is_same_v<S, int16_t>) return _mm256_cvtepi32_ps((__m256i)((Ints)(bits << 16) >> 16));
     else if constexpr (std::is_same_v<S, uint16_t>) return _mm256_cvtepi32_ps((__m256i)(bits & 0xffff));
     else if constexpr (std::is_same_v<S, c10::BFloat16>) return (Floats)(bits << 16);
@@ -114,7 +113,13 @@ template <class T, class S> struct ConvertTo32Bits {
     }
     UNROLLED(i, N) {
       const int byte = i * sizeof(S), word = byte / 4;
-      out[i] = widen((Vec<uint32_t>)words[word] >> 8 * (word < WHOLE ? byte % 4 : byte - TAIL));
+      const int place = word < WHOLE ? byte % 4 : byte - TAIL;
+      if constexpr (sizeof(S) == 1) {
+        const Ints pattern = Ints{0, 4, 8, 12, 0, 4, 8, 12} + (place - 256);
+        out[i] = __builtin_convertvector(pick_bytes((Ints)words[word], pattern), Vec<T>);
+      } else {
+        out[i] = widen((Vec<uint32_t>)words[word] >> 8 * place);
+      }
     }
   }
 };
@@ -137,7 +142,6 @@ template <> DECOMPS_INLINE void load_first<float, float>(const float* from, int6
 DECOMPS_INLINE Ints load_halves(const void* low, const void* high) {
   return (Ints)_mm256_loadu2_m128i((const __m128i*)high, (const __m128i*)low);
 }
-DECOMPS_INLINE Ints pick_bytes(Ints v, Ints pattern) { return (Ints)_mm256_shuffle_epi8((__m256i)v, (__m256i)pattern); }
 DECOMPS_INLINE Ints dot_pairs(Ints a, Ints b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
 DECOMPS_INLINE Ints saturated_halves(const Ints* v) {
   return (Ints)_mm256_packus_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),

@@ -7,7 +7,7 @@ import torch
 
 from ...codegen.cpp import cpp_kernel
 from ...codegen.devices import thread_count
-from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, TensorBox, hint, static
+from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, TensorBox, hint, known, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ..operands import Sampling
@@ -44,8 +44,15 @@ def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines
     image, channels = image or Strided.copy_of(tensor, is_last), static(warp.channels) or CHANNELS_IN_A_VECTOR
     found = _tiling(warp, plan) | {"image": image}
     if channels < CHANNELS_IN_A_VECTOR and image.is_unit_stride(1) and image.strides[-1] == channels:
-        return found | {"order": "interleaved channels", "interleaved": channels, "block": channels, "in_runs": True}
-    return found | {"order": "points across the lanes", "in_runs": image.is_unit_stride(-1)}
+        found |= {"interleaved": channels, "block": channels, "in_runs": _has_runs(image, channels)}
+        return found | {"order": "interleaved channels"}
+    return found | {"order": "points across the lanes", "in_runs": _has_runs(image, 1)}
+
+
+def _has_runs(image: Strided, pixel: int) -> bool:
+    """Whether a row's pixels are adjacent. Small numbers are read with up to two pixels more, towards the next row."""
+    reads_more = image.stored_dtype.itemsize < 4
+    return image.strides[-1] == pixel and (not reads_more or known(sympy.Ge(image.strides[-2], 2 * pixel)))
 
 
 def _kernel(name: str, warp: Sampling, layout: Layout, **arguments: Any) -> TensorBox:

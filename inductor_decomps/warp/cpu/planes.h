@@ -15,6 +15,22 @@ DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) 
     UNROLLED(s, W::TAPS) Loader::template runs<C>(row + image.step(0, s), w.offset, taps + s * C);
 }
 
+// The same inside the image. A row of small numbers is read as a whole 4, 8 or 16 bytes. What is read too much lies
+// towards the box's other rows, which `InRuns` promises are at least two pixels away.
+template <int C, bool InRuns, class W, class S, class G, class V>
+DECOMPS_INLINE void load_inner_row(const S* plane, int row, const W& w, const G& image, V* taps) {
+  constexpr int N = W::TAPS * C, PADDED = power_of_two_from(std::max<int>(N * sizeof(S), 4)) / sizeof(S);
+  using Loader = Convert<typename W::Value, S>;
+  if constexpr (InRuns && W::TAPS > 1 && sizeof(S) < 4 && PADDED * sizeof(S) <= 16 && PADDED - N <= 2 * C) {
+    const int before = W::slot(row, 1) ? PADDED - N : 0;
+    V padded[PADDED];
+    Loader::template runs<PADDED>(plane + image.row_step(row) - before, w.offset, padded);
+    UNROLLED(i, N) taps[i] = padded[before + i];
+  } else {
+    load_row<C, InRuns, false>(plane + image.row_step(row), w, image, taps);
+  }
+}
+
 // The hardware cannot follow a slanted path, so ask for what later lines, or a volume's later slices, will need.
 template <class S, class W, class G>
 DECOMPS_INLINE void prefetch_below(const S* plane, const W& w, const G& image, int lane = LANES / 2) {
@@ -27,7 +43,8 @@ DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* o
   constexpr int K = W::TAPS;
   each_row<W, Edge>([&](int row) DECOMPS_LAMBDA {
     V taps[K * C];
-    load_row<C, InRuns, Edge>(plane + image.row_step(row), w, image, taps);
+    if constexpr (Edge) load_row<C, InRuns, true>(plane + image.row_step(row), w, image, taps);
+    else load_inner_row<C, InRuns>(plane, row, w, image, taps);
     if constexpr (Edge)
       UNROLLED(s, K)
         UNROLLED(c, C) taps[s * C + c] = keep(w.row_live(row) & w.live[0][s], taps[s * C + c]);
