@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -19,6 +20,14 @@ from .ops import Resample
 LONGEST_AXIS = 2**31 - 2**10
 # Stock's loop fuses into its neighbours, and is as fast, if it pools planes of fewer pixels than this.
 FEWEST_POOLED_PIXELS = 256
+# Or if it shrinks an image by whole factors, and a window's row or a pixel's channels fill its vectors.
+LONGEST_WHOLE_WINDOW, FEWEST_WHOLE_CHANNELS = 8, 8
+
+
+def _require_positive(lengths: Iterable[Any]) -> None:
+    """Checks at run time the lengths that depend on data, on which nothing may guard."""
+    for length in lengths:
+        require(length > 0, lambda: "Input and output sizes should be greater than 0")
 
 
 def _decompose(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -36,23 +45,28 @@ def _decompose(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:
         reason, advice = f"it runs on {image.device.type}", "Only CPU and CUDA are supported."
     elif any(guard_or_false(length > LONGEST_AXIS) for length in lengths):
         reason, advice = f"an axis is longer than {LONGEST_AXIS}", "Resize it in pieces."
-    if name == "area" and (reason or _is_small_pooling(resize)):
+    if name == "area" and (reason or _stock_pools_as_fast(resize)):
         decisions.declined("resize", op, reason or "stock pools these sizes as fast", "Stock compiles it.")
         return leave_to_stock(op, *args, **kwargs)
     if reason:
         decisions.declined("resize", op, reason, advice)
         return leave_to_aten(op, args, kwargs, like=_empty_result(resize))
-    for length in lengths:  # some may depend on data
-        require(length > 0, lambda: "Input and output sizes should be greater than 0")
+    _require_positive(lengths)
     return call.result(resize.fake() if guard_or_false(image.shape[0] == 0) else resize.run())
 
 
-def _is_small_pooling(resize: Resample[Tensor]) -> bool:
+def _stock_pools_as_fast(resize: Resample[Tensor]) -> bool:
     """Stock compiles again for each size that it pools, so only static sizes count."""
     sides = (resize.image.shape[2:], resize.size)
     if not all(isinstance(length, int) for side in sides for length in side):
         return False
-    return list(sides[0]) == sides[1] or max(map(math.prod, sides)) < FEWEST_POOLED_PIXELS
+    if list(sides[0]) == sides[1] or max(map(math.prod, sides)) < FEWEST_POOLED_PIXELS:
+        return True
+    if resize.transposed or len(resize.size) != 2 or any(source % size for source, size in zip(*sides)):
+        return False
+    if suggest_memory_format(resize.image) == torch.channels_last:
+        return statically_known_true(resize.image.shape[1] >= FEWEST_WHOLE_CHANNELS)
+    return sides[0][-1] > LONGEST_WHOLE_WINDOW * sides[1][-1]
 
 
 def _empty_result(resize: Resample[Tensor]) -> Tensor:
@@ -65,8 +79,8 @@ def _empty_result(resize: Resample[Tensor]) -> Tensor:
 def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
     if image.dim() == len(size) + 2 and guard_or_false(image.shape[0] == 0):  # torch's fake nearest kernel rejects this
         return image.reshape(*image.shape[:2], *size).clone()
-    for length in image.shape[1:] if free_unbacked_symbols(image.shape) else ():
-        require(length > 0, lambda: "Input and output sizes should be greater than 0")
+    if free_unbacked_symbols(image.shape):
+        _require_positive(image.shape[1:])
     if "nearest" in op.name() and image.dim() == len(size) + 2 and not guard_or_false(image.shape[0] > 0):
         padded = torch.constant_pad_nd(image, [0] * (2 * image.dim() - 1) + [1])  # the data may leave the batch empty
         return _whole(op, padded, size, *rest)[: image.shape[0]]
@@ -81,8 +95,8 @@ def _stand_in(image: Tensor, size: Any, *_: Any) -> Tensor | None:
         raise RuntimeError(f"Input and output sizes should be greater than 0, but got {sizes}")
     if statically_known_true(image.shape[1] == 0):
         raise RuntimeError(f"Non-empty {image.dim()}D data tensor expected but got sizes {list(image.shape)}")
-    for length in (*image.shape[2:], *size) if free_unbacked_symbols([*image.shape, *size]) else ():
-        require(length > 0, lambda: "Input and output sizes should be greater than 0")  # or stock guards on it
+    if free_unbacked_symbols([*image.shape, *size]):
+        _require_positive([*image.shape[2:], *size])
     shape = [*image.shape[:2], *size]
     is_plain = len(shape) == image.dim() and not free_unbacked_symbols([*shape, *image.shape])
     if not is_plain or is_transformed(image) or not has_no_values(image):

@@ -9,7 +9,7 @@ from inductor_decomps.resize.cpu.schedule import Passes, Tiles
 from inductor_decomps.resize.cuda.schedule import Gather
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
-from tests.support import assert_matches, channels_last, check, copy_of
+from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of
 
 aten = torch.ops.aten
 LANCZOS = pytest.mark.skipif(not hasattr(aten, "_upsample_lanczos2d_aa"), reason="this torch has no lanczos")
@@ -282,6 +282,20 @@ def test_adaptive_pooling(target, shape, layout, pool):
     x = image(*shape, layout=layout)
     check(pool, x, fires="area", target=target)
     assert check(pool, x.requires_grad_(), fires="area transposed", target=target).aten_calls == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *(pytest.param(d, marks=full) for d in (torch.float64, torch.half))])
+def test_long_windows_are_averaged_and_a_nan_stays_in_its_own(dtype):
+    x = torch.rand(2, 3, 997).to(dtype)
+    x[0, 1, 95], x[1, 2, -1] = torch.nan, torch.inf
+    check(lambda x: (F.adaptive_avg_pool1d(x, 11), F.adaptive_avg_pool1d(x, 60)), x, fires="area")
+
+
+@pytest.mark.parametrize(("layout", "size"), [("contiguous", (3, 2)), only_full("channels_last", (12, 12))])
+def test_whole_windows_that_fill_a_vector_are_left_to_stock_but_not_their_gradient(layout, size):
+    x = LAYOUTS[layout](image(2, 8, 24, 24)).requires_grad_()
+    result = check(resizer(mode="area", size=size), x, fires="area transposed")
+    assert (len(result.strategies), result.reasons) == (1, ["stock pools these sizes as fast"])
 
 
 def test_small_pooling_is_left_to_stock():

@@ -91,6 +91,7 @@ def resample(r: Resampling) -> tuple[TensorBox, str]:
         passes=passes.name,
         shuffle_cost=schedule.SHUFFLE_COST,
         enlarges=shape.steps[-1] <= 1 or not shape.is_static,
+        averages=shape.filter == "area" and not shape.transposed,
         tile=tile,
         one_tile=0 < (static(r.size[-1]) or 0) <= (static(tile) or 0),
         prefetched_from=tiles.prefetched_from,

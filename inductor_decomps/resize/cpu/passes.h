@@ -175,6 +175,27 @@ DECOMPS_INLINE void filter_plane(const Table<T> table, int64_t outputs, const S*
   }
 }
 
+// The same where each output's weights are equal. Reading one window after another is faster once they are this long.
+constexpr int SHORTEST_AVERAGE = 2 * LANES;
+template <class T, class S, class Out>
+DECOMPS_INLINE void average_plane(const Table<T> table, int64_t outputs, const S* line, Out* to) {
+  const Vec<T> lanes = from_lanes<T>([](int l) DECOMPS_LAMBDA { return T(l); });
+  for (int64_t i = 0; i < outputs; i += LANES) {
+    Vec<T> sums[LANES];
+    UNROLLED_BY(1, l, LANES) {
+      const S* from = line + table.start[i + l];
+      int left = table.count(i + l);
+      Vec<T> even = {}, odd = {};
+      for (; left >= 2 * LANES; left -= 2 * LANES, from += 2 * LANES)
+        even += load<T>(from), odd += load<T>(from + LANES);
+      if (left > 0) even += keep(lanes < T(left), load<T>(from));
+      if (left > LANES) odd += keep(lanes < T(left - LANES), load<T>(from + LANES));
+      sums[l] = even + odd;
+    }
+    table.put(to + i, sum_each(sums) * load<T>(table.weights + i));
+  }
+}
+
 // Copies one of a line's interleaved channels. It reads and writes up to a whole vector of pixels.
 template <class T>
 DECOMPS_INLINE void pick_channel(const T* line, int64_t channels, int64_t channel, int64_t width, T* to) {

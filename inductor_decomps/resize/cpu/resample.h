@@ -51,6 +51,9 @@ DECOMPS_INLINE void filter_line(const Table<typename K::T> table, int64_t output
     if (inner == K::BYTE_CHANNELS)
       return BytePairs<K::BYTE_CHANNELS>::template filter<K::COLUMN_TAPS>(table, pairs, outputs, line, to, fetch);
   }
+  if constexpr (K::INNER == 1 && K::AVERAGES) {
+    if (table.taps >= SHORTEST_AVERAGE) return average_plane(table, outputs, line, to);
+  }
   if constexpr (K::INNER == 1) filter_plane<K::COLUMN_TAPS, K::ENLARGES != 0>(table, outputs, line, to, fetch);
   else filter_pixels<K::COLUMN_TAPS>(table, outputs, inner, line, to, fetch, prefetches);
 }
