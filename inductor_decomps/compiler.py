@@ -42,6 +42,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         joint_passes=[
             recompute.note_saved_tensors,
             *(step for rule in loaded for step in rule.joint_passes),
+            recompute.note_unsaved_inputs,
             recompute.snapshot_new_reads,
         ],
         post_grad_passes=[

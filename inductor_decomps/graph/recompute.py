@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..codegen.primitives import PRIMITIVES
-from ..codegen.snapshot import Snapshot
+from ..codegen.snapshot import Snapshot, StridedSnapshot
 from ..hooks.internals import dense_strides, saved_positions
 from .builder import Builder
 from .nodes import (
@@ -94,6 +94,21 @@ def keep_in_its_phase(node: Node) -> None:
         node.meta["partitioner_tag"] = "must_be_in_backward"
 
 
+def note_unsaved_inputs(graph: Graph) -> None:
+    """For `snapshot_saved_inputs`, which no longer sees the backward."""
+    if calls(graph, *PRIMITIVES) and any(map(is_backward, graph.nodes)):
+        for node in graph.find_nodes(op="placeholder"):
+            if _is_forward_tensor(node) and SAVED_BY_EAGER not in node.meta:
+                node.meta[_UNSAVED] = True
+
+
+def _stop_recomputing(views: Iterable[Node]) -> None:
+    """Taken again in the backward, a view would be of the memory that the caller has."""
+    for view in views:
+        if _is_recomputed(view) and not _is_recomputed(view_chain(view)[-1]):
+            del view.meta["recompute"], view.meta["ac_graph_id"]
+
+
 def snapshot_new_reads(graph: Graph) -> None:
     """The last joint pass."""
     results = [node for node in graph.output_node().all_input_nodes if not is_backward(node)]
@@ -101,12 +116,7 @@ def snapshot_new_reads(graph: Graph) -> None:
     forward = reached([*results, *writers], lambda node: node.all_input_nodes)
     written = [tensor_inputs(writer)[-1] for writer in writers]  # Inductor keeps a new value in the input's memory
     aliased = {view for node in (*results, *written) for view in view_chain(node)}
-    for view in aliased:  # taken again, it would be of the memory that the caller has
-        if _is_recomputed(view) and not _is_recomputed(view_chain(view)[-1]):
-            del view.meta["recompute"], view.meta["ac_graph_id"]
-    if calls(graph, *PRIMITIVES) and any(map(is_backward, graph.nodes)):
-        for node in graph.find_nodes(op="placeholder"):
-            node.meta.update({_UNSAVED: True} if _is_forward_tensor(node) and SAVED_BY_EAGER not in node.meta else {})
+    _stop_recomputing(aliased)
     # The partitioner leaves to the backward whatever the forward has no need of.
     runs_late = lambda node: node.op == "call_function" and (_is_recomputed(node) or node not in forward)
     late = reached(filter(is_backward, graph.nodes), lambda node: filter(runs_late, node.all_input_nodes))
@@ -134,8 +144,9 @@ def snapshot_saved_inputs(graph: Graph) -> None:
     results, snapshots = list(output.args[0]), dict[Node, Node]()
     for position in saved_positions(graph):
         node = results[position]
-        if _UNSAVED in view_chain(node)[-1].meta and same(value(node).stride(), dense_strides(value(node))):
-            results[position] = snapshots[node] = snapshots.get(node) or _snapshot(node)
+        if _UNSAVED in view_chain(node)[-1].meta:
+            kind = Snapshot if same(value(node).stride(), dense_strides(value(node))) else StridedSnapshot
+            results[position] = snapshots[node] = snapshots.get(node) or _snapshot(node, kind)
     output.args = (type(output.args[0])(results),)
 
 
@@ -155,10 +166,10 @@ def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:
     return {whole} if _stored_bytes(whole) <= sum(map(_stored_bytes, apart)) else apart
 
 
-def _snapshot(source: Node) -> Node:
+def _snapshot(source: Node, kind: type[Snapshot[Node]] = Snapshot) -> Node:
     following = source.next
     while following.op == "placeholder":
         following = following.next
-    snapshot = Builder(following).primitive(Snapshot(source), like=source)
+    snapshot = Builder(following).primitive(kind(source), like=source)
     snapshot.meta = {"val": value(snapshot), "recompute": CheckpointPolicy.MUST_SAVE}
     return snapshot

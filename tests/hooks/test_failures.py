@@ -71,6 +71,11 @@ def deformable(x, offsets, weight, mask):
     return deform_conv2d(x, offsets, weight, mask=mask)
 
 
+def distance(x, target, weight):
+    y = F.interpolate(x, scale_factor=3, mode="bilinear")
+    return (y.sigmoid() - target).square().mean() + (y @ weight).sum()
+
+
 # Between them, these reach every lowering.
 PROGRAMS = {
     model: arguments,
@@ -83,6 +88,7 @@ PROGRAMS = {
     few_rows: lambda: (leaf(2000, 16), torch.randint(2000, (9,)), leaf(9, 16)),
     halves: lambda: (leaf(9, 16, dtype=torch.bfloat16), torch.randint(9, (2, 30))),
     boxes: lambda: (leaf(1, 8, 9, 9), torch.tensor([[0, 1, 2, 6, 7]], dtype=torch.float64)),
+    distance: lambda: (leaf(2, 1, 4, 4).detach(), leaf(24).detach()[::2].requires_grad_(), leaf(12, 9).detach()),
     deformable: lambda: (leaf(1, 8, 5, 6), leaf(1, 8, 4, 5), leaf(3, 8, 2, 2), leaf(1, 4, 4, 5)),
 }
 

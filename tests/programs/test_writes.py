@@ -7,10 +7,11 @@ from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
 
 from inductor_decomps import decisions
+from inductor_decomps.codegen.snapshot import StridedSnapshot
 from inductor_decomps.hooks.recording import recorded
 from tests.conftest import full_on, quick
 from tests.programs.compare import compiling
-from tests.support import check
+from tests.support import check, gapped
 
 NODES, EDGES, WIDTH = 9, 300, 16
 
@@ -55,21 +56,22 @@ def test_the_caller_overwrites_what_eager_did_not_save(fn):
     assert graphs[0].intermediate_bytes < EDGES * WIDTH * 4 / 2
 
 
-def test_the_caller_overwrites_an_operand_of_a_consumer():
+@pytest.mark.parametrize(("layout", "copy"), [(torch.clone, "clone"), (gapped, "strided_snapshot")])
+def test_the_caller_overwrites_an_operand_of_a_consumer(layout, copy):
     def fn(x, target, weight):
         y = F.interpolate(x, scale_factor=3, mode="bilinear")
         return (y.sigmoid() - target).square().mean() + (y @ weight).sum()
 
     def gradient(version):
-        target = torch.ones(12, requires_grad=True)
+        target = layout(torch.arange(12.0)).requires_grad_()
         loss = version(x, target, weight)
         target.detach().zero_()
         return torch.autograd.grad(loss, target)
 
     x, weight = torch.rand(2, 1, 4, 4), torch.rand(12, 9)
-    with compiling("generated"), decisions.collected() as made:
+    with compiling("generated"), recorded() as graphs, decisions.collected() as made:
         assert_close(gradient(torch.compile(fn, backend="inductor_decomps")), gradient(fn))
-    assert any(decision.applied for decision in made)
+    assert any(decision.applied for decision in made) and any(copy in call for call in graphs[0].aten_calls)
 
 
 def test_labels_that_the_graph_overwrites():
@@ -80,6 +82,14 @@ def test_labels_that_the_graph_overwrites():
         return hits
 
     check(fn, torch.rand(1, 9, 9, 3, requires_grad=True), torch.randint(9, (1, 18, 6)), fires="linear")
+
+
+@pytest.mark.parametrize("view", [pytest.param(gapped, marks=quick), lambda t: t[:, :1].expand_as(t)])
+def test_a_snapshot_keeps_gaps_and_overlaps(view):
+    source = view(torch.rand(3, 4))
+    want, copy = source.clone(), StridedSnapshot(source).run()
+    source[:, 0] = -1
+    assert copy.stride() == source.stride() and torch.equal(copy, want)
 
 
 def test_the_caller_overwrites_an_input_that_the_graph_has_updated():
