@@ -97,9 +97,19 @@ def _barriers_in_loops(ptx: str) -> int:
 
 
 def _launch(name: str, kernel: emulation.Kernel, arguments: str, capability: int) -> Launch:
+    """With the first of Inductor's candidates that does not spill, since its autotuner drops those that do."""
+    tried = []
+    for config in kernel.configs():
+        tried.append(_launch_with(config, name, kernel, arguments, capability))
+        if not tried[-1].spilled_bytes:
+            break
+    return min(tried, key=lambda launch: launch.spilled_bytes)
+
+
+def _launch_with(config: Any, name: str, kernel: emulation.Kernel, arguments: str, capability: int) -> Launch:
     import triton
 
-    compiled, blocks = kernel.assemble(capability), kernel.config().kwargs
+    compiled, blocks = kernel.assemble(capability, config), config.kwargs
     with tempfile.NamedTemporaryFile() as file:
         pathlib.Path(file.name).write_bytes(compiled.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]

@@ -29,9 +29,9 @@ class Kernel:
         self.function, self.heuristic, self.settings, self.execute = function, heuristic, settings, execute
         self.blocks = {name: _BLOCK for name in function.arg_names if _BLOCK_NAME.fullmatch(name)}
 
-    def config(self) -> Any:
-        """The block sizes and the number of warps that Inductor would try first."""
-        return self.heuristic(**self.settings)(self.function).configs[0]
+    def configs(self) -> list[Any]:
+        """The block sizes and the numbers of warps that Inductor would try."""
+        return self.heuristic(**self.settings)(self.function).configs
 
     def run(self, *args: Any, **_: Any) -> None:
         if not self.execute:
@@ -43,9 +43,9 @@ class Kernel:
             grid = tuple(-(-named[f"{axis}numel"] // _BLOCK) for axis in "xyz" if f"{axis}numel" in named)
         interpret(self.function, grid, *args, **self.blocks)
 
-    def assemble(self, capability: int = 90) -> Any:
-        """Triton's compiled kernel."""
-        meta, chosen = self.settings["triton_meta"], self.config()
+    def assemble(self, capability: int = 90, config: Any = None) -> Any:
+        """Triton's compiled kernel, by default for the first of `configs`."""
+        meta, chosen = self.settings["triton_meta"], config or self.configs()[0]
         signature = {**meta["signature"], **dict.fromkeys(self.blocks, "constexpr")}
         constants = {**meta["constants"], **{name: chosen.kwargs[name] for name in self.blocks}}
         return assemble(self.function, signature, constants, meta["configs"][0], chosen.num_warps, capability)
