@@ -12,7 +12,7 @@ from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V
 
 from .kernel import static
-from .trace import Trace
+from .trace import COSTLY_FUNCTIONS, Trace
 from .vectors import with_faster_calls
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
@@ -20,7 +20,7 @@ COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
 # A loop shorter than this would be one masked vector, which is slower than scalar code.
 SHORTEST_VECTOR_LOOP = 8
 # Unless it has one of these, which scalar code turns into branches or calls.
-SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", "exp", "log", "sigmoid", "tanh"}
+SLOW_AS_SCALARS = {"where", "maximum", "minimum", "relu", *COSTLY_FUNCTIONS}
 # Or unless it gathers rows of at least this many elements: with fewer loads for each, more misses overlap.
 SHORTEST_GATHERED_VECTOR = 4
 # A gather for each lane is slower than scalar code too, if there is no more to do than these.

@@ -10,15 +10,14 @@ from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from .operand import Operand
-
-_FUNCTIONS = {"exp", "log", "log1p", "expm1", "sigmoid", "tanh", "erf", "sin", "cos"}
+from .trace import COSTLY_FUNCTIONS
 
 
 def calls_functions_by_lane(operand: Operand) -> bool:
     """Whether it has a costly function, and an address that wraps around along its innermost axis."""
     trace, axes = operand.trace(), [symbol for symbol, size in zip(operand.symbols(), operand.size) if size != 1]
     wraps = (part for load in trace.loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
-    return any(step.op in _FUNCTIONS for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
+    return any(step.op in COSTLY_FUNCTIONS for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
 
 
 def within_its_size(operand: Operand) -> Operand:

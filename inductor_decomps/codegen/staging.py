@@ -13,10 +13,10 @@ from torch._inductor.virtualized import V, ops
 
 from .inductor import static
 from .loops import COUNTERS, SHORTEST_VECTOR_LOOP, Index, follows, local_array, loop_nest
-from .trace import Step, Trace
+from .trace import COSTLY_FUNCTIONS, Step, Trace
 
 # What an op costs beside an addition.
-COSTS = {"truediv": 4, "sqrt": 4, "rsqrt": 4, "reciprocal": 4, "exp": 8, "log": 8, "sigmoid": 8, "tanh": 8}
+COSTS = {"truediv": 4, "sqrt": 4, "rsqrt": 4, "reciprocal": 4} | dict.fromkeys(COSTLY_FUNCTIONS, 8)
 FREE = {"load", "store", "constant", "to_dtype", "indirect_indexing"}
 # What staging a load costs. A gather's cache misses no longer hide behind the arithmetic.
 COST_OF_A_STAGE, COST_OF_A_GATHERED_STAGE = 2, 4

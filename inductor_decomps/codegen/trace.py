@@ -12,6 +12,9 @@ from torch._inductor.virtualized import V, ops
 from ..hooks import patches
 from ..hooks.patches import Patch
 
+# Each costs about eight additions in a vector, and is a call for a scalar. ATen's ops have the same names.
+COSTLY_FUNCTIONS = ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos")
+
 
 @dataclass(eq=False)
 class Step:

@@ -33,11 +33,13 @@ def _pointwise(like: TensorBox, size: Index, body: Any) -> TensorBox:
     return inductor.pointwise(like.get_device(), like.get_dtype(), size, body)
 
 
-def _stored_if_scalar(values: TensorBox) -> TensorBox:
+def _folded(values: TensorBox) -> Operand:
     """A reshape can hide a producer's own innermost axis. C++ would then call its functions a lane at a time."""
-    if _backend(values) is cpu and calls_functions_by_lane(within_its_size(Operand(values))):
+    operand = within_its_size(Operand(values))
+    if _backend(values) is cpu and calls_functions_by_lane(operand):
         values.realize()
-    return values
+        return within_its_size(Operand(values))
+    return operand
 
 
 @lowers(primitives.CheckedIndex)
@@ -131,14 +133,14 @@ def _sort_payloads(call: primitives.SortPayloads[TensorBox]) -> list[TensorBox]:
 
 @lowers(primitives.SegmentReduce)
 def _segment_reduce(call: primitives.SegmentReduce[TensorBox]) -> TensorBox:
-    values = within_its_size(Operand(_stored_if_scalar(call.values)))
+    values = _folded(call.values)
     values = values if call.index is None else cpu.gathering_by_row(values, call.index)
     return _backend(call.values).segment_reduce(values, call.offsets, call.order, call.reduce)
 
 
 @lowers(primitives.StreamReduce)
 def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
-    return cpu.stream_reduce(call.replace(values=_stored_if_scalar(call.values)), _promised()[1].dtype)
+    return cpu.stream_reduce(call, _folded(call.values), _promised()[1].dtype)
 
 
 @lowers(primitives.AddRows)

@@ -102,8 +102,10 @@ def gathering_by_row(values: Operand, index: TensorBox) -> Operand:
     return values.knowing(load.args[0], load.args[1], v.row) if load.op == "load" else values
 
 
-def stream_reduce(call: StreamReduce[TensorBox], count_dtype: torch.dtype) -> tuple[TensorBox, TensorBox | None]:
-    values, index = within_its_size(Operand(call.values)), within_its_size(Operand(call.index))
+def stream_reduce(
+    call: StreamReduce[TensorBox], values: Operand, count_dtype: torch.dtype
+) -> tuple[TensorBox, TensorBox | None]:
+    index = within_its_size(Operand(call.index))
     size, dtype = [values.size[0], sympy.sympify(call.rows), values.size[2]], accumulator(values.dtype)
     features, by_rows = hint(size[2]), not index.varies_along(2)
     given: dict[str, Any] = vars(call) | {"values": values, "index": index, "rows": size[1]}

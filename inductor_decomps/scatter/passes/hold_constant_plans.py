@@ -30,7 +30,7 @@ def _contents(index: Node) -> torch.Tensor | None:
 def hold_constant_plans(graph: Graph) -> None:
     held: dict[Hashable, Node] = {}
     for node in calls(graph, Scatter):
-        job, builder = Scatter.read(node), Builder(node)
+        job = Scatter.read(node)
         with real_tensors():
             index, rows = _contents(job.index), rows_of(job)
             if index is None or index.dim() != 1 or not isinstance(rows, int):
@@ -40,5 +40,6 @@ def hold_constant_plans(graph: Graph) -> None:
             key = index.data_ptr(), index.stride(), index.shape, rows
             tensors = () if key in held else SegmentPlan(index, rows).__getstate__().values()
         if tensors:
+            builder = Builder(node)
             held[key] = builder.call(held_index, *(t if t is None else builder.constant(t) for t in tensors))
         node.args = job.replace(index=held[key]).args

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ... import decisions
+from ...codegen.trace import COSTLY_FUNCTIONS
 from ...graph.builder import Builder
 from ...graph.nodes import CAST, calls, example, is_cheap, is_pointwise, reached, same, tensor_inputs, value
 from ..ops import Gather, SegmentReduce, Stored, StreamReduce
@@ -14,8 +15,7 @@ aten = torch.ops.aten
 
 # What an element costs, beside an addition or a load.
 _DIVISIONS = (aten.div.Tensor, aten.reciprocal.default, aten.sqrt.default, aten.rsqrt.default)
-_FUNCTIONS = (aten.exp, aten.expm1, aten.log, aten.log1p, aten.sigmoid, aten.tanh, aten.erf, aten.sin, aten.cos)
-COSTS = dict.fromkeys(_DIVISIONS, 4) | {op.default: 8 for op in _FUNCTIONS} | {Gather.op: 2}
+COSTS = dict.fromkeys(_DIVISIONS, 4) | {getattr(aten, name).default: 8 for name in COSTLY_FUNCTIONS} | {Gather.op: 2}
 COSTS |= {CAST: 0, aten.clone.default: 0}
 # What storing an element costs: one that is broadcast stays in the cache, and one of edges by features does not.
 STORING_SMALL, STORING_LARGE = 4, 48
