@@ -5,6 +5,7 @@ import re
 import sys
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from . import resizes, results, scatters, warps  # noqa: F401 (cases register themselves)
 from .case import CASES
@@ -37,9 +38,10 @@ def main() -> int:
     for name in (name for name in CASES if re.search(options.regex, name)):
         case = CASES[name]()
         narrowed = lambda a: a.to(getattr(torch, options.dtype)) if options.dtype and a.dtype == torch.float32 else a
+        args = tree_map_only(torch.Tensor, narrowed, case.args)
         for version in ("stock", "plugin"):
             try:
-                found = lowered(case.function, [*map(narrowed, case.args)], version == "plugin", CAPABILITIES)
+                found = lowered(case.function, args, version == "plugin", CAPABILITIES)
                 rows = [_cells(found, capability) for capability in CAPABILITIES]
             except Exception as error:  # one failure must not hide the rest
                 rows, failed = [[f"{type(error).__name__}: {error}".splitlines()[0]]], failed or version == "plugin"

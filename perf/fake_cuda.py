@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import pathlib
 import re
 import subprocess
@@ -19,6 +20,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from inductor_decomps import decisions, rules
 from inductor_decomps.compiler import overlay_of
@@ -59,15 +61,21 @@ def _an_h100() -> Iterator[list[emulation.Kernel]]:
 
     with (
         emulation.triton_without_gpu() as kernels,
+        torch.library._scoped_library("aten", "IMPL") as library,
         # Both of these would run ops on the device.
         torch._inductor.config.patch(joint_graph_constant_folding=False, pattern_matcher=False),
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
         mock.patch("torch._inductor.scheduler.has_triton", lambda: True),
         mock.patch.object(DeviceProperties, "create", lambda device: h100),
         mock.patch.multiple(torch.cuda, get_device_capability=lambda *_: (9, 0), current_device=lambda: 0),
+        mock.patch.object(compile_fx, "_check_triton_bf16_support"),
         mock.patch.object(GraphLowering, "compile_to_module", generate_only),
         mock.patch.object(torch.Tensor, "to", to),
+        mock.patch.object(torch.compiler, "is_compiling", lambda: True),  # as under Dynamo
     ):
+        # Without these, torch finds a result's shape by running cuDNN.
+        library.impl("cudnn_grid_sampler", lambda x, grid: x.new_empty(*x.shape[:2], *grid.shape[1:3]), "Meta")
+        library.impl("cudnn_grid_sampler_backward", lambda *given: tuple(map(torch.empty_like, given[:2])), "Meta")
         yield kernels
 
 
@@ -140,14 +148,22 @@ def lowered(
 
     A package's kernels are `wrapped_in_cpp`. Their launches are then not counted.
     """
+
+    def flat(*tensors: torch.Tensor) -> list[Any]:
+        given = iter(tensors)
+        return tree_leaves(function(*tree_map_only(torch.Tensor, lambda _: next(given), args)))
+
     generate = lambda *args, **options: _generate_for_cuda(*args, **options | {"cpp_wrapper": wrapped_in_cpp})
     with _an_h100() as kernels, torch._inductor.config.patch({"triton.autotune_at_compile_time": False}):
+        tensors = [leaf for leaf in tree_leaves(args) if leaf is not None]
         with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
-            device = "cpu" if any(a.requires_grad for a in args) else "cuda:0"
+            device = "cpu" if any(a.requires_grad for a in tensors) else "cuda:0"
             where = lambda a: {"dtype": a.dtype, "device": device, "requires_grad": a.requires_grad}
-            fakes = [torch.empty_strided(a.shape, a.stride(), **where(a)) for a in args]
+            fakes = [torch.empty_strided(a.shape, a.stride(), **where(a)) for a in tensors]
+            outputs = len(flat(*fakes))
         graph = torch.fx.Graph()
-        graph.output((graph.call_function(function, tuple(graph.placeholder(f"input{i}") for i in range(len(args)))),))
+        results = graph.call_function(flat, tuple(graph.placeholder(f"input{i}") for i in range(len(fakes))))
+        graph.output(tuple(graph.call_function(operator.getitem, (results, i)) for i in range(outputs)))
         module = torch.fx.GraphModule({}, graph)
         with recorded() as graphs, decisions.collected() as made:
             if plugin:

@@ -38,8 +38,8 @@ def held_plan() -> Case:
         matrix = torch.sparse_coo_tensor(pairs, weight, (NODES, NODES), check_invariants=True).to_sparse_csr()
         return lambda: torch.sparse.mm(matrix, x)
 
-    function = lambda x, source, weight: segment_reduce(x[source] * weight[:, None], plan)
-    return Case(function, (x, source, weight), {"torch.sparse": csr_product})
+    function = lambda x, source, weight, plan: segment_reduce(x[source] * weight[:, None], plan)
+    return Case(function, (x, source, weight, plan), {"torch.sparse": csr_product})
 
 
 def by_element() -> Case:

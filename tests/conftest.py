@@ -40,6 +40,11 @@ def pytest_addoption(parser):
     parser.addoption("--tier", choices=["quick", "ci", "full"], default="full" if THOROUGH else "ci")
 
 
+def pytest_configure(config):
+    if config.option.tier == "full":  # the interpreter accepts programs that Triton's compiler does not
+        os.environ["ASSEMBLE"] = "1"
+
+
 def _target(item):
     return getattr(item, "callspec", None) and item.callspec.params.get("target")
 

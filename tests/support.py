@@ -1,6 +1,7 @@
 """Compiles a function with the plugin, and returns its results together with what was generated."""
 
 import contextlib
+import os
 import re
 from dataclasses import dataclass
 
@@ -90,7 +91,7 @@ def run(fn, *args, target="cpp", also=(), assemble=False, schedules=(), backend=
     with on(target) as interpreted, recorded() as graphs, decisions.collected() as made, using(*schedules) as used:
         for group in (args, *also):
             results += outputs_and_gradients(compiled, [copy_of(a, device=device) for a in group])
-    for kernel in interpreted if assemble else ():
+    for kernel in interpreted if assemble or os.environ.get("ASSEMBLE") else ():
         assert kernel.assemble().asm["cubin"]
     return Run(results, graphs, made, used)
 

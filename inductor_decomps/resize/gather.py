@@ -104,8 +104,13 @@ def _order(r: Resampling) -> list[int]:
     return shrinking + [dim for dim in reversed(dims) if dim not in shrinking]
 
 
-def resample(r: Resampling, tables: Sequence[Any] | None, in_one_pass: bool = False) -> tuple[TensorBox, int]:
-    """The result, and the number of loops that it takes. `tables` is None unless `needs_tables`."""
+def resample(
+    r: Resampling, tables: Sequence[Any] | None, in_one_pass: bool = False, is_costly: bool = False
+) -> tuple[TensorBox, int]:
+    """The result, and the number of loops that it takes. `tables` is None unless `needs_tables`.
+
+    If the image `is_costly` to compute, many copies of its code would not fit a GPU's registers.
+    """
     dtype, size, picks, is_small = r.image.get_dtype(), list(r.image.get_size()), r.resize.picks, _has_small_offsets(r)
     working = dtype if picks else r.dtype
     load, fused, loops = _cast(r.image.make_loader(), working, dtype), 1, 1
@@ -129,7 +134,7 @@ def resample(r: Resampling, tables: Sequence[Any] | None, in_one_pass: bool = Fa
             part = stored(part, dense_layout(r.device, narrow, size, r.channels_last))
             load, fused, loops = _cast(part.make_loader(), working, narrow), 1, loops + 1
         size[dim + 2], each = r.size[dim], functools.partial(term, dim, load)
-        if (count := static(taps)) and count <= MOST_UNROLLED_TAPS:
+        if (count := static(taps)) and count <= MOST_UNROLLED_TAPS and not (is_costly and dim == dims[0]):
             load, fused = functools.partial(_unrolled, each, count), fused * count
         else:
             total = summed(r.device, working, size, [taps], each)

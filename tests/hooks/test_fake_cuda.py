@@ -34,6 +34,11 @@ def warp_backward(x, grid):
     return aten.grid_sampler_2d_backward(x, x, grid, 0, 1, True, [True, False])[0]
 
 
+def by_cudnn(x, grid):
+    y = F.grid_sample(x, grid, align_corners=True)
+    return aten.cudnn_grid_sampler_backward(x, grid, y)
+
+
 def pyramid(top, side):
     return (F.interpolate(top, size=side.shape[2:], mode="bilinear") + side).relu()
 
@@ -58,6 +63,7 @@ LAST, EDGES = torch.channels_last, ((4 * 10**6,), torch.int64, None)
     [
         (warp, [(8, 3, 345, 457), (8, 2, 3)], "Triton sampling", 1, []),
         (warp_backward, [((8, 32, 65, 65), torch.float32, LAST), (8, 65, 65, 2)], "atomic sums", 3, []),
+        (by_cudnn, [(8, 3, 65, 65), (8, 65, 65, 2)], "Triton sampling", 5, []),
         (pyramid, [(8, 64, 50, 67), (8, 64, 100, 135)], "strips", 1, []),
         (pyramid, [((8, 19, n, n), torch.float32, LAST) for n in (128, 512)], "strips", 1, []),
         (labels, [(4, 150, 128, 128)], "gather", 1, []),

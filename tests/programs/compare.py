@@ -60,16 +60,19 @@ def _generated(lowered):
 
 @contextlib.contextmanager
 def compiling(mode):
+    interpreted = []
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._inductor.config.patch(fx_graph_cache=False))
         stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
         if mode == "triton":
-            stack.enter_context(triton_without_gpu())
+            interpreted = stack.enter_context(triton_without_gpu())
         elif mode == "generated":
             stack.enter_context(mock.patch.object(GraphLowering, "compile_to_module", _generated))
         elif mode == "references":
             stack.enter_context(mock.patch.object(compile_fx, "compile_fx_inner", _rewritten))
         yield
+        for kernel in interpreted:  # the interpreter accepts programs that the compiler does not
+            kernel.assemble()
 
 
 def _stock(module, inputs):

@@ -13,6 +13,14 @@ PROCESSORS = 132
 
 
 @needs_triton
+def test_the_gradient_of_a_loss_does_not_spill():
+    loss = lambda x, labels: F.cross_entropy(F.interpolate(x, (513, 513), mode="bilinear"), labels)
+    x = torch.empty(2, 21, 65, 65, device="meta", requires_grad=True)
+    launches = lowered(loss, [x, torch.empty(2, 513, 513, dtype=torch.int64, device="meta")]).launches[90]
+    assert len(launches) <= 6 and not any(each.spilled_bytes for each in launches), launches
+
+
+@needs_triton
 @pytest.mark.parametrize(
     ("shape", "size", "options", "most_launches"),
     [

@@ -31,3 +31,18 @@ def test_thin_segments_fill_the_device_and_spill_nothing(sizes):
     launches = lowered(fn, problem(*sizes)).launches[90]
     assert max(launch.programs for launch in launches) >= 1000
     assert not any(launch.spilled_bytes for launch in launches)
+
+
+def test_a_chain_of_sums_adds_into_one_base():
+    def fn(base, index, values):
+        return summed(summed(base + 1, index, values), index.flip(0), values * 2)
+
+    found = lowered(fn, problem(2048, 512, 64))
+    assert (len(found.launches[90]), found.graphs[0].intermediate_bytes) == (3, 0)
+
+
+def test_offsets_that_are_computed_in_the_kernel():
+    table, tokens, _ = problem(5000, 10**5, 64)
+    bags = lambda table, tokens: torch.nn.functional.embedding_bag(tokens.view(4000, 25), table)
+    launches = lowered(bags, (table.requires_grad_(), tokens)).launches[90]
+    assert any("segment_reduce" in launch.kernel for launch in launches)

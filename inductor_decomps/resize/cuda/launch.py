@@ -49,8 +49,8 @@ def tables(r: Resampling) -> list[StoredTable]:
     return found
 
 
-def gathered(r: Resampling, in_one_pass: bool = False) -> tuple[TensorBox, int]:
-    return gather.resample(r, tables(r) if gather.needs_tables(r) else None, in_one_pass)
+def gathered(r: Resampling, in_one_pass: bool = False, is_costly: bool = False) -> tuple[TensorBox, int]:
+    return gather.resample(r, tables(r) if gather.needs_tables(r) else None, in_one_pass, is_costly)
 
 
 def _strips(r: Resampling, strips: Strips) -> TensorBox:

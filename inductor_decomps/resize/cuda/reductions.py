@@ -37,7 +37,8 @@ def reduce_resampled(record: ReduceResampled[TensorBox]) -> tuple[list[TensorBox
             )
             made = small[number] = cast(lower(aten.sum.dim_IntList, terms, list(range(2, len(image)))), step.dtype)
         elif step.op == programs.GRADIENT:
-            made = small[number] = gathered(Resampling(record.transposed_resize(values.input(step), image[2:])))[0]
+            transposed = Resampling(record.transposed_resize(values.input(step), image[2:]))
+            made = small[number] = gathered(transposed, is_costly=True)[0]
         else:
             made = values.elementwise(step)
         values.made.append(made)

@@ -15,7 +15,7 @@ from ...graph.nodes import arguments, calls, example, is_cheap, is_fresh, is_vie
 from ...hooks.internals import storage
 from ...segments import held_index
 from .. import reference
-from ..ops import AddRows, CheckedIndex, Gather, Scatter
+from ..ops import AddRows, CheckedIndex, Gather, Scatter, accumulator
 from ..strategy import WIDE_ROW, Choice, Facts, Strategy, choose_strategies
 from . import expansions, indices
 from .expansions import Plan
@@ -85,6 +85,11 @@ def _is_index_put(job: Scatter[Node]) -> bool:
     return job.reduce == "sum" and job.include_self and value(job.index).dim() == 1
 
 
+def _reads_base(job: Scatter[Node]) -> bool:
+    read = reached([job.values], lambda node: tensor_inputs(node) if is_cheap(node) else ())
+    return any(storage(value(node)) == storage(value(job.base)) for node in read)
+
+
 def _can_add_rows(node: Node) -> bool:
     job = Scatter.read(node)
     base = value(job.base)
@@ -130,7 +135,7 @@ class _Rewriter:
         if choice.strategy is Strategy.ADD_ROWS:
             return builder.primitive(AddRows(job.base, job.index, job.values, False))
         if choice.strategy is Strategy.ATOMICS:
-            return builder.trace(reference.by_atomics, job)
+            return self._by_atomics(builder, job)
         if value(job.index).dim() > 1:
             return builder.trace(expansions.by_plan_of_elements, job)
         if choice.counts_only:
@@ -139,10 +144,15 @@ class _Rewriter:
         return self._sorted(builder, job)
 
     def _in_place(self, builder: Builder, job: Scatter[Node]) -> Node:
-        read = reached([job.values], lambda node: tensor_inputs(node) if is_cheap(node) else ())
-        reads_base = any(storage(value(node)) == storage(value(job.base)) for node in read)
         may_reuse = not safety.is_overwritten(job.base) or is_written_back(builder.anchor)
-        return builder.trace(expansions.in_place, job, may_reuse, reads_base)
+        return builder.trace(expansions.in_place, job, may_reuse, _reads_base(job))
+
+    def _by_atomics(self, builder: Builder, job: Scatter[Node]) -> Node:
+        """Inductor adds straight into a base that nothing else needs, as in a chain of experts."""
+        is_wide = value(job.base).dtype == accumulator(value(job.base).dtype)
+        if is_wide and _is_index_put(job) and not _reads_base(job):
+            return self._in_place(builder, job)
+        return builder.trace(reference.by_atomics, job)
 
     def _streamed(self, builder: Builder, job: Scatter[Node]) -> Node:
         """The kernel can check and count as it goes, but would do so again for each item that shares the index."""
