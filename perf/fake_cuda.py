@@ -15,9 +15,11 @@ from unittest import mock
 
 import torch
 from torch._inductor import compile_fx
-from torch._inductor.codecache import PyCodeCache
+from torch._inductor.codecache import AotCodeCompiler, CudaKernelParamCache, PyCodeCache
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.graph import GraphLowering
 from torch._inductor.runtime.hints import DeviceProperties
+from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -137,24 +139,52 @@ def _launch_with(config: Any, name: str, kernel: emulation.Kernel, arguments: st
     return Launch(name, programs, *resources, ptx.count("bar.sync"), _barriers_in_loops(ptx))
 
 
+@contextlib.contextmanager
+def _packaging(graphs: list[Graph]) -> Iterator[None]:
+    """AOTInductor, up to its C++ source. It would time each kernel on the GPU, and here takes the first candidate."""
+
+    def store_kernels(wrapper: Any) -> None:
+        for name, kernel in _loaded(graphs[-1]).items():
+            config, compiled, names = kernel.configs()[0], kernel.assemble(), kernel.function.arg_names
+            given = [each for each in names if each not in kernel.blocks]
+            grid = kernel.settings["inductor_meta"].get("extra_launcher_args", ())
+            facts = {"mangled_name": name, "num_warps": config.num_warps, "shared_mem": compiled.metadata.shared}
+            facts |= {"config": config.kwargs, "def_args": [*given, *grid], "call_args": given, "stream": None}
+            facts |= dict.fromkeys(["global_scratch", "profile_scratch"], 0)
+            CudaKernelParamCache.set(name, facts | kernel.settings, compiled.asm["cubin"], "cubin")
+
+    with (
+        V.set_aot_compilation(True),
+        torch._inductor.config.patch({"cpp_wrapper": True, "triton.autotune_at_compile_time": True}),
+        mock.patch.object(PythonWrapperCodegen, "generate_and_run_autotune_block", store_kernels),
+        mock.patch.object(AotCodeCompiler, "compile", lambda *_, **__: ""),
+    ):
+        yield
+
+
+def _loaded(graph: Graph) -> dict[str, emulation.Kernel]:
+    kernels = (kernel for kernel in graph.kernels if kernel.language == "Triton")
+    return {kernel.name: getattr(PyCodeCache.load(kernel.source), kernel.name) for kernel in kernels}
+
+
 def lowered(
     function: Callable[..., Any],
     args: Sequence[Any],
     plugin: bool = True,
     capabilities: Sequence[int] = (90,),
-    wrapped_in_cpp: bool = False,
+    packaged: bool = False,
 ) -> Lowered:
     """`args` are tensors on any device, `meta` too. If one requires a gradient, the backward is lowered as well.
 
-    A package's kernels are `wrapped_in_cpp`. Their launches are then not counted.
+    If it is `packaged`, the graph's source is AOTInductor's C++, and its launches are not counted.
     """
 
     def flat(*tensors: torch.Tensor) -> list[Any]:
         given = iter(tensors)
         return tree_leaves(function(*tree_map_only(torch.Tensor, lambda _: next(given), args)))
 
-    generate = lambda *args, **options: _generate_for_cuda(*args, **options | {"cpp_wrapper": wrapped_in_cpp})
-    with _an_h100() as kernels, torch._inductor.config.patch({"triton.autotune_at_compile_time": False}):
+    generate = lambda *args, **options: _generate_for_cuda(*args, **options | {"cpp_wrapper": packaged})
+    with _an_h100() as kernels:
         tensors = [leaf for leaf in tree_leaves(args) if leaf is not None]
         with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
             device = "cpu" if any(a.requires_grad for a in tensors) else "cuda:0"
@@ -165,16 +195,18 @@ def lowered(
         results = graph.call_function(flat, tuple(graph.placeholder(f"input{i}") for i in range(len(fakes))))
         graph.output(tuple(graph.call_function(operator.getitem, (results, i)) for i in range(outputs)))
         module = torch.fx.GraphModule({}, graph)
-        with recorded() as graphs, decisions.collected() as made:
+        with (
+            recorded() as graphs,
+            decisions.collected() as made,
+            _packaging(graphs) if packaged else contextlib.nullcontext(),
+        ):
             if plugin:
                 compile_with(overlay_of(rules.NAMES), module, fakes, {}, generate=generate)
             else:
                 compile_fx.compile_fx(module, fakes, inner_compile=generate)
         launches: dict[int, list[Launch]] = {capability: [] for capability in capabilities}
         for each in graphs:
-            loaded = {kernel.name: getattr(PyCodeCache.load(kernel.source), kernel.name) for kernel in each.kernels}
-            for kernel in loaded.values() if wrapped_in_cpp else ():
-                kernel.assemble()
+            loaded = _loaded(each)
             for name, arguments in re.findall(r"(\w+)\.run\((.*), stream=", each.source):
                 for capability in capabilities:
                     launches[capability].append(_launch(name, loaded[name], arguments, capability))

@@ -9,9 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 from torch.testing import assert_close
+from torch.utils.cpp_extension import include_paths, library_paths
 
 import inductor_decomps
 from inductor_decomps import SegmentPlan, decisions, segment_reduce
+from inductor_decomps.hooks.eager import cpp_compiler
 from tests.conftest import full
 from tests.hooks.test_modes import arguments, assert_all_fired, model
 from tests.test_references import Module
@@ -29,6 +31,27 @@ try:
     sys.exit("a bad index went unnoticed")
 except RuntimeError:
     pass
+"""
+FROM_CPP = """
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#include <ATen/ops/allclose.h>
+#include <ATen/ops/from_file.h>
+
+at::Tensor stored(const char* name, at::IntArrayRef shape, at::ScalarType type) {
+  return at::from_file(name, false, c10::multiply_integers(shape), at::dtype(type)).view(shape).clone();
+}
+int main() {
+  torch::inductor::AOTIModelPackageLoader package("model.pt2");
+  std::vector<at::Tensor> args = {ARGUMENTS};
+  if (!at::allclose(package.run(args)[0], WANTED, 0, 1e-4)) return 1;
+  args.back()[3] = 1000000;
+  try {
+    package.run(args);
+  } catch (const std::exception&) {
+    return 0;
+  }
+  return 2;
+}
 """
 
 
@@ -55,6 +78,23 @@ def test_every_rule_with_dynamic_shapes(tmp_path):
     torch.save([(args, fn(*args)) for args in calls], tmp_path / "calls.pt")
     script = WITHOUT_THE_PLUGIN.replace("want)", "want, atol=1e-3, rtol=0)")  # a coordinate's rounding, on noise
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@full
+def test_a_cpp_program_loads_a_package_and_catches_a_bad_index(tmp_path):
+    args = arguments(5, 8, torch.float32, False)
+    with inductor_decomps.enabled():
+        assert_all_fired(packaged(torch.export.export(Module(model), args), tmp_path)[1])
+    loads = []
+    for number, tensor in enumerate([model(*args), *args]):
+        tensor.numpy().tofile(tmp_path / f"{number}.bin")
+        kind = "Float" if tensor.is_floating_point() else "Long"
+        loads.append(f'stored("{number}.bin", {{{str(list(tensor.shape))[1:-1]}}}, at::k{kind})')
+    (tmp_path / "main.cpp").write_text(FROM_CPP.replace("WANTED", loads[0]).replace("ARGUMENTS", ", ".join(loads[1:])))
+    flags = [f"-I{each}" for each in include_paths()] + [f"-L{library_paths()[0]}", f"-Wl,-rpath,{library_paths()[0]}"]
+    libraries = ["-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"]
+    subprocess.run([cpp_compiler(), "-std=c++20", "main.cpp", *flags, *libraries], cwd=tmp_path, check=True)
+    subprocess.run(["./a.out"], cwd=tmp_path, check=True)
 
 
 class FixedGraph(torch.nn.Module):

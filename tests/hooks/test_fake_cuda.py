@@ -3,10 +3,16 @@
 Here it gets fake CUDA tensors. Nothing can run, but every kernel is generated and assembled.
 """
 
+import importlib.util
+import subprocess
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.cpp_extension import include_paths
 
+from inductor_decomps.hooks.eager import cpp_compiler
 from perf.fake_cuda import lowered
 from tests.conftest import needs_triton
 from tests.support import Run
@@ -91,13 +97,28 @@ def test_max_autotune_times_only_kernels_that_can_run_again(fn, shapes, choices)
     )
 
 
-@pytest.mark.skipif(torch.__version__ < (2, 14), reason="older torch runs the kernels to write their wrapper")
-def test_the_cpp_wrapper_that_a_package_has():
+# Their headers need a whole CUDA toolkit.
+NO_SMALL_FLOATS = [f"-D__CUDA_{name}_H__" for name in ("FP16", "BF16", "FP8")]
+
+
+def test_a_package_launches_our_kernels_and_its_source_compiles():
     fn = lambda x, theta, y, edges: (
         warp(x, theta).sum() + F.interpolate(x, (700, 900), mode="bicubic").amax() + layer(y, *edges)
     )
     args = [torch.empty(shape, device="meta") for shape in ((2, 3, 300, 400), (2, 2, 3), (50_000, 64))]
     edges = torch.empty(2, 4 * 10**6, dtype=torch.int64, device="meta")
-    (graph,) = lowered(fn, [*args, edges], wrapped_in_cpp=True).graphs
+    (graph,) = lowered(fn, [*args, edges], packaged=True).graphs
     for primitive in ("sample", "resample", "sort_edges", "segment_reduce"):
-        assert f"launchKernel(triton_tem_decomps_{primitive}_" in graph.source
+        assert f"launchKernel(kernels_.triton_tem_decomps_{primitive}_" in graph.source
+    folders = [*include_paths(), Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/include"]
+    command = [
+        cpp_compiler(),
+        "-std=c++20",
+        "-fsyntax-only",
+        "-DUSE_CUDA",
+        *NO_SMALL_FLOATS,
+        *(f"-I{each}" for each in folders),
+        "-xc++",
+        "-",
+    ]
+    subprocess.run(command, input=graph.source, text=True, check=True)
