@@ -143,7 +143,9 @@ class CppKernel(Addresses, CppTemplateKernel):
         self.shared_arrays.append(local_array(buffer, dtype, size))
         return self.array(buffer, dtype, size)
 
-    def prefetch(self, operand: Operand, index: Index, near: str, far: str, edge: sympy.Symbol, in_order: str) -> str:
+    def prefetch(
+        self, operand: Operand, index: Index, near: str, far: str | None, edge: sympy.Symbol, in_order: str
+    ) -> str:
         return prefetches(self, operand, index, near, far, edge, in_order)
 
     def next_run(self, reads: Sequence[tuple[Operand, Index]], along: sympy.Symbol, skip: str, width: int = 1) -> str:

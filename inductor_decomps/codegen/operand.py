@@ -151,6 +151,11 @@ class Strided:
     def is_unit_stride(self, dim: int) -> bool:
         return self.strides[dim] == 1
 
+    def load(self, index: Sequence[sympy.Expr]) -> Any:
+        """The stored value, before any scaling."""
+        batch, *others = index
+        return ops.load(self.name, self.start(batch) + sum(i * step for i, step in zip(others, self.strides[1:])))
+
     def scaled(self, value: Any, dtype: torch.dtype) -> Any:
         for op, constant in self.scalings:
             value = getattr(ops, op)(value, ops.constant(constant, dtype))

@@ -21,12 +21,12 @@ WIDEST_FETCHED_STRIDE = 4
 
 
 def prefetches(
-    kernel: Any, operand: Operand, index: Sequence[Any], near: str, far: str, edge: sympy.Symbol, in_order: str
+    kernel: Any, operand: Operand, index: Sequence[Any], near: str, far: str | None, edge: sympy.Symbol, in_order: str
 ) -> str:
     """Requests the rows that `operand` reads at `edge = near`, and the indices that it follows at `edge = far`.
 
     The last dimensions of `index` are left out: they make up the row. `in_order` is a C++ condition that holds while
-    the edges follow each other.
+    the edges follow each other. If they always do, `far` is None: the hardware follows a stream of short rows.
     """
     row = operand.symbols()[len(index) :]
     trace = operand.trace([*map(sympy.sympify, index), *row])
@@ -54,7 +54,9 @@ def prefetches(
         fixed = dict.fromkeys(offset.free_symbols & {*gathered, *sympy.Tuple(*index).free_symbols}, sympy.S.Zero)
         span = offset.xreplace(fixed | last) - offset.xreplace(fixed | first) + 1
         length = hint(span) * V.graph.get_dtype(name).itemsize
-        at = far if load in sources.values() else near
+        if far is None and not gathered and length < SHORTEST_WALKED_ROW:
+            continue
+        at = far if far and load in sources.values() else near
         address = f"&{element(load, at, names)}"
         is_distant = hint(V.graph.get_numel(name)) * V.graph.get_dtype(name).itemsize > MOST_CACHED_BYTES
         line = f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}{', true' * is_distant}>({address});"

@@ -1,5 +1,6 @@
 """Adding nodes to an ATen graph."""
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -95,13 +96,21 @@ class Builder:
         for node in nodes:
             if isinstance(known := value(node), torch.SymInt) and known.node.expr == expr:
                 return node
-        for node in nodes:
-            for dim, length in enumerate(value(node).shape if isinstance(value(node), torch.Tensor) else ()):
-                if isinstance(length, torch.SymInt) and length.node.expr == expr:
-                    return self.call(aten.sym_size.int, node, dim)
-        if type(expr) not in _SIZE_OPERATORS:
+        holders = [
+            (node, dim)
+            for node in nodes
+            for dim, length in enumerate(value(node).shape if isinstance(value(node), torch.Tensor) else ())
+            if isinstance(length, torch.SymInt) and length.node.expr == expr
+        ]
+        # Asking a computed tensor would keep it alive.
+        is_given = bool(holders) and holders[0][0].op == "placeholder"
+        if not is_given and type(expr) in _SIZE_OPERATORS:
+            with contextlib.suppress(LookupError):
+                parts = [*map(self.size, expr.args)]
+                return functools.reduce(functools.partial(self.call, _SIZE_OPERATORS[type(expr)]), parts)
+        if not holders:
             raise LookupError(f"no node of the graph has the size {size}")
-        return functools.reduce(functools.partial(self.call, _SIZE_OPERATORS[type(expr)]), map(self.size, expr.args))
+        return self.call(aten.sym_size.int, *holders[0])
 
     def has_size(self, size: Any) -> bool:
         try:

@@ -1,3 +1,4 @@
+from ..graph.sizes import reuse_sizes
 from ..rules import Rule
 from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
 from .passes import compute_on_rows, compute_per_edge, recompute_messages, reduce_neighbours, split_messages
@@ -10,7 +11,6 @@ from .passes.join_slices import join_slices
 from .passes.move_linear_layers import move_linear_layers
 from .passes.plan_scatters import plan_scatters
 from .passes.reuse_bases import reuse_bases
-from .passes.reuse_sizes import reuse_sizes
 from .passes.share_indices import share_indices
 from .passes.store_costly_producers import store_costly_producers
 

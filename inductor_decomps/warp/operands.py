@@ -11,6 +11,7 @@ import torch
 from ..codegen.devices import compute_dtype
 from ..codegen.inductor import TensorBox, cast, expanded, hint, static
 from ..codegen.operand import Operand, Strided
+from ..codegen.ranges import within_its_size
 from . import ops
 
 
@@ -27,6 +28,8 @@ class WarpShape:
     has_gaps: bool  # between such pixels
     # How often each pixel is read. 0 for an input where that varies, since a copy might dwarf a later call's work.
     reads: float
+    example_reads: float = 0  # the same in this call
+    has_dense_planes: bool = False  # the image is stored, and so is each channel with no gaps
 
     @property
     def is_scattered(self) -> bool:
@@ -56,7 +59,8 @@ class Sampling:
         if len(warp.grid) == 1:
             grid, picks = [Operand(warp.grid[0])] * rank, list(range(rank))
         else:
-            grid, picks = [Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid], [0] * rank
+            parts = (Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid)
+            grid, picks = [*map(within_its_size, parts)], [0] * rank
         how = ("zeros", "border", "reflection")[warp.padding], ("edges", "corners", "pixels")[warp.units]
         taps = ops.TAPS[warp.mode]
         return cls(batch, channels, size, points, rank, grid, picks, taps, *how, compute_dtype(dtype), grid[0].device)
@@ -66,10 +70,22 @@ class Sampling:
         has_gaps = channels_last and image is not None and hint(image.strides[-1]) > channels
         taps, pixels = math.prod(self.points) * corners, math.prod(self.size)
         can_tell = (taps / pixels).is_number or image is None or image.is_computed()
-        reads = hint(taps) / max(hint(pixels), 1) if can_tell else 0
+        reads = hint(taps) / max(hint(pixels), 1)
+        is_dense = image is not None and image.strides[2:] == [math.prod(self.size[a + 1 :]) for a in range(self.rank)]
         is_static = all(static(length) is not None for length in self.points)
         points = tuple(map(hint, self.points))
-        return WarpShape(hint(self.batch), channels, points, is_static, corners, channels_last, has_gaps, reads)
+        return WarpShape(
+            hint(self.batch),
+            channels,
+            points,
+            is_static,
+            corners,
+            channels_last,
+            has_gaps,
+            reads * can_tell,
+            reads,
+            is_dense,
+        )
 
 
 def box_arguments(pool: ops.Boxes[TensorBox], size: Sequence[Any]) -> dict[str, Any]:

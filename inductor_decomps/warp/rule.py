@@ -1,3 +1,4 @@
+from ..graph.sizes import reuse_sizes
 from ..rules import Rule
 from . import decompose, lower  # noqa: F401 (lowerings register themselves)
 from .passes.fuse_theta_gradients import fuse_theta_gradients
@@ -16,6 +17,7 @@ RULE = Rule(
     joint_passes=(
         fuse_theta_gradients,
         replace_constant_images,
+        reuse_sizes,
         fuse_weighted_sums,
         split_grids,
         prefer_channels_last,

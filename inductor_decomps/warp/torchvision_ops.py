@@ -1,12 +1,13 @@
 """Rewrites torchvision's `roi_align` and `deform_conv2d` as the family's primitives. Never imports torchvision."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_symbols, guard_or_false, statically_known_true
 
 from .. import decisions
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
@@ -116,7 +117,7 @@ class Deformable:
     def by_tap(self, tensor: Tensor, *inner: int) -> Tensor:
         """Offsets or masks as (items, taps, *inner, lines, columns)."""
         taps = self.kernel[0] * self.kernel[1]
-        return tensor.reshape(tensor.shape[0] * self.offset_groups, taps, *inner, *tensor.shape[2:])
+        return tensor.unflatten(1, (self.offset_groups, taps, *inner)).flatten(0, 1)
 
     def where(self, taps: slice) -> ops.Where:
         """The points are each tap's lines, one tap after another."""
@@ -136,11 +137,19 @@ class Deformable:
 
     def columns(self, taps: slice) -> Tensor:
         samples = self.masked(ops.Sample(*self.where(taps), self.planes()).run(), taps)
-        return samples.reshape(self.image.shape[0] * self.groups, -1, self.offset.shape[2] * self.offset.shape[3])
+        rows = self.weight.shape[1] * (taps.stop - taps.start)
+        return _regrouped(samples, (self.image.shape[0] * self.groups, rows, math.prod(self.offset.shape[2:])))
 
     def weights(self, taps: slice) -> Tensor:
         grouped = self.weight.flatten(2)[:, :, taps].reshape(self.groups, self.weight.shape[0] // self.groups, -1)
         return grouped.expand(self.image.shape[0], *grouped.shape).flatten(0, 1)
+
+
+def _regrouped(tensor: Tensor, shape: Sequence[Any]) -> Tensor:
+    """A reshape, of a tensor that is stored first. Inductor would divide dynamic sizes for each element."""
+    if not free_symbols(tensor.shape):
+        return tensor.reshape(shape).contiguous()
+    return tensor.contiguous().as_strided(shape, [math.prod(shape[dim + 1 :]) for dim in range(len(shape))])
 
 
 def _deform_conv(*args: Any) -> Any:
@@ -174,7 +183,7 @@ def _deform_conv_backward(grad: Tensor, *args: Any) -> Any:
         per_tap = lambda tensor: tensor.unflatten(2, (-1, grad.shape[2]))
         to_offset.append(per_tap(conv.masked(slopes[:, :2].flip(1), taps)).transpose(1, 2))
         to_mask.append(per_tap(slopes[:, 2:])[:, 0])
-    like = lambda tensor, given: tensor.reshape(given.shape).to(given.dtype).contiguous()
+    like = lambda tensor, given: _regrouped(tensor.to(given.dtype), given.shape)
     return (
         like(to_image, conv.image),
         like(torch.cat(to_weight, 2), conv.weight),

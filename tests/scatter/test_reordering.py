@@ -100,7 +100,7 @@ def test_reordering_sorts_each_index_once():
 
     def sorts(phase):
         names = {kernel.name for kernel in phase.kernels if "auto write = " in kernel.source.split('extern "C"')[1]}
-        return sum(phase.source.count(f" {name}(") for name in names)
+        return sum(phase.source.count(f"run_kernel({name},") for name in names)
 
     assert [*map(sorts, check(fn, *graph(16), fires=MOVED).graphs)] == [1, 1]
 

@@ -1,11 +1,15 @@
 import pytest
 import torch
 
+from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.inspection.profiling import profile
 from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes, schedule
 from inductor_decomps.warp.operands import WarpShape
 from tests.conftest import full, full_on, reaches
-from tests.support import assert_matches, channels_last, check, run
+from tests.support import assert_matches, channels_last, check, eager, outputs_and_gradients, run
 from tests.warp.test_fusion import smooth, warp
+
+VARYING_POINTS = [((2, 90), "bicubic"), ((5, 6, 7), "bilinear"), ((15, 16), "nearest")]
 
 
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
@@ -64,9 +68,28 @@ def test_feature_planes_are_repacked_for_scattered_points():
     check(fn, planes, grid, fires="channels across the lanes, written channels last")
 
 
-def test_an_input_is_not_repacked_for_a_number_of_points_that_varies():
-    shape = lambda reads: WarpShape(1, 32, (1, 10**6), False, 4, False, False, reads)
+def test_an_input_with_gaps_is_not_repacked_for_a_number_of_points_that_varies():
+    shape = lambda reads: WarpShape(1, 32, (1, 10**6), False, 4, False, False, reads, 50)
     assert [type(schedule(shape(reads), False, 2)) for reads in (0, 50)] == [PointLanes, ChannelLanes]
+
+
+@pytest.mark.parametrize(
+    ("size", "mode"), [((15, 16), "bilinear"), *(pytest.param(*each, marks=full) for each in VARYING_POINTS)]
+)
+def test_planes_are_repacked_only_on_calls_with_many_points(size, mode):
+    def given(points):
+        grid = torch.rand(2, *[1] * (len(size) - 1), points, len(size), dtype=torch.float64) * 2.6 - 1.3
+        torch._dynamo.mark_dynamic(grid, len(size))
+        return planes, grid.requires_grad_()
+
+    fn, planes = lambda *args: warp(*args, mode=mode), torch.randn(2, 19, *size, dtype=torch.float64)
+    compiled, peaks = torch.compile(fn, backend="inductor_decomps", fullgraph=True), []
+    with recorded() as graphs:
+        for args in map(given, (700, 3, 21)):
+            assert_matches(outputs_and_gradients(compiled, args), eager(fn, args))
+            peaks.append(profile(lambda args=args: compiled(*args))[1])
+    assert len(graphs) == 2 and "Planes<double>" in graphs[0].source
+    assert peaks[1] < planes.nbytes < peaks[0]
 
 
 @full

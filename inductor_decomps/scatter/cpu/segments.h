@@ -1,5 +1,5 @@
-// Each row reduces its own edges, in order. So that threads can share a long row, every chunk of sorted edges that
-// lies inside one row is reduced first. Chunks are fixed, so the result does not depend on the threads.
+// Each row reduces its own edges, in order. So that threads can share a long row, its share of each chunk of sorted
+// edges is reduced first. Chunks are fixed, so the result does not depend on the threads.
 #include "scatter/cpu/reductions.h"
 
 namespace decomps::scatter {
@@ -15,7 +15,7 @@ template <class T, Reduce R, int64_t Width, class Offset, class Order, class Fol
 void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Fold fold, Finish finish) {
   constexpr int64_t CHUNK = 1024, AHEAD = 16;
   const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows;
-  const int64_t chunks = std::max<int64_t>(edges / CHUNK, 1);
+  const int64_t chunks = ceil_div(edges, CHUNK);
   threads = threads_for(outers * (edges + rows) * (shape.width + 4), threads);
   const auto fold_edges = [=](int64_t outer, int64_t row, int64_t first, int64_t last, T* total) DECOMPS_LAMBDA {
     const int64_t ahead = last + 2 * AHEAD <= edges ? AHEAD : 0;
@@ -25,22 +25,24 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
     }
   };
 
-  // Most runs of rows are too short to hold a chunk even together.
+  // Most runs of rows are too short to be long even together.
   bool has_long_row = false;
   for (int64_t row = 0, step = 16; row < rows && !has_long_row; row += step) {
     const int64_t end = std::min(row + step, rows);
     if (offsets[end] - offsets[row] < CHUNK) continue;
     for (int64_t each = row; each < end; each++) has_long_row |= offsets[each + 1] - offsets[each] >= CHUNK;
   }
-  Scratch<T> partials(has_long_row * outers * chunks * shape.width);
-  parallel(has_long_row * outers * chunks, threads, [&](Tasks tasks) {
+  // A chunk meets at most two long rows: one that has its first edge, and one that begins later and has its last.
+  Scratch<T> partials(has_long_row * outers * chunks * 2 * shape.width);
+  parallel(has_long_row * outers * chunks * 2, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, fold_edges](T* total, int64_t width) DECOMPS_LAMBDA {
       for (int64_t task; tasks.next(task);) {
-        const int64_t first = task % chunks * CHUNK;
-        const int64_t row = std::upper_bound(offsets, offsets + rows, first) - offsets - 1;
-        if (offsets[row + 1] < first + CHUNK) continue;
+        const int64_t first = task / 2 % chunks * CHUNK, last = std::min(first + CHUNK, edges), is_later = task % 2;
+        const int64_t row = std::upper_bound(offsets, offsets + rows, is_later ? last - 1 : first) - offsets - 1;
+        const int64_t begin = offsets[row], end = offsets[row + 1];
+        if (end - begin < CHUNK || is_later != (begin > first)) continue;
         fill(total, width, identity<T, R>());
-        fold_edges(task / chunks, row, first, first + CHUNK, total);
+        fold_edges(task / 2 / chunks, row, std::max(first, begin), std::min(last, end), total);
         std::copy_n(total, width, &partials[task * width]);
       }
     });
@@ -60,13 +62,12 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
         const int64_t outer = task / blocks, last_row = first_row(task % blocks + 1);
         for (int64_t row = first_row(task % blocks); row < last_row; row++) {
           fill(total, width, identity<T, R>());
-          int64_t first = offsets[row];
-          for (const int64_t last = offsets[row + 1]; first < last;) {
-            const int64_t whole = round_up(first, CHUNK), end = whole + CHUNK > last ? last : whole;
-            fold_edges(outer, row, first, end, total);
-            for (first = end; first + CHUNK <= last; first += CHUNK) {
-              fold_row<R>(total, &partials[(outer * chunks + first / CHUNK) * width], width);
-            }
+          const int64_t first = offsets[row], last = offsets[row + 1];
+          if (__builtin_expect(last - first < CHUNK, true)) {
+            fold_edges(outer, row, first, last, total);
+          } else {
+            for (int64_t chunk = first / CHUNK; chunk * CHUNK < last; chunk++)
+              fold_row<R>(total, &partials[((outer * chunks + chunk) * 2 + (first > chunk * CHUNK)) * width], width);
           }
           finish(outer, row, total);
         }

@@ -1,5 +1,7 @@
 """Binds operands to the C++ warp kernels. Each function returns its result, and its strategy in words."""
 
+import dataclasses
+import math
 from typing import Any
 
 import sympy
@@ -7,7 +9,7 @@ import torch
 
 from ...codegen.cpp import cpp_kernel
 from ...codegen.devices import thread_count
-from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, TensorBox, hint, known, static
+from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, Min, TensorBox, hint, known, pointwise, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ..operands import Sampling
@@ -37,6 +39,14 @@ def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines
     image = Strided.find(tensor)
     is_last = sums_lines or (image.is_unit_stride(1) if image else Operand(tensor).is_dense_along(1))
     plan = schedule(warp.shape(is_last, image), keeps_channels, thread_count())
+    if isinstance(plan, ChannelLanes) and plan.gathers_few and image:
+        # The copy is empty on a call whose points would not repay it.
+        taps, pixels = math.prod(warp.points) * warp.taps**warp.rank, math.prod(warp.size)
+        repays = Min(1, FloorDiv(taps, Max(pixels, 1)))
+        size = [warp.batch * repays, warp.channels, *warp.size]
+        copy = Strided.copy_of(pointwise(warp.device, image.stored_dtype, size, image.load), channels_last=True)
+        found = {"image": dataclasses.replace(copy, scalings=image.scalings), "planes": image, "repays": repays}
+        return _tiling(warp, plan, sums_lines) | found | {"order": "channels across the lanes"}
     if isinstance(plan, ChannelLanes):
         in_place = image is not None and image.is_unit_stride(1) and not plan.copies
         image = image if in_place else Strided.copy_of(tensor, channels_last=True)

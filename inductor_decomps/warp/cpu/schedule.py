@@ -37,6 +37,7 @@ class PointLanes:
 class ChannelLanes:
     tile_points: int = TILE_POINTS
     copies: bool = False  # even an image whose channels are adjacent already
+    gathers_few: bool = False  # a call with few points copies only their boxes from a planar image
     block: ClassVar[int] = 16  # a cache line of each pixel
 
 
@@ -46,11 +47,13 @@ def schedule(shape: WarpShape, keeps_channels: bool, threads: int) -> PointLanes
     points = TILE_POINTS_FOR_MANY_PLANES if shape.channels > 2 * PLANES_AT_ONCE else TILE_POINTS
     while points > FEWEST_TILE_POINTS and TILES_PER_THREAD * threads * points > shape.batch * math.prod(shape.points):
         points //= 2
-    repacks = shape.is_scattered and shape.channels >= SCATTERED_CHANNELS and shape.reads >= SCATTERED_READS
+    reads = shape.example_reads if shape.has_dense_planes else shape.reads
+    repacks = shape.is_scattered and shape.channels >= SCATTERED_CHANNELS and reads >= SCATTERED_READS
     if not (shape.channels_last or repacks) or shape.channels < CHANNELS_IN_A_VECTOR:
         return PointLanes(points, max(1, min(shape.channels, PLANES_AT_ONCE)))
     points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS, points) if keeps_channels else points
-    return ChannelLanes(points, shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY)
+    copies = shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY
+    return ChannelLanes(points, copies, gathers_few=repacks and not shape.reads)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 // Sizes come from a lambda too, so that static ones are constants on every thread.
 #include "codegen/include/parallel.h"
 #include "warp/cpu/pixels.h"
+#include <vector>
 
 namespace decomps::warp {
 
@@ -13,6 +14,13 @@ struct Tile {
   template <class F, class... Rest> DECOMPS_INLINE auto on(F f, Rest... rest) const {
     return f(batch, depth, line, column, lines, columns, rest...);
   }
+};
+
+// A planar image with no gaps in its planes, and its channels-last copy if this call has made one.
+template <class S> struct Planes {
+  const S* first;
+  int64_t channel_stride;
+  const S* copy;
 };
 
 // A sweep over a tile takes BLOCK channels, of which C are interleaved.
@@ -50,6 +58,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
   struct Windows {
     Scratch<T> coordinates{2 * R * PITCH};
     Scratch<W> all;
+    std::vector<char> boxes;
 
     template <class Grid, class Wanted>
     DECOMPS_INLINE const W* locate(const Shape& s, const Tile& tile, Grid grid, Wanted wanted) {
@@ -70,6 +79,33 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     template <class Grid> DECOMPS_INLINE const W* locate(const Shape& s, const Tile& tile, Grid grid) {
       return locate(s, tile, grid, [](const T*) { return true; });
     }
+
+    // The pixels that a tile's windows refer to, and their geometry.
+    template <class S> DECOMPS_INLINE auto pixels(const Shape& s, const Tile&, const S* image) {
+      return std::pair(image, s.image);
+    }
+    template <class S> DECOMPS_INLINE auto pixels(const Shape& s, const Tile& tile, Planes<S> planes) {
+      return planes.copy ? std::pair(planes.copy, s.image) : gather_boxes(s, tile.count(), planes);
+    }
+    // Copies each point's box channels last, and points the windows at those copies.
+    template <class S> __attribute__((noinline)) auto gather_boxes(const Shape& s, int64_t count, Planes<S> planes) {
+      const int64_t channels = s.channels, box = TAPS * channels;
+      boxes.resize(round_up(count, LANES) * box * sizeof(S));
+      S* const first = reinterpret_cast<S*>(boxes.data());
+      for (int64_t point = 0; point < round_up(count, LANES); point++) {
+        W& w = all[point / LANES];
+        if (w.placement == OUTSIDE) continue;
+        for (int tap = 0; tap < TAPS; tap++) {
+          const S* from = planes.first + (w.offset[point % LANES] + Taps<W>::step(s.image, tap)) / channels;
+          for (int64_t c = 0; c < channels; c++) first[point * box + tap * channels + c] = from[c * planes.channel_stride];
+        }
+        w.offset[point % LANES] = point * box;
+      }
+      auto geometry = s.image;
+      UNROLLED(a, R) geometry.stride[a] = a ? geometry.stride[a - 1] * W::TAPS : channels;
+      return std::pair<const S*, decltype(geometry)>(first, geometry);
+    }
+
     explicit Windows(int64_t vectors) : all(vectors) {}
   };
 
@@ -84,13 +120,14 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
       for (int64_t task; tasks.next(task);) {
         const Tile tile = s.tile(task / s.tiles(), task % s.tiles());
         const W* windows = located.locate(s, tile, grid);
+        const auto [source, geometry] = located.pixels(s, tile, image(tile.batch));
         const auto fetch = tile.on(fetcher);
         for (int64_t first = 0; first < s.channels; first += BLOCK) {
           const int64_t taken = std::min<int64_t>(BLOCK, s.channels - first), pitch = DIRECT ? s.plane() : PITCH;
-          const auto* from = image(tile.batch) + first * s.channel_stride;
+          const auto* from = source + first * s.channel_stride;
           T* rows = staged.get();
           if constexpr (DIRECT) rows = result(tile.batch) + first * s.plane() + tile.first_point;
-          if constexpr (ChannelLanes) sample_pixels(from, taken, s.image, windows, tile.count(), rows, pitch);
+          if constexpr (ChannelLanes) sample_pixels(from, taken, geometry, windows, tile.count(), rows, pitch);
           else
             sample_planes<C, InRuns>(from, s.channel_stride, taken / C, s.image, windows, tile.count(), rows, pitch,
                                      fetch);
@@ -115,7 +152,8 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
         T* pixels = staged.get();
         if constexpr (DIRECT) pixels = result(tile.batch) + tile.first_point * s.channels;
         if constexpr (ChannelLanes) {
-          sample_whole_pixels(image(tile.batch), s.channels, s.image, windows, tile.count(), pixels);
+          const auto [source, geometry] = located.pixels(s, tile, image(tile.batch));
+          sample_whole_pixels(source, s.channels, geometry, windows, tile.count(), pixels);
         } else {
           sample_planes<C, InRuns>(image(tile.batch), s.channel_stride, BLOCK / C, s.image, windows, tile.count(),
                                    rows.get(), PITCH, tile.on(fetcher));
@@ -143,7 +181,8 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
           T* sums = staged.get();
           if constexpr (DIRECT)
             sums = result + ((tile.batch * s.depth + tile.depth) * s.height + tile.line) * s.channels;
-          sum_pixels(image(tile.batch), s.channels, s.image, windows, tile.count(), tile.columns, weights.get(), sums,
+          const auto [source, geometry] = located.pixels(s, tile, image(tile.batch));
+          sum_pixels(source, s.channels, geometry, windows, tile.count(), tile.columns, weights.get(), sums,
                      part > 0, tile.on(fetcher));
           if constexpr (!DIRECT)
             if (part + 1 == s.across()) tile.on(result, sums);
@@ -168,7 +207,8 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
         const auto fetch = tile.on(fetcher);
         if constexpr (ChannelLanes) {
           tile.on(weight, 0, weights.get());
-          dot_pixels(image(tile.batch), s.channels, s.image, windows, tile.count(), weights.get(), products.get(),
+          const auto [source, geometry] = located.pixels(s, tile, image(tile.batch));
+          dot_pixels(source, s.channels, geometry, windows, tile.count(), weights.get(), products.get(),
                      fetch);
         } else {
           for (int64_t first = 0; first < s.channels; first += BLOCK) {

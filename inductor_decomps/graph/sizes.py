@@ -1,15 +1,15 @@
-"""Takes each dynamic size from where the graph first has it, so that no per-edge tensor is kept for its shape."""
+"""Takes each dynamic size from where the graph first has it, so that no large tensor is kept for its shape."""
 
 import torch
 from torch.fx import Graph
 
-from ...graph.builder import Builder
-from ...graph.nodes import calls, value
-from ..ops import CheckedIndex, Scatter, SortEdges, StreamReduce
+from ..codegen.primitives import PRIMITIVES
+from .builder import Builder
+from .nodes import calls, value
 
 
 def reuse_sizes(graph: Graph) -> None:
-    if not calls(graph, CheckedIndex, Scatter, SortEdges, StreamReduce):
+    if not calls(graph, *PRIMITIVES):
         return
     for node in calls(graph, torch.ops.aten.sym_size.int):
         if isinstance(value(node), torch.SymInt) and value(node).node.expr.free_symbols:
