@@ -17,7 +17,7 @@ from torch._inductor.virtualized import V, ops
 from . import vectors
 from .headers import expand_includes
 from .kernel import Addresses, KernelNode, hint, in_memory_order, static, templates
-from .loops import COUNTERS, Index, local_array, substitute
+from .loops import COUNTERS, Index, Substituting, local_array, substitute
 from .operand import Operand
 from .prefetch import next_run, prefetches
 from .staging import nest
@@ -69,6 +69,7 @@ class CppKernel(Addresses, CppTemplateKernel):
         super().__init__(str(Placeholder.KERNEL_NAME), num_threads=1)
         self.node, self.epilogues, self.raises_index_error = node, epilogues, raises_index_error
         self.shared_arrays: list[ir.Buffer] = []
+        self._expected: dict[sympy.Symbol, sympy.Expr] = {}  # inside the first block of `expecting`
 
     def __enter__(self) -> Any:
         super().__enter__()
@@ -162,7 +163,17 @@ class CppKernel(Addresses, CppTemplateKernel):
         if not values:
             return caller(sizes)
         condition = " && ".join(f"{self.expr(symbol)} == {value}" for symbol, value in values.items())
-        return f"  if ({condition}) {{\n{caller([size.subs(values) for size in sizes])}  return;\n  }}\n{caller(sizes)}"
+        self._expected = {symbol: sympy.Integer(value) for symbol, value in values.items()}
+        constant = caller([size.subs(values) for size in sizes])
+        self._expected = {}
+        return f"  if ({condition}) {{\n{constant}  return;\n  }}\n{caller(sizes)}"
+
+    def _nest(self, local: ir.Buffer, target: str, offset: sympy.Expr, body: Callable[[Index], Any]) -> str:
+        def with_expected_sizes(loops: Index) -> Any:
+            with V.set_ops_handler(Substituting(self._expected)):
+                return body(loops)
+
+        return nest(self, local, target, sympy.sympify(offset).xreplace(self._expected), with_expected_sizes)
 
     def inline(
         self, buffer: str, dtype: torch.dtype, operand: Operand, index: Index, ranges: Index, combine: str = ""
@@ -177,7 +188,7 @@ class CppKernel(Addresses, CppTemplateKernel):
             value = ops.to_dtype(operand.load(substitute(index, loops)), dtype, src_dtype=operand.dtype)
             return getattr(ops, combine)(local.make_loader()(loops), value) if combine else value
 
-        return nest(self, local, buffer, local.layout.make_indexer()(COUNTERS[: len(ranges)]), body)
+        return self._nest(local, buffer, local.layout.make_indexer()(COUNTERS[: len(ranges)]), body)
 
     def result(
         self,
@@ -206,7 +217,7 @@ class CppKernel(Addresses, CppTemplateKernel):
 
         # neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
         offset = self.node.layout.make_indexer()([sympy.sympify(i) for i in index])
-        return nest(self, local, results[-1].get_name(), offset, body)
+        return self._nest(local, results[-1].get_name(), offset, body)
 
 
 def _same_address(source: ir.Layout, target: ir.Layout, index: Index) -> list[sympy.Expr]:

@@ -1,15 +1,17 @@
 """Small loop nests inside a C++ kernel. Inductor writes and vectorises the innermost loop; the others are plain."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch._inductor import config, ir
 from torch._inductor.codegen.cpp_utils import LocalBufferContext
+from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V
+from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from .kernel import static
 from .trace import COSTLY_FUNCTIONS, Trace
@@ -56,6 +58,27 @@ def _is_faster_as_scalars(trace: Trace, counter: sympy.Symbol, length: int | Non
     return not (trace.indirect and length >= SHORTEST_GATHERED_VECTOR)
 
 
+def _divisions(expr: sympy.Expr) -> list[sympy.Expr]:
+    """The parts of `expr` that divide by a dynamic size, outermost first."""
+    if isinstance(expr, FloorDiv | ModularIndexing) and not all(arg.is_number for arg in expr.args[1:]):
+        return [expr]
+    return [part for arg in expr.args for part in _divisions(arg)]
+
+
+class Substituting(WrapperHandler):
+    """Replaces parts of the addresses that a body loads from and stores to."""
+
+    def __init__(self, parts: Mapping[Any, Any]) -> None:
+        super().__init__(V.get_ops_handler())
+        self.parts = parts
+
+    def load(self, name: str, index: sympy.Expr) -> Any:
+        return self._inner.load(name, sympy.sympify(index).xreplace(self.parts))
+
+    def store(self, name: str, index: sympy.Expr, value: Any, mode: Any = None) -> None:
+        self._inner.store(name, sympy.sympify(index).xreplace(self.parts), value, mode)
+
+
 def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.Expr, body: Callable[..., Any]) -> str:
     """C++ that sets `target[offset] = body(COUNTERS)` over the size of the local `arrays`, which either may use."""
     local = arrays[0]
@@ -85,8 +108,14 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
             *rest, flat = inner
             return fixed | dict.fromkeys(parts, sympy.S.Zero) | dict(zip(outer, rest)) | {parts[0]: flat}
 
+        # The compiler would divide again for each vector.
+        varying = [*parts, *outer, *trace.indirect]
+        found = (part for expr in exprs for part in _divisions(expr.xreplace(fixed)) if not part.has(*varying))
+        hoisted = {part: sympy_index_symbol(f"quotient{n}") for n, part in enumerate(dict.fromkeys(found))}
+
         def inner_body(inner: Index) -> Any:
-            return body([counter.xreplace(values(inner)) for counter in COUNTERS[: len(local.get_size())]])
+            with V.set_ops_handler(Substituting(hoisted)):
+                return body([counter.xreplace(values(inner)) for counter in COUNTERS[: len(local.get_size())]])
 
         size = [*(ranges[counter] for counter in outer), length]
         strides = [_step(exprs[0], counter) for counter in (*outer, parts[0])]
@@ -97,6 +126,9 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         with config.patch({"cpp.simdlen": 1} if scalar else {}):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     code = with_faster_calls(code)
+    if hoisted:
+        quotients = "".join(f"    const int64_t {name} = {kernel.expr(part)};\n" for part, name in hoisted.items())
+        code = f"{{\n{quotients}{textwrap.indent(code, '    ')}\n}}"
     for counter in reversed(loops):
         code = f"for (int64_t {counter} = 0; {counter} < {kernel.expr(ranges[counter])}; {counter}++)\n{code}"
         if counter is loops[-1] and (count := static(ranges[counter])) and count <= LONGEST_UNROLLED_LOOP:

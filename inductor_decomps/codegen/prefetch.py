@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy
 from torch._inductor.virtualized import V
+from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from .inductor import hint, static
 from .operand import Operand
@@ -51,6 +52,12 @@ def prefetches(
         gathered = offset.free_symbols & trace.indirect.keys()
         if load.masked or not gathered <= sources.keys() or not (gathered or offset.has(edge)):
             continue
+        if (
+            in_order == "true"
+            and not gathered
+            and any(part.has(edge) for part in offset.atoms(FloorDiv, ModularIndexing))
+        ):
+            continue  # many edges share the row
         fixed = dict.fromkeys(offset.free_symbols & {*gathered, *sympy.Tuple(*index).free_symbols}, sympy.S.Zero)
         span = offset.xreplace(fixed | last) - offset.xreplace(fixed | first) + 1
         length = hint(span) * V.graph.get_dtype(name).itemsize

@@ -89,6 +89,11 @@ def same(a: Any, b: Any) -> bool:
     return statically_known_true(a == b)
 
 
+def fixed(size: Any) -> int | None:
+    """A size's value, if it is the same for every input. A symbol can have become so since it was traced."""
+    return example(size) if same(size, example(size)) else None
+
+
 def example(size: Any) -> int:
     """A size's example value, for choices that are right either way. Adds no guard."""
     if not isinstance(size, torch.SymInt):

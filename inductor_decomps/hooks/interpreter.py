@@ -81,6 +81,11 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
         rounded = torch.from_numpy(value.data.copy()).bfloat16().view(torch.uint16).numpy()
         return interpreter.TensorHandle(rounded, to.scalar)
 
+    def atomic(builder: Any, op: Any, pointer: Any, value: Any, *rest: Any) -> Any:
+        """Its C++ takes a broadcast value for a dense one."""
+        dense = interpreter.TensorHandle(value.data.copy(), value.dtype)
+        return stock_atomic(builder, op, pointer, dense, *rest)
+
     def check(_: Any, condition: Any, message: str, *where: Any) -> None:
         if not condition.data.all():
             raise AssertionError(message)
@@ -100,11 +105,17 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
         builder.binary_op,
         interpreter._patch_lang_tensor,
     )
+    stock_atomic = builder.create_atomic_rmw
     options = {**vars(interpreter.interpreter_builder.options), "debug": True, "sanitize_overflow": False}
     with (
         mock.patch.object(jit.JITFunction, "__call__", nested),
         mock.patch.multiple(
-            builder, create_fma=fused_multiply_add, cast_impl=cast, create_assert=check, binary_op=binary
+            builder,
+            create_fma=fused_multiply_add,
+            cast_impl=cast,
+            create_assert=check,
+            binary_op=binary,
+            create_atomic_rmw=atomic,
         ),
         _for_one_tensor(interpreter.ScanOps, "generic_scan", _scan),
         _for_one_tensor(interpreter.ReduceOps, "generic_reduce", _reduce),

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -25,7 +27,7 @@ def problem(*features, dtype=torch.float32, train=False, edges=EDGES, rows=ROWS)
 
 def by_width(target, features):
     """Wide rows are sorted, as they are in a large problem."""
-    sorts = bool(features) and features[-1] >= 16
+    sorts = math.prod(features) >= 16
     fires = "sorted" if sorts else "streamed" if target == "cpp" else "atomics"
     return {"fires": fires, "target": target, "schedules": SORTED * sorts}
 

@@ -72,19 +72,19 @@ DECOMPS_INLINE void filter_pixels(const Table<T> table, int64_t outputs, int64_t
   if (taps > 4 && taps <= 16 && channels <= LANES) {
     // Counts that vary are mispredicted, so take every tap. The spare ones' zero weights are right for finite pixels.
     Mask<T> spoiled = {};
-    for (int64_t i = 0; i < outputs; i++) {
-      if (i % LANES == 0) fetch();
-      const S* first = line + table.start[i] * channels;
-      Vec<T> sums[2] = {};
-      constexpr int GROUP = Taps ? Taps : 4;
-      for (int64_t k = 0; k < taps; k += GROUP)
-        UNROLLED(t, GROUP) {
-          sums[t % 2] = mad(load<T>(first + (k + t) * channels), all(table.weight(i, k + t)), sums[t % 2]);
-        }
-      const Vec<T> sum = sums[0] + sums[1];
-      spoiled |= sum != sum;
-      table.put(to + i * channels, sum);
-    }
+    auto every_tap = [&](int count) DECOMPS_LAMBDA {
+      for (int64_t i = 0; i < outputs; i++) {
+        if (i % LANES == 0) fetch();
+        const S* first = line + table.start[i] * channels;
+        Vec<T> sums[2] = {};
+        UNROLLED(k, count) sums[k % 2] = mad(load<T>(first + k * channels), all(table.weight(i, k)), sums[k % 2]);
+        const Vec<T> sum = sums[0] + sums[1];
+        spoiled |= sum != sum;
+        table.put(to + i * channels, sum);
+      }
+    };
+    if constexpr (Taps) every_tap(Taps);
+    else taps == 8 ? every_tap(8) : taps == 12 ? every_tap(12) : every_tap(16);  // a table's taps come in fours
     if (!(lanes_set(spoiled) & ((1 << channels) - 1))) return;
   }
   for (int64_t i = 0; i < outputs; i++, to += channels) {

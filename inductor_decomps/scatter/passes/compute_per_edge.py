@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from ... import decisions
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...graph.builder import Builder
-from ...graph.nodes import arguments, calls, example, is_pointwise, is_view, users, value
+from ...graph.nodes import arguments, calls, example, fixed, is_pointwise, is_view, users, value
 from ..ops import EdgeSums, Gather, Stored
 from ..strategy import WIDE_ROW
 from . import indices
@@ -43,7 +43,7 @@ def store_narrow_rows(graph: Graph) -> None:
     for node in filter(is_pointwise, list(graph.nodes)):
         rows = value(node)
         width = rows.shape[1] if rows.dim() == 2 else None
-        is_narrow = isinstance(width, int) and 1 < width < WIDE_ROW and rows.is_contiguous()
+        is_narrow = 1 < (fixed(width) or 0) < WIDE_ROW and rows.is_contiguous()
         if not is_narrow or rows.dtype != compute_dtype(rows.dtype) or not (gathers := _row_gathers(node)):
             continue
         if (node.target in COSTLY or gathers > MOST_REPEATED_GATHERS) and _count_readers(node) > 1:

@@ -78,7 +78,7 @@ def by_edges(builder: Builder, node: Node, kept: int, done: dict[Node, Node]) ->
 
         args, kwargs = map_arg((origin.args, origin.kwargs), flat)
         result = builder.call(origin.target, *args, **kwargs)
-    done[node] = result or (node if len(shape) == kept + 1 else builder.trace(torch.flatten, node, 0, -kept - 1))
+    done[node] = result or builder.trace(torch.flatten, origin, 0, -kept - 1)  # in one step, which divides least
     return done[node]
 
 

@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
-from ...graph.nodes import calls, is_cheap, reached, value
+from ...graph.nodes import calls, fixed, is_cheap, reached, value
 from ...graph.safety import can_move
 from ..ops import VALUE_TYPES, Reordered, SortEdges, SortPayloads
 
@@ -24,9 +24,9 @@ MOVABLE = (*VALUE_TYPES, torch.bool)
 def words(node: Node) -> float:
     """How much of a record a per-edge tensor takes: infinitely much if it cannot be in one."""
     tensor = value(node)
-    width = math.prod(tensor.shape[1:])
+    width = fixed(math.prod(tensor.shape[1:]))
     fits = tensor.dtype in MOVABLE and tensor.itemsize <= 4
-    return width if fits and isinstance(width, int) and width > 0 else math.inf
+    return width if fits and width else math.inf
 
 
 def fuse_into_sorts(graph: Graph) -> None:

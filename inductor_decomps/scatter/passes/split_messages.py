@@ -9,7 +9,19 @@ from torch.fx import Graph, Node
 from ... import decisions
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
-from ...graph.nodes import arguments, calls, example, is_pointwise, is_view, reached, same, tensor_inputs, users, value
+from ...graph.nodes import (
+    arguments,
+    calls,
+    example,
+    fixed,
+    is_pointwise,
+    is_view,
+    reached,
+    same,
+    tensor_inputs,
+    users,
+    value,
+)
 from ...graph.safety import can_move, has_one_dtype, only_feed
 from ..ops import Gather, Scatter, Stored
 from ..strategy import WIDE_ROW
@@ -52,8 +64,7 @@ def multiply_out_small_products(graph: Graph) -> None:
     """A small float `bmm` for each edge becomes pointwise, if it reads gathered rows or goes straight to a scatter."""
     for node in calls(graph, aten.bmm.default) if calls(graph, Gather, Scatter) else ():
         call, (edges, rows, columns) = arguments(node), value(node).shape
-        inner = value(call.input).shape[2]
-        is_short = isinstance(inner, int) and 0 < inner <= LONGEST_UNROLLED_PRODUCT
+        is_short = 0 < (fixed(value(call.input).shape[2]) or 0) <= LONGEST_UNROLLED_PRODUCT
         if value(node).dtype not in (torch.float32, torch.float64) or not (
             is_short or example(rows * columns) <= MOST_SUMS
         ):

@@ -97,7 +97,8 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
         if (w.placement == OUTSIDE) continue;
         for (int tap = 0; tap < TAPS; tap++) {
           const S* from = planes.first + (w.offset[point % LANES] + Taps<W>::step(s.image, tap)) / channels;
-          for (int64_t c = 0; c < channels; c++) first[point * box + tap * channels + c] = from[c * planes.channel_stride];
+          for (int64_t c = 0; c < channels; c++)
+            first[point * box + tap * channels + c] = from[c * planes.channel_stride];
         }
         w.offset[point % LANES] = point * box;
       }
@@ -182,8 +183,8 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
           if constexpr (DIRECT)
             sums = result + ((tile.batch * s.depth + tile.depth) * s.height + tile.line) * s.channels;
           const auto [source, geometry] = located.pixels(s, tile, image(tile.batch));
-          sum_pixels(source, s.channels, geometry, windows, tile.count(), tile.columns, weights.get(), sums,
-                     part > 0, tile.on(fetcher));
+          sum_pixels(source, s.channels, geometry, windows, tile.count(), tile.columns, weights.get(), sums, part > 0,
+                     tile.on(fetcher));
           if constexpr (!DIRECT)
             if (part + 1 == s.across()) tile.on(result, sums);
         }
@@ -208,8 +209,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
         if constexpr (ChannelLanes) {
           tile.on(weight, 0, weights.get());
           const auto [source, geometry] = located.pixels(s, tile, image(tile.batch));
-          dot_pixels(source, s.channels, geometry, windows, tile.count(), weights.get(), products.get(),
-                     fetch);
+          dot_pixels(source, s.channels, geometry, windows, tile.count(), weights.get(), products.get(), fetch);
         } else {
           for (int64_t first = 0; first < s.channels; first += BLOCK) {
             const int64_t taken = std::min<int64_t>(BLOCK, s.channels - first);
