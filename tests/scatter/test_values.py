@@ -281,8 +281,9 @@ def test_an_index_out_of_range_raises_and_the_process_lives(fn):
     assert_matches([compiled(base, index, values)], eager(fn, (base, index, values)))
 
 
-@pytest.mark.parametrize("name", some(["index_add_", "index_select", "indexing"], "index_add_"))
-@reaches(Strategy.ATOMICS)
+@pytest.mark.parametrize(
+    "name", [pytest.param("index_add_", marks=reaches(Strategy.ATOMICS)), *some(["index_select", "indexing"])]
+)
 def test_an_index_out_of_range_is_a_device_assert(name):
     pytest.importorskip("triton")
     base, index, values = problem(3, 16)

@@ -129,3 +129,10 @@ def test_views_that_mix_the_items_are_not_joined_along_channels(target):
 def test_features_that_are_concatenated_are_written_channels_last():
     fn = lambda planes, grid: torch.cat([warp(plane[None], grid)[0, :, 0].T for plane in planes], 1)
     check(fn, torch.randn(2, 16, 5, 6), torch.rand(1, 1, 99, 2) * 2.2 - 1.1, fires="written channels last")
+
+
+@pytest.mark.parametrize(("points", "is_last"), [(7, True), pytest.param(2, False, marks=full)])
+def test_the_gradient_of_many_planes_is_summed_channels_last(points, is_last):
+    x, grid = torch.randn(1, 33, 6, 7, requires_grad=True), torch.rand(1, 6, points, 2) * 2.4 - 1.2
+    result = check(warp, x, grid, fires="image gradient")
+    assert isinstance(result.schedules[-1], ChannelLanes) == is_last and result.results[1].is_contiguous()

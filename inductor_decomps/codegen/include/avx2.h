@@ -30,6 +30,16 @@ DECOMPS_INLINE Floats permute(Floats v, Ints lanes) { return _mm256_permutevar8x
 DECOMPS_INLINE Ints permute(Ints v, Ints lanes) { return (Ints)permute((Floats)v, lanes); }
 DECOMPS_INLINE Ints pick_bytes(Ints v, Ints pattern) { return (Ints)_mm256_shuffle_epi8((__m256i)v, (__m256i)pattern); }
 
+// x * 2^n, for a whole n from -252 to 254.
+#ifdef CPU_CAPABILITY_AVX512
+DECOMPS_INLINE __m512 times_two_to(__m512 x, __m512 n) { return _mm512_scalef_ps(x, n); }
+#else
+DECOMPS_INLINE __m256 times_two_to(__m256 x, __m256 n) {
+  const auto biased = (Vec<uint32_t>)_mm256_cvtps_epi32(n) + 254;  // as two factors, each of which is a normal number
+  return x * (Floats)(biased >> 1 << 23) * (Floats)((biased - (biased >> 1)) << 23);
+}
+#endif
+
 // Transposes the lower halves of four vectors, and their upper halves.
 DECOMPS_INLINE void transpose_halves(Floats* v) {
   const Floats a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpackhi_ps(v[0], v[1]);

@@ -18,7 +18,7 @@ template <class V, class S> DECOMPS_INLINE V load_lanes(const S* from, int64_t c
 
 // torch moves bools a lane at a time, which can take longer than the rest of a kernel: a relu saves such a mask.
 template <class M, class S>
-constexpr bool IS_MASK_OF_BOOLS = std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && M::size() % LANES == 0;
+constexpr bool IS_MASK_OF_BOOLS = std::is_same_v<S, bool> && sizeof(M) == 4 * M::size() && sizeof(M) == WIDEST_BYTES;
 
 // Copies up to `Most` bytes, in units of `Least`. Each line of a loop has the same tail, so the branches are predicted.
 template <int Most, int Least> DECOMPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
@@ -31,9 +31,13 @@ template <int Most, int Least> DECOMPS_INLINE void copy_short(void* to, const vo
 template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t count = V::size()) {
   constexpr bool IS_PLAIN = !std::is_same_v<S, bool> && sizeof(V) == V::size() * sizeof(S);
   if constexpr (IS_MASK_OF_BOOLS<V, S>) {
-    UNROLLED(i, V::size() / LANES) {
-      const uint64_t bytes = saturated(read<Ints>((const Ints*)&v + i) & 1);
-      copy_short<LANES, 1>(to + i * LANES, &bytes, std::clamp<int64_t>(count - i * LANES, 0, LANES));
+    if constexpr (V::size() == 2 * LANES) {  // narrowing takes one instruction wherever vectors are this wide
+      typedef uint8_t Bytes __attribute__((vector_size(2 * LANES)));
+      const Bytes bytes = __builtin_convertvector(read<Widest<int32_t>>(&v) & 1, Bytes);
+      copy_short<2 * LANES, 1>(to, &bytes, count);
+    } else {
+      const uint64_t bytes = saturated(read<Ints>(&v) & 1);
+      copy_short<LANES, 1>(to, &bytes, count);
     }
   } else if (IS_PLAIN && __builtin_constant_p(count) && count < V::size()) {
     std::memcpy((void*)to, &v, count * sizeof(S));  // a masked store is many times slower on AMD's cores
@@ -61,17 +65,14 @@ template <class V> DECOMPS_INLINE V count_from(float first) { return V(first) + 
 template <class V> DECOMPS_INLINE V inline_exp(V x) {
 #ifdef DECOMPS_X86
   if constexpr (std::is_same_v<V, at::vec::Vectorized<float>>) {
-    typedef uint32_t Bits __attribute__((vector_size(sizeof(V))));
-    // exp(x) = 2^n * exp(rest). Adding `shift` rounds n, and leaves it in the low bits with twice the exponent's bias.
-    const V shift(0x1.8p23f + 254), bounded = at::vec::clamp(x, V(-104.f), V(89.f));
-    const V shifted = at::vec::fmadd(bounded, V(1.44269504f), shift), n = shifted - shift;
+    // exp(x) = 2^n * exp(rest). Adding `shift` rounds n.
+    const V shift(0x1.8p23f), bounded = at::vec::clamp(x, V(-104.f), V(89.f));
+    const V n = at::vec::fmadd(bounded, V(1.44269504f), shift) - shift;
     const V rest = at::vec::fmadd(n, V(1.90465421e-9f), at::vec::fmadd(n, V(-0.693147182f), bounded));
     constexpr float TAYLOR[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f, 1.f};
     V sum(1 / 5040.f);
     UNROLLED(i, 7) sum = at::vec::fmadd(sum, rest, V(TAYLOR[i]));
-    // 2^n as two factors, each of which is a normal number.
-    const Bits both = read<Bits>(&shifted), first = both >> 1 << 23, second = (both - (both >> 1)) << 23;
-    return sum * read<V>(&first) * read<V>(&second);
+    return times_two_to(sum, n);
   }
 #endif
   return x.exp();

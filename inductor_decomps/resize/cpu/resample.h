@@ -58,16 +58,17 @@ DECOMPS_INLINE void filter_line(const Table<typename K::T> table, int64_t output
   else filter_pixels<K::COLUMN_TAPS>(table, outputs, inner, line, to, fetch, prefetches);
 }
 
-// A kernel that has both orders of the passes calls them, so that each is compiled once.
+// A kernel that has both orders of the passes calls them, so that each is compiled once. A record passed by value
+// would be copied in wide loads, which wait for every store before them.
 template <class K, class S>
 __attribute__((noinline)) void call_filter_line(const Table<typename K::T>& table, int64_t outputs, int64_t inner,
-                                                const Ints* pairs, const S* line, typename K::Line* to, Fetcher fetch,
-                                                bool) {
+                                                const Ints* pairs, const S* line, typename K::Line* to,
+                                                const Fetcher& fetch) {
   filter_line<K>(table, outputs, inner, pairs, line, to, fetch, false);
 }
 template <int Taps, class T, class S, class Out>
-__attribute__((noinline)) void call_mix_lines(const Table<T> table, int64_t i, Rows<S> rows, int64_t length, Out* to,
-                                              bool prefetches) {
+__attribute__((noinline)) void call_mix_lines(const Table<T>& table, int64_t i, const Rows<S>& rows, int64_t length,
+                                              Out* to, bool prefetches) {
   mix_lines<Taps>(table, i, rows, length, to, prefetches);
 }
 
@@ -173,8 +174,7 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
               Fetcher(source_line(0, next, nullptr), end - next, r.line_stride, length * inner, ceil_div(width, LANES));
       }
       if constexpr (PASSES == EITHER)
-        call_filter_line<K>(columns.from(column), width, inner, pairs.get(), from - left * inner, to, fetch,
-                            prefetches);
+        call_filter_line<K>(columns.from(column), width, inner, pairs.get(), from - left * inner, to, fetch);
       else filter_line<K>(columns.from(column), width, inner, pairs.get(), from - left * inner, to, fetch, prefetches);
     };
     // Filters read a little too far, which the image's own memory allows except near its end.

@@ -13,7 +13,7 @@ from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, Min, TensorBox, 
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ..operands import Sampling
-from .schedule import CHANNELS_IN_A_VECTOR, ChannelLanes, PointLanes, pooling_schedule, schedule
+from .schedule import CHANNELS_IN_A_VECTOR, ChannelLanes, PointLanes, pooling_schedule, schedule, sums_channels_last
 
 Result = tuple[TensorBox, str]
 
@@ -99,6 +99,7 @@ def dots(warp: Sampling, image: TensorBox, weight: Operand, rows: int, centres: 
 
 def transposed(warp: Sampling, grad: Operand, channels_last: bool, dtype: torch.dtype) -> Result:
     """Threads share out the image and not the tiles, whose size sets the order of the sums."""
+    channels_last = channels_last or sums_channels_last(warp.shape(False))
     tiling = _tiling(warp, schedule(warp.shape(channels_last), keeps_channels=True, threads=1))
     layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.size], tiling["channel_lanes"])
     result = _kernel("transposed", warp, layout, fuses_epilogue=False, grad=grad, strides=layout.stride, **tiling)

@@ -23,6 +23,8 @@ PLANES_AT_ONCE = 4
 READS_THAT_REPAY_A_COPY = 12
 # A scattered point misses the cache in every plane. From this many planes and reads, a channels-last copy pays.
 SCATTERED_CHANNELS, SCATTERED_READS = 16, 2
+# From this many planes on, a gradient is summed channels last and then transposed, if it has a point for each pixel.
+TRANSPOSED_CHANNELS = 32
 # RoI pooling takes up to this many vectors of channels at once: two cache lines of a pixel.
 POOLED_VECTORS = 4
 
@@ -54,6 +56,11 @@ def schedule(shape: WarpShape, keeps_channels: bool, threads: int) -> PointLanes
     points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS, points) if keeps_channels else points
     copies = shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY
     return ChannelLanes(points, copies, gathers_few=repacks and not shape.reads)
+
+
+def sums_channels_last(shape: WarpShape) -> bool:
+    """For the image's gradient, which is written whole either way."""
+    return shape.channels >= TRANSPOSED_CHANNELS and shape.example_reads >= shape.corners
 
 
 @dataclass(frozen=True)
