@@ -73,13 +73,28 @@ class Operand:
                     return self._inner.index_expr(value, V.graph.get_dtype(name))
                 return self._inner.load(buffer, index)
 
+        return self._through(Known)
+
+    def indexed_by(self, given: "Operand", name: str, wraps: bool) -> "Operand":
+        """The same, with `given` in place of the 1-D index tensor `name`. If it `wraps`, it may be negative."""
+
+        class Given(WrapperHandler):
+            def load(self, buffer: str, index: sympy.Expr) -> Any:
+                return given.load([index]).value if buffer == name else self._inner.load(buffer, index)
+
+            def indirect_indexing(self, value: Any, size: Any, check: bool = True, wrap_neg: bool = True) -> Any:
+                return self._inner.indirect_indexing(value, size, check, wrap_neg or wraps)
+
+        return self._through(Given)
+
+    def _through(self, handler: type[WrapperHandler]) -> "Operand":
         def load(index: Sequence[sympy.Expr]) -> Any:
-            with V.set_ops_handler(Known(V.get_ops_handler())):
+            with V.set_ops_handler(handler(V.get_ops_handler())):
                 return self.load(index)
 
-        informed = copy.copy(self)
-        informed.load = load
-        return informed
+        changed = copy.copy(self)
+        changed.load = load
+        return changed
 
     def symbols(self) -> list[sympy.Symbol]:
         return [sympy_index_symbol(f"dim{d}") for d in range(len(self.size))]

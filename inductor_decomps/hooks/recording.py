@@ -52,10 +52,11 @@ def _describe(lowered: Any, graph: Graph) -> None:
     outputs = lowered.graph_outputs
     visible = lowered.module.graph.output_node().meta.get("user_visible_output_idxs", range(len(outputs)))
     seen = {outputs[i].maybe_get_name() for i in visible if isinstance(outputs[i], ir.IRNode)}
+    unallocated = {*lowered.removed_buffers, *lowered.wrapper_code.reuses}  # the latter are updated in place
     for name, buffer in lowered.scheduler.name_to_buf.items():
         layout = buffer.node.get_output_spec()
         owns_memory = type(layout) in (ir.FixedLayout, ir.FlexibleLayout) and not buffer.get_mutations()
-        if owns_memory and name not in seen and name not in lowered.removed_buffers:
+        if owns_memory and name not in seen and name not in unallocated:
             graph.intermediate_bytes += hint(layout.storage_size()) * layout.dtype.itemsize
 
 

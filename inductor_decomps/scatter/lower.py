@@ -138,6 +138,14 @@ def _segment_reduce(call: primitives.SegmentReduce[TensorBox]) -> TensorBox:
     return _backend(call.values).segment_reduce(values, call.offsets, call.order, call.reduce)
 
 
+@lowers(primitives.CheckingSegmentReduce)
+def _checking_segment_reduce(call: primitives.CheckingSegmentReduce[TensorBox]) -> TensorBox:
+    values, check = cpu.checking(_folded(call.values), call)
+    if check:
+        decisions.applied("scatter", "an index checked while reducing", inductor.current_node())
+    return cpu.segment_reduce(values, call.offsets, None, call.reduce, **check)
+
+
 @lowers(primitives.StreamReduce)
 def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
     return cpu.stream_reduce(call, _folded(call.values), _promised()[1].dtype)

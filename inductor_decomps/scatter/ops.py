@@ -161,6 +161,17 @@ class SegmentReduce(Primitive[T]):
         return self.values.new_empty(outer, self.offsets.shape[0] - 1, *features, dtype=accumulator(self.values.dtype))
 
 
+class CheckingSegmentReduce(SegmentReduce[T]):
+    """The same, where `values` gathers by `checked`. A kernel may read `given` in its place, and check that itself."""
+
+    checked: T
+    given: T  # with `size` and `wraps`, the arguments of that `CheckedIndex`
+    size: Size
+    wraps: bool
+
+    fake = SegmentReduce.fake
+
+
 class StreamReduce(Primitive[T]):
     """On the CPU, in the edges' own order. The second result is each element's number of values, or is empty."""
 

@@ -147,6 +147,7 @@ def _sort_payloads(call: ops.SortPayloads[Tensor]) -> list[Tensor]:
     return [offsets, *(_reordered(ops.Reordered(each, order)) for each in call.payloads), *[order] * call.with_order]
 
 
+@reference_of(ops.CheckingSegmentReduce)
 @reference_of(ops.SegmentReduce)
 def _segment_reduce(call: ops.SegmentReduce[Tensor]) -> Tensor:
     values = call.values if call.order is None else _gather(ops.Gather(call.values, 1, call.order))

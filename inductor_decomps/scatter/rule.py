@@ -3,6 +3,7 @@ from ..rules import Rule
 from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
 from .passes import compute_on_rows, compute_per_edge, recompute_messages, reduce_neighbours, split_messages
 from .passes.check_gathers import check_gathers
+from .passes.check_while_reducing import check_while_reducing
 from .passes.compact_indices import compact_indices
 from .passes.flatten_batches import flatten_batches
 from .passes.fuse_into_sorts import fuse_into_sorts
@@ -49,5 +50,6 @@ RULE = Rule(
         store_costly_producers,
         fuse_into_sorts,
         reuse_bases,
+        check_while_reducing,
     ),
 )

@@ -55,6 +55,10 @@ def other_spellings(x, index, offsets):
     return x[items, index], picked, bags, rounds, x.new_zeros(16).index_add(0, index[0], x[0, 0, :9])
 
 
+def by_lengths(x, index, lengths):
+    return torch.segment_reduce(x[index], "sum", lengths=lengths)
+
+
 def few_rows(base, index, values):
     return base.index_add(0, index, values)
 
@@ -85,6 +89,7 @@ PROGRAMS = {
     decoder: lambda: (leaf(1, 3, 4, 5), leaf(1, 2, 8, 10), torch.randint(5, (1, 24, 30))),
     graph_attention: lambda: (leaf(9, 2, 16), leaf(9, 2), leaf(80, 1).detach(), torch.randint(9, (2, 80))),
     other_spellings: lambda: (leaf(2, 16, 16), torch.randint(16, (2, 9)), torch.tensor([0, 4])),
+    by_lengths: lambda: (leaf(9, 16).detach(), torch.randint(9, (7,)), torch.tensor([3, 4])),
     few_rows: lambda: (leaf(2000, 16), torch.randint(2000, (9,)), leaf(9, 16)),
     halves: lambda: (leaf(9, 16, dtype=torch.bfloat16), torch.randint(9, (2, 30))),
     boxes: lambda: (leaf(1, 8, 9, 9), torch.tensor([[0, 1, 2, 6, 7]], dtype=torch.float64)),

@@ -166,3 +166,42 @@ def test_a_new_plan_for_each_batch_compiles_nothing(is_attribute):
                     compiled(values, None if is_attribute else plan)[:NODES], by_loop(values, index, "amax")
                 )
     assert any("held plan" in decision.detail for decision in made)
+
+
+WHILE_REDUCING = "an index checked while reducing"
+
+
+def sorted_plan():
+    """Rows that are empty, short and long."""
+    return SegmentPlan.from_offsets(torch.tensor([0, 0, 5, 1500, 1530, 4000, 4000, 4003]))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, pytest.param(torch.int64, marks=full)])
+def test_a_gather_in_the_plans_order_is_checked_in_the_one_kernel(dtype):
+    plan, x, edges = sorted_plan(), torch.randn(50, 16).double(), torch.randint(-50, 50, (2, 4003), dtype=dtype)
+    fn = lambda x, edges: segment_reduce(x[edges[1]], plan)
+    result = check(fn, x, edges, fires=WHILE_REDUCING)
+    assert (len(result.kernels), result.intermediate_bytes) == (1, 0)
+    compiled = torch.compile(fn, backend="inductor_decomps")
+    for place, bad in zip((0, 700, 1510, 4002), (50, -51, torch.iinfo(dtype).max, torch.iinfo(dtype).min)):
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+            compiled(x, edges.index_fill(1, torch.tensor(place), bad))
+
+
+def read_again(x, index, plan):
+    return segment_reduce(messages := x[index], plan), messages
+
+
+@pytest.mark.parametrize("fn", [read_again, lambda x, index, plan: segment_reduce(x[index // 2], plan)])
+def test_an_index_that_is_read_again_or_computed_has_its_own_check(fn):
+    plan, args = sorted_plan(), (torch.randn(50, 16).double(), torch.randint(50, (4003,)))
+    assert WHILE_REDUCING not in check(lambda *args: fn(*args, plan), *args, fires="held plan").strategies
+
+
+def test_an_index_that_is_updated_between_its_gather_and_the_reduction():
+    def fn(x, index, places):
+        messages = x[index]
+        return segment_reduce(messages, plan), index.index_put_((places,), places * 1000)
+
+    plan = sorted_plan()
+    check(fn, torch.randn(50, 16).double(), torch.randint(50, (4003,)), torch.arange(9), fires="held plan")

@@ -16,7 +16,7 @@ from ...codegen.kernel import Variables, dense_layout
 from ...codegen.operand import Operand
 from ...codegen.prefetch import LONGEST_PREFETCH
 from ...codegen.ranges import within_its_size
-from ..ops import StreamReduce, accumulator
+from ..ops import CheckingSegmentReduce, StreamReduce, accumulator
 from ..strategy import EDGES_PER_ROW_AND_PART, WIDE_ROW
 from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream
 
@@ -90,10 +90,24 @@ def sort_payloads(index: TensorBox, rows: sympy.Expr, payloads: Sequence[TensorB
     return [offsets, *map(field, payloads, starts)]
 
 
-def segment_reduce(values: Operand, offsets: TensorBox, order: TensorBox | None, reduce: str) -> TensorBox:
+def segment_reduce(
+    values: Operand, offsets: TensorBox, order: TensorBox | None, reduce: str, **check: Any
+) -> TensorBox:
     size = [values.size[0], offsets.get_size()[0] - 1, *values.size[2:]]
     plan = {"offsets": Operand.stored(offsets), "order": order and Operand.stored(order), "rows": size[1]}
-    return _kernel("segments", accumulator(values.dtype), size, True, values=values, reduce=reduce, **plan)
+    return _kernel("segments", accumulator(values.dtype), size, True, values=values, reduce=reduce, **plan, **check)
+
+
+def checking(values: Operand, call: CheckingSegmentReduce[TensorBox]) -> tuple[Operand, dict[str, Any]]:
+    """`values` by the index as it was given, and what a kernel needs to check that, if it reads every entry there."""
+    given, name = Operand(call.given), call.checked.get_name()
+    given.settle_layouts()
+    trace = values.trace([v.outer, v.edge, *values.symbols()[2:]])
+    positions = {load.args[1] for load in trace.loads() if load.args[0] == name}
+    if positions != {v.edge} or values.size[0] != 1 or not (run := _run_of(given)):
+        return values, {}
+    check = {"given": given, "run": run, "limit": sympy.sympify(call.size), "wraps": call.wraps}
+    return values.indexed_by(given, name, call.wraps), check | {"raises_index_error": True}
 
 
 def gathering_by_row(values: Operand, index: TensorBox) -> Operand:

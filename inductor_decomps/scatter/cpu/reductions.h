@@ -67,4 +67,21 @@ DECOMPS_INLINE void check(int64_t* indices, int64_t count, int64_t size, bool wr
   }
 }
 
+// Throws likewise, and changes nothing.
+template <class Given>
+__attribute__((noinline)) void check_run(const Given* indices, int64_t count, int64_t size, bool wraps) {
+  Widest<Given> lowest = {}, highest = {};
+  int64_t i = 0;
+  for (; i + WIDEST_LANES<Given> <= count; i += WIDEST_LANES<Given>) {
+    const auto some = read<Widest<Given>>(indices + i);
+    lowest = at_most(some, lowest), highest = at_least(some, highest);
+  }
+  UNROLLED(l, WIDEST_LANES<Given>)
+    if (lowest[l] < (wraps ? -size : 0) || highest[l] >= size) i = 0;
+  for (; i < count; i++) {
+    int64_t one = indices[i];
+    check(&one, 1, size, wraps);
+  }
+}
+
 }  // namespace decomps::scatter

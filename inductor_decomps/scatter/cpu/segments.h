@@ -10,9 +10,10 @@ struct InOrder {
 };
 
 // `fold(outer, row, edge, near, far, in_order, total)` folds in one edge, and requests what two later ones need.
-// `finish(outer, row, total)` takes a row's result.
-template <class T, Reduce R, int64_t Width, class Offset, class Order, class Fold, class Finish>
-void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Fold fold, Finish finish) {
+// `check(first, last)` sees edges before they are folded, and `finish(outer, row, total)` takes a row's result.
+template <class T, Reduce R, int64_t Width, class Offset, class Order, class Check, class Fold, class Finish>
+void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Check check, Fold fold,
+                     Finish finish) {
   constexpr int64_t CHUNK = 1024, AHEAD = 16;
   const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows;
   const int64_t chunks = ceil_div(edges, CHUNK);
@@ -27,7 +28,8 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
 
   // Most runs of rows are too short to be long even together.
   bool has_long_row = false;
-  for (int64_t row = 0, step = 16; row < rows && !has_long_row; row += step) {
+  const int64_t step = CHUNK * rows / (2 * edges + CHUNK) + 1;
+  for (int64_t row = 0; row < rows && !has_long_row; row += step) {
     const int64_t end = std::min(row + step, rows);
     if (offsets[end] - offsets[row] < CHUNK) continue;
     for (int64_t each = row; each < end; each++) has_long_row |= offsets[each + 1] - offsets[each] >= CHUNK;
@@ -41,6 +43,7 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
         const int64_t row = std::upper_bound(offsets, offsets + rows, is_later ? last - 1 : first) - offsets - 1;
         const int64_t begin = offsets[row], end = offsets[row + 1];
         if (end - begin < CHUNK || is_later != (begin > first)) continue;
+        check(first, last);
         fill(total, width, identity<T, R>());
         fold_edges(task / 2 / chunks, row, std::max(first, begin), std::min(last, end), total);
         std::copy_n(total, width, &partials[task * width]);
@@ -59,8 +62,9 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
   parallel(outers * blocks, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, fold_edges, finish](T* total, int64_t width) DECOMPS_LAMBDA {
       for (int64_t task; tasks.next(task);) {
-        const int64_t outer = task / blocks, last_row = first_row(task % blocks + 1);
-        for (int64_t row = first_row(task % blocks); row < last_row; row++) {
+        const int64_t outer = task / blocks, top = first_row(task % blocks), bottom = first_row(task % blocks + 1);
+        check(offsets[top], offsets[bottom]);
+        for (int64_t row = top; row < bottom; row++) {
           fill(total, width, identity<T, R>());
           const int64_t first = offsets[row], last = offsets[row + 1];
           if (__builtin_expect(last - first < CHUNK, true)) {
