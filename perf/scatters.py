@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -115,6 +116,25 @@ def experts(tokens: int = 2048, count: int = 8) -> Case:
     return Case(combined, (torch.randn(*picks.shape, 1024), torch.rand(picks.shape), picks))
 
 
+def shared_producer(kind: str, width: int, degree: int) -> Case:
+    """Messages that several reductions read, or one reads several times. Each kind is near the limit of inlining."""
+    edges = 6_400_000 // width
+
+    def aggregate(x: Tensor, e: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        def reduced(values: Tensor, how: str = "sum") -> Tensor:
+            index = target.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+            return values.new_zeros(len(x), *values.shape[1:]).scatter_reduce(0, index, values, how).flatten(1)
+
+        if kind == "outer":
+            return reduced((x[source] * e).sigmoid()[:, None] * e[:, :4, None])
+        messages = (x[source] + e).sigmoid()
+        messages = messages * (x[target] - e).tanh() * (-e * e).exp() if kind == "costly" else messages
+        return reduced(messages) + reduced(messages, "amax") + reduced(messages, "amin")
+
+    nodes = edges // degree
+    return Case(aggregate, (torch.randn(nodes, width), torch.randn(edges, width), *torch.randint(nodes, (2, edges))))
+
+
 def sparse_rows(size: int, stored: int, selected: int, dim: int) -> Case:
     indices, index = torch.randint(size, (2, stored)), torch.randint(size, (selected,))
     matrix = torch.sparse_coo_tensor(indices, torch.randn(stored), (size, size), check_invariants=True).coalesce()
@@ -156,6 +176,8 @@ for _times in (1, 10):
 for _width in (1, 3, 8, 21, 100):
     register(f"sweep/scatter/{_width}", reduction, _width, edges=300_000)
     register(f"sweep/layer/{_width}", layer, 300_000, _width)
+for _sizes in itertools.product(("cheap", "costly", "outer"), (4, 32, 256), (3, 30)):
+    register("sweep/producer/{}/{}/degree_{}".format(*_sizes), shared_producer, *_sizes)
 register("sweep/scatter/few_rows", reduction, 32, nodes=3)
 register("sweep/scatter/few_edges", reduction, 32, nodes=500_000, edges=5000)
 register("sparse/rows/dense/csr", compressed_rows, 2000, 10**6, 1000)

@@ -69,7 +69,8 @@ def test_a_result_is_written_straight_into_a_cat(target, layout, channels, mode,
 
 
 @pytest.mark.parametrize(
-    "join", [lambda y, skip: (torch.cat([y, skip], 1), y), only_full(lambda y, skip: torch.cat([y, skip.double()], 1))]
+    "join",
+    [lambda y, skip: (torch.cat([y, skip], 1), y), only_full(lambda y, skip: torch.cat([y, skip.double()], 1).float())],
 )
 def test_a_cat_copies_what_is_also_read_elsewhere_or_converted(join):
     result = check(lambda x, skip: join(double(x), skip), image(2, 3, 5, 7), image(2, 1, 10, 14), fires="linear")
