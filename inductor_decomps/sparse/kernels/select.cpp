@@ -52,7 +52,7 @@ DECOMPS_INLINE void search(const int64_t* keys, int64_t low, int64_t high, const
 
 // Sorted keys: hit h is selected key chosen[h]. Its stored entries, from first[h] on, go to ends[h] up to ends[h + 1].
 struct Searched {
-  static constexpr int64_t BLOCK = 64;
+  static constexpr int64_t BLOCK = 64, TOGETHER = 16;
   int64_t *chosen, *first, *ends;
 
   Searched(const Problem& p, int64_t* room) : chosen(room), first(chosen + p.selected), ends(first + p.selected) {}
@@ -70,10 +70,11 @@ struct Searched {
     search<2>(keys, 0, p.stored, bounds, range);
     const int64_t low = range[0], high = range[1], span = high - low;
     if (span <= 0) return 0;
-    for (int64_t j = 0; j < count; j += 8) {
+    for (int64_t j = 0; j < count; j += TOGETHER) {
       if (span <= 16 * BLOCK)
-        for (int64_t i = span * j / BLOCK; i < span * (j + 8) / BLOCK; i += 8) __builtin_prefetch(keys + high + i);
-      search<8>(keys, low, high - 1, wanted + j, at + j);
+        for (int64_t i = span * j / BLOCK; i < span * (j + TOGETHER) / BLOCK; i += 8)
+          __builtin_prefetch(keys + high + i);
+      search<TOGETHER>(keys, low, high - 1, wanted + j, at + j);
     }
     for (int64_t j = 0; j < count; j++) {
       const int64_t key = wanted[j], start = at[j];
