@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
-from inductor_decomps import inspect
+from inductor_decomps import decisions, inspect
 from inductor_decomps.inspection import cli
 from tests.conftest import needs_triton
 from tests.programs.compare import compiling
@@ -218,6 +218,12 @@ def test_layers_of_a_library_are_one_row_with_the_users_line(tmp_path):
         (decision,) = inspect(torch.nn.Sequential(layer(), layer(), layer()), torch.rand(4)).applied
     assert (decision.user_file, decision.user_line, decision.count, len(decision.modules)) == (str(script), 4, 3, 3)
     assert "torch_geometric" in decision.file
+
+
+def test_a_file_that_pyg_generates_is_not_the_users():
+    stack = [("model.py", 3), ("/tmp/torch_geometric.nn.conv.gin_conv_GINConv_propagate_x1.py", 90)]
+    found = decisions.placed(decisions.Decision("scatter", "aten.index_add", True, "", "", "", 0), stack)
+    assert (found.user_file, found.user_line, found.line) == ("model.py", 3, 90)
 
 
 def test_the_verdict_and_the_profile(report):
