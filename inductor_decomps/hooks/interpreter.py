@@ -1,8 +1,9 @@
 """Triton's interpreter, mended where it differs from a GPU or is too slow for tests."""
 
+import ast
 import contextlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -29,29 +30,35 @@ class _Libdevice:
         return call
 
 
-def _running(reduction: Any, tensor: Any, axis: int) -> Any:
+def _running(reduction: Any, tensors: Sequence[Any], axis: int) -> list[Any]:
     """An inclusive scan in a few steps on whole arrays. The interpreter's own takes a step for each element."""
-    array = numpy.moveaxis(tensor.handle.data.copy(), axis, 0)
-    for step in range((len(array) - 1).bit_length()):
-        operands = (reduction.to_tensor(side, tensor.dtype) for side in (numpy.roll(array, 2**step, 0), array))
-        array[2**step :] = reduction.combine_fn.fn(*operands).handle.data[2**step :]
-    return numpy.moveaxis(array, 0, axis)
+    combine = _interpreted(reduction.combine_fn).rewrite()
+    arrays = [numpy.moveaxis(tensor.handle.data.copy(), axis, 0) for tensor in tensors]
+    for step in range((len(arrays[0]) - 1).bit_length()):
+        sides = [*(numpy.roll(array, 2**step, 0) for array in arrays), *arrays]
+        combined = combine(*(reduction.to_tensor(side, like.dtype) for side, like in zip(sides, [*tensors] * 2)))
+        for array, result in zip(arrays, combined if len(arrays) > 1 else [combined]):
+            array[2**step :] = result.handle.data[2**step :]
+    return [numpy.moveaxis(array, 0, axis) for array in arrays]
 
 
-def _scan(scan: Any, tensor: Any) -> Any:
-    return scan.to_tensor(_running(scan, tensor, scan.axis), tensor.dtype)
+def _scan(scan: Any, tensors: Sequence[Any]) -> list[Any]:
+    return [scan.to_tensor(array, like.dtype) for array, like in zip(_running(scan, tensors, scan.axis), tensors)]
 
 
-def _reduce(reduction: Any, tensor: Any) -> Any:
-    (tensor,), axis = reduction.unravel([tensor], reduction.axis)
-    totals = _running(reduction, tensor, axis).take([-1] if reduction.keep_dims else -1, axis)
-    return reduction.to_tensor(totals, tensor.dtype)
+def _reduce(reduction: Any, tensors: Sequence[Any]) -> list[Any]:
+    tensors, axis = reduction.unravel(tensors, reduction.axis)
+    totals = (array.take([-1] if reduction.keep_dims else -1, axis) for array in _running(reduction, tensors, axis))
+    return [reduction.to_tensor(total, like.dtype) for total, like in zip(totals, tensors)]
 
 
-def _for_one_tensor(owner: type, name: str, faster: Callable[..., Any]) -> Any:
-    """Inductor's reductions of several tensors, such as argmax, use `not`, which is interpreted only on scalars."""
-    stock = getattr(owner, name)
-    return mock.patch.object(owner, name, lambda op, ts: [faster(op, ts[0])] if len(ts) == 1 else stock(op, ts))
+def _negating_blocks(transformer: ast.NodeTransformer, node: ast.UnaryOp) -> ast.expr:
+    """The interpreter takes `not block` for False, so an argmax would pass over NaNs."""
+    transformer.generic_visit(node)
+    if not isinstance(node.op, ast.Not):
+        return node
+    negate = ast.parse("lambda x: x == 0 if hasattr(x, 'handle') else not x", mode="eval").body
+    return ast.Call(negate, [node.operand], [])
 
 
 def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
@@ -117,8 +124,9 @@ def interpret(function: Any, grid: tuple[int, ...], *args: Any, **constants: Any
             binary_op=binary,
             create_atomic_rmw=atomic,
         ),
-        _for_one_tensor(interpreter.ScanOps, "generic_scan", _scan),
-        _for_one_tensor(interpreter.ReduceOps, "generic_reduce", _reduce),
+        mock.patch.object(interpreter.ScanOps, "generic_scan", _scan),
+        mock.patch.object(interpreter.ReduceOps, "generic_reduce", _reduce),
+        mock.patch.object(interpreter.ASTTransformer, "visit_UnaryOp", _negating_blocks, create=True),
         mock.patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
         mock.patch.object(interpreter.interpreter_builder, "options", types.SimpleNamespace(**options)),
         _with_libdevice(function),

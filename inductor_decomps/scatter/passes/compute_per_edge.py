@@ -60,7 +60,7 @@ def sum_features(graph: Graph) -> None:
         dims = [d % len(shape) for d in call.dim or ()] if len(shape) in (2, 3) else []
         if len(dims) != 1 or (dim := dims[0]) == 0:
             continue
-        # Over the middle axis, stock would put a narrow last one across its lanes, and start its threads for each edge.
+        # Over the middle axis, stock would put a narrow last one across its lanes, and leave most of them empty.
         fits = example(shape[dim]) >= WIDE_ROW and (dim == len(shape) - 1 or example(shape[-1]) < WIDE_ROW)
         fits = fits and 0 < example(math.prod(shape[1:])) <= MOST_TERMS and example(shape[0]) > 0
         if fits and dtype == value(call.input).dtype and _row_gathers(call.input):
