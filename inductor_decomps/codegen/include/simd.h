@@ -51,9 +51,14 @@ template <int N, class T> DECOMPS_INLINE void interleave(const T* rows, int64_t 
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES) {
     Vec<T> v[N];
-    UNROLLED(n, N) v[n] = load<T>(rows + n * pitch + i);
     UNROLLED(n, N) {
-      const auto at = [=](int l) DECOMPS_LAMBDA { return (n * LANES + l) % N * LANES + (n * LANES + l) / N; };
+      v[n] = load<T>(rows + n * pitch + i);
+      // Each of three rows' values goes to a lane of its own, so one permutation serves all three stores.
+      if (N == 3) v[n] = permute(v[n], (Ints{0, 1, 2, 3, 4, 5, 6, 7} - n) * 3 & (LANES - 1));
+    }
+    UNROLLED(n, N) {
+      const auto at = [=](int l)
+                          DECOMPS_LAMBDA { return (n * LANES + l) % N * LANES + (N == 3 ? l : (n * LANES + l) / N); };
       store(groups + i * N + n * LANES, pick_lanes<N, T>(v, at));
     }
   }
