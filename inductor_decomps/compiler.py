@@ -36,7 +36,10 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
 
     loaded = [rules.load(name) for name in names]
     return Overlay(
-        key=" ".join([rules.source_hash(), *names, f"{thread_count()} threads"]),
+        # Generated loops step by the vector's width, and torch's own key leaves the vector unit out.
+        key=" ".join(
+            [rules.source_hash(), *names, f"{thread_count()} threads", torch.backends.cpu.get_cpu_capability()]
+        ),
         decompositions={op: function for rule in loaded for op, function in rule.decompositions.items()},
         composites={op: kernel for rule in loaded for op, kernel in rule.composites.items()},
         joint_passes=[

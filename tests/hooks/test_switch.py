@@ -212,9 +212,9 @@ def test_disk_caches_are_hit_when_warm_and_never_stale(tmp_path):
     package = shutil.copytree(pathlib.Path(inductor_decomps.__file__).parent, tmp_path / "inductor_decomps")
     novel = str(int.from_bytes(os.urandom(3), "big") / 2**24)  # a graph that no earlier run has cached
 
-    def start(*states):
+    def start(*states, **variables):
         command = [sys.executable, "-c", SCRIPT, novel, *states]
-        return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+        return subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, env=os.environ | variables)
 
     def outcome(process):
         return [json.loads(line) for line in process.communicate()[0].splitlines()]
@@ -223,6 +223,8 @@ def test_disk_caches_are_hit_when_warm_and_never_stale(tmp_path):
     first, beside = start("on", "off", "on"), start("off")  # two processes fill one cache at once
     assert [[code for code, _ in outcome(process)] for process in (first, beside)] == [[ours, stocks, ours], [stocks]]
     assert outcome(start("off", "on")) == [[stocks, 2], [ours, 2]]
+    if torch.backends.cpu.get_cpu_capability() != "DEFAULT":  # as when two kinds of machine share a home folder
+        assert outcome(start("on", ATEN_CPU_CAPABILITY="default")) == [[ours, 0]]
     with (package / "resize" / "cpu" / "passes.h").open("a") as header:
         header.write("// edited\n")
     assert outcome(start("on")) == [[ours, 0]]
