@@ -48,14 +48,14 @@ def _python(arguments: list[str], deadline: float) -> tuple[str, str | None]:
 
 
 def _check(name: str, target: str, deadline: float) -> dict[str, Any]:
-    output, failure = _python([__spec__.name, "--only", name, *["--rehearse"] * (target != "cuda")], deadline)
+    output, failure = _python([__spec__.name, "--here", name, *["--rehearse"] * (target != "cuda")], deadline)
     return {"outcome": failure, "schedules": []} if failure else json.loads(output.splitlines()[-1])
 
 
 def _table(record: dict[str, Any]) -> str:
-    first_line = lambda outcome: outcome.partition(":")[0] + ": " + outcome.splitlines()[-1][:100]
+    error = lambda outcome: (re.findall(r"^[\w.]+Error\b.*", outcome, re.MULTILINE) or ["see accept.json"])[-1][:100]
     rows = [
-        [name, first_line(c["outcome"]) if c["outcome"].startswith("failed") else c["outcome"]]
+        [name, "failed: " + error(c["outcome"]) if c["outcome"].startswith("failed") else c["outcome"]]
         for name, c in record["checks"].items()
     ]
     timings = results.markdown(record["timings"]) if "timings" in record else "Nothing was timed.\n"
@@ -105,12 +105,13 @@ def main() -> int:
     parser.add_argument(
         "--out", type=pathlib.Path, default="perf-results", help="a folder for accept.json and accept.md"
     )
-    parser.add_argument("--only", choices=CHECKS, help=argparse.SUPPRESS)
+    # Not `--only`, whose value Inductor pastes into the code that it generates.
+    parser.add_argument("--here", choices=CHECKS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not (options.rehearse or torch.cuda.is_available()):
         parser.error("torch sees no GPU; --rehearse needs none")
-    if options.only:
-        print(json.dumps(_check_here(options.only, "triton" if options.rehearse else "cuda")))
+    if options.here:
+        print(json.dumps(_check_here(options.here, "triton" if options.rehearse else "cuda")))
         return 0
     return _accept(options)
 
