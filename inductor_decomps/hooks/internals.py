@@ -38,6 +38,8 @@ no_autocast = torch._C._DisableAutocast
 unsafe_index, unsafe_view = torch.ops.aten._unsafe_index, torch.ops.aten._unsafe_view
 bag_for_training, bag_for_inference = torch.ops.aten._embedding_bag, torch.ops.aten._embedding_bag_forward_only
 segment_reduce_backward = torch.ops.aten._segment_reduce_backward
+# From torch 2.16, a permuted uint8 photo stays interleaved, whatever the stride of its batch of one.
+filtered_memory_format = getattr(torch._prims_common, "upsample_output_memory_format", suggest_memory_format)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES
 from ..hooks.internals import has_no_values, is_transformed, no_autocast, require, suggest_memory_format
 from . import signatures
-from .ops import Resample
+from .ops import Resample, result_format
 
 # Tables hold indices in 32 bits.
 LONGEST_AXIS = 2**31 - 2**10
@@ -88,7 +88,7 @@ def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
         return op(image, size, *rest)
 
 
-def _stand_in(image: Tensor, size: Any, *_: Any) -> Tensor | None:
+def _stand_in(name: str, image: Tensor, size: Any, *_: Any) -> Tensor | None:
     """A differentiable tensor like the result, if only that is asked for."""
     if any(statically_known_true(length <= 0) for length in (*image.shape[2:], *size)):
         sizes = f"input {list(image.shape[2:])} and output {list(size)}"
@@ -101,12 +101,12 @@ def _stand_in(image: Tensor, size: Any, *_: Any) -> Tensor | None:
     is_plain = len(shape) == image.dim() and not free_unbacked_symbols([*shape, *image.shape])
     if not is_plain or is_transformed(image) or not has_no_values(image):
         return None
-    return image.as_strided(shape, [0] * len(shape)).clone(memory_format=suggest_memory_format(image))
+    return image.as_strided(shape, [0] * len(shape)).clone(memory_format=result_format(name, image))
 
 
 def _fake_resize(packet: Any, stock: Any, *args: Any, **kwargs: Any) -> Tensor:
     """Stock's decomposition takes longer than the rest of tracing, and reports an empty size as a division by zero."""
-    result = signatures.forwarder(packet, _stand_in)(*args, **kwargs)
+    result = signatures.forwarder(packet, functools.partial(_stand_in, str(packet)))(*args, **kwargs)
     return stock(*args, **kwargs) if result is None else result
 
 

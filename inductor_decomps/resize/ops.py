@@ -7,12 +7,17 @@ from torch import Tensor
 
 from ..codegen.devices import compute_dtype
 from ..codegen.primitives import Primitive, Size, T
-from ..hooks.internals import suggest_memory_format
+from ..hooks.internals import filtered_memory_format, suggest_memory_format
 from . import programs
 from .placements import Axis
 
 # Eager's CPU kernel for channels-last images also takes those whose output height plus width is at most this.
 SMALL_OUTPUT = 128
+
+
+def result_format(name: str, image: Tensor) -> torch.memory_format:
+    """Eager's, by the name of a filter or of its op."""
+    return suggest_memory_format(image) if "nearest" in name else filtered_memory_format(image)
 
 
 class Resample(Primitive[T]):
@@ -44,7 +49,8 @@ class Resample(Primitive[T]):
 
     def fake(self: "Resample[Tensor]") -> Tensor:
         image, shape = self.image, (*self.image.shape[:2], *self.crop_size)
-        return torch.empty(shape, dtype=image.dtype, device=image.device, memory_format=suggest_memory_format(image))
+        layout = result_format(self.filter, image)
+        return torch.empty(shape, dtype=image.dtype, device=image.device, memory_format=layout)
 
 
 class ReduceResampled(Resample[T]):

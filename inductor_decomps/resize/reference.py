@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ..codegen.devices import compute_dtype
 from ..codegen.primitives import reference_of
-from ..hooks.internals import suggest_memory_format
 from . import programs, signatures
-from .ops import ReduceResampled, Resample
+from .ops import ReduceResampled, Resample, result_format
 from .tables import Table, table_of
 
 
@@ -35,7 +34,7 @@ def resample(resize: Resample[Tensor]) -> Tensor:
         else:
             image = _along_last_axis(image.to(compute_dtype(image.dtype)), table)
         image = image.movedim(-1, dim)
-    return image.to(resize.image.dtype).clone(memory_format=suggest_memory_format(resize.image))
+    return image.to(resize.image.dtype).clone(memory_format=result_format(resize.filter, resize.image))
 
 
 @reference_of(ReduceResampled)

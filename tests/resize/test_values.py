@@ -336,3 +336,14 @@ def test_a_frozen_constant_is_resized_by_the_reference():
 def test_a_constant_image(target):
     fn = lambda x: x * F.interpolate(torch.ones_like(x[..., :5]), x.shape[2:], mode="bicubic", antialias=True)
     check(fn, image(1, 2, 8, 9), fires="cubic", target=target)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_permuted_photo_gets_eagers_layout(mode):
+    """It depends on the filter and on torch's version, and a program may branch on it."""
+
+    def fn(photo):
+        resized = F.interpolate(photo.permute(2, 0, 1)[None], (9, 11), mode=mode)
+        return resized, torch.tensor(resized.is_contiguous()).float()
+
+    check(fn, image(20, 31, 3, dtype=torch.uint8), fires="")
