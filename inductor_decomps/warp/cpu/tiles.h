@@ -82,7 +82,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
 
     // The pixels that a tile's windows refer to, and their geometry.
     template <class S> DECOMPS_INLINE auto pixels(const Shape& s, const Tile&, const S* image) {
-      return std::pair(image, s.image);
+      return std::pair<const S*, const decltype(s.image)&>(image, s.image);  // in a copy, GCC loses static strides
     }
     template <class S> DECOMPS_INLINE auto pixels(const Shape& s, const Tile& tile, Planes<S> planes) {
       return planes.copy ? std::pair(planes.copy, s.image) : gather_boxes(s, tile.count(), planes);
