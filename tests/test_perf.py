@@ -35,14 +35,14 @@ def test_a_run_writes_its_results_and_can_be_compared(tmp_path, monkeypatch, cap
 @needs_triton
 def test_accepting_a_gpu_is_rehearsed_and_one_failure_hides_no_other(tmp_path, monkeypatch):
     monkeypatch.setitem(accept.CHECKS, "unknown to the worker", None)
-    monkeypatch.setattr(sys, "argv", ["accept", "unknown|cuDNN", "--rehearse", "--workers=1", f"--out={tmp_path}"])
+    checks = "unknown|bad index|cuDNN"  # the last has a quote in its name
+    monkeypatch.setattr(sys, "argv", ["accept", checks, "--rehearse", "--workers=1", f"--out={tmp_path}"])
     assert accept.main() == 1
     record = json.loads((tmp_path / "accept.json").read_text())
-    assert [check["outcome"][:6] for check in record["checks"].values()] == ["passed", "failed"]
-    assert (
-        list(record["timings"]["rows"]) == ["tiny/resize"]
-        and "| warp by cuDNN's options | passed |" in (tmp_path / "accept.md").read_text()
-    )
+    assert [check["outcome"][:6] for check in record["checks"].values()] == ["passed", "passed", "failed"]
+    assert list(record["timings"]["rows"]) == ["tiny/resize"]
+    table = (tmp_path / "accept.md").read_text()
+    assert "| bad index | passed |" in table and "| warp by cuDNN's options | passed |" in table
 
 
 @full
