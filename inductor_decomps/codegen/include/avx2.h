@@ -86,55 +86,10 @@ template <int N, class Address> DECOMPS_INLINE void load_words(Address at, Float
   }
 }
 
-template <class T, class S> struct ConvertTo32Bits {
-  // From each lane's low bits.
-  static DECOMPS_INLINE Vec<T> widen(Vec<uint32_t> bits) {
-    if constexpr (sizeof(S) == 4) return (Vec<T>)bits;
-    else if constexpr (std::is_same_v<S, int16_t>) return _mm256_cvtepi32_ps((__m256i)((Ints)(bits << 16) >> 16));
-    else if constexpr (std::is_same_v<S, uint16_t>) return _mm256_cvtepi32_ps((__m256i)(bits & 0xffff));
-    else if constexpr (std::is_same_v<S, c10::BFloat16>) return (Floats)(bits << 16);
-    else {
-      const __m256i low = (__m256i)(bits & 0xffff);
-      return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
-    }
-  }
-  static DECOMPS_INLINE Vec<T> load(const S* from) {
-    if constexpr (sizeof(S) == 4) return read<Vec<T>>(from);
-    else if constexpr (sizeof(S) == 1)
-      return __builtin_convertvector((Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)), Vec<T>);
-    else if constexpr (std::is_same_v<S, c10::Half>) return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from));
-    else return widen((Vec<uint32_t>)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)from)));
-  }
-  template <int N, class Offset> static DECOMPS_INLINE void runs(const S* from, const Offset* offsets, Vec<T>* out) {
-    constexpr int BYTES = N * sizeof(S), WHOLE = BYTES / 4;
-    // A run's last bytes are read as one word that overlaps the one before, or as a shorter integer.
-    constexpr int TAIL = WHOLE ? BYTES - 4 : 0;
-    auto at = [&](int l) DECOMPS_LAMBDA { return (const char*)(from + offsets[l]); };
-    Floats words[WHOLE + 1];
-    load_words<WHOLE>(at, words);
-    if constexpr (BYTES < 4) {
-      auto part = [&](int l) DECOMPS_LAMBDA -> int32_t {
-        if constexpr (BYTES == 1) return read<uint8_t>(at(l));
-        else return read<uint16_t>(at(l)) | (BYTES == 3 ? read<uint8_t>(at(l) + 2) << 16 : 0);
-      };
-      words[0] = (Floats)Ints{part(0), part(1), part(2), part(3), part(4), part(5), part(6), part(7)};
-    } else if constexpr (BYTES % 4) {
-      load_words<1>([&](int l) DECOMPS_LAMBDA { return at(l) + TAIL; }, words + WHOLE);
-    }
-    UNROLLED(i, N) {
-      const int byte = i * sizeof(S), word = byte / 4;
-      const int place = word < WHOLE ? byte % 4 : byte - TAIL;
-      if constexpr (sizeof(S) == 1) {
-        const Ints pattern = Ints{0, 4, 8, 12, 0, 4, 8, 12} + (place - 256);
-        out[i] = __builtin_convertvector(pick_bytes((Ints)words[word], pattern), Vec<T>);
-      } else {
-        out[i] = widen((Vec<uint32_t>)words[word] >> 8 * place);
-      }
-    }
-  }
-};
-template <class S> struct Convert<float, S> : ConvertTo32Bits<float, S> {};
-template <> struct Convert<int32_t, uint8_t> : ConvertTo32Bits<int32_t, uint8_t> {};
+DECOMPS_INLINE Floats from_float16(Vec<uint32_t> bits) {
+  const __m256i low = (__m256i)(bits & 0xffff);
+  return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
 
 DECOMPS_INLINE void store_widened(int64_t* to, Ints v) {
   _mm256_storeu_si256((__m256i*)to, _mm256_cvtepi32_epi64(_mm256_castsi256_si128((__m256i)v)));

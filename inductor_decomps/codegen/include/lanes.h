@@ -1,4 +1,4 @@
-// Vectors of eight lanes, as the compiler's own vector types.
+// Vectors of eight lanes, or on AVX-512 of sixteen if asked for, as the compiler's own vector types.
 #include "codegen/include/halves.h"
 #include <algorithm>
 #include <cmath>
@@ -16,17 +16,17 @@
 namespace decomps {
 
 constexpr int LANES = 8;
-template <class T> struct VectorOf {
-  typedef T type __attribute__((vector_size(LANES * sizeof(T))));
+template <class T, int L> struct VectorOf {
+  typedef T type __attribute__((vector_size(L * sizeof(T))));
 };
-template <> struct VectorOf<double> {
+template <> struct VectorOf<double, LANES> {
   using type = Halves<double>;
 };
-template <> struct VectorOf<int64_t> {
+template <> struct VectorOf<int64_t, LANES> {
   using type = Halves<int64_t>;
 };
-template <class T> using Vec = typename VectorOf<T>::type;
-template <class T> using Mask = decltype(Vec<T>{} < Vec<T>{});
+template <class T, int L = LANES> using Vec = typename VectorOf<T, L>::type;
+template <class T, int L = LANES> using Mask = decltype(Vec<T, L>{} < Vec<T, L>{});
 using Floats = Vec<float>;
 using Ints = Vec<int32_t>;
 using Doubles = Vec<double>;
@@ -53,13 +53,16 @@ template <class To> DECOMPS_INLINE To read(const void* from) {
   std::memcpy((void*)&value, from, sizeof value);
   return value;
 }
-template <class T, class Lane> DECOMPS_INLINE Vec<T> from_lanes(Lane at) {
-  if constexpr (sizeof(T) == 8)
+template <class T, int L = LANES, class Lane> DECOMPS_INLINE Vec<T, L> from_lanes(Lane at) {
+  if constexpr (L == 16)
+    return Vec<T, L>{at(0), at(1), at(2),  at(3),  at(4),  at(5),  at(6),  at(7),
+                     at(8), at(9), at(10), at(11), at(12), at(13), at(14), at(15)};
+  else if constexpr (sizeof(T) == 8)
     return {typename Vec<T>::Half{at(0), at(1), at(2), at(3)}, typename Vec<T>::Half{at(4), at(5), at(6), at(7)}};
   else return Vec<T>{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
 }
-template <class T> DECOMPS_INLINE Vec<T> all(T x) {
-  return from_lanes<T>([=](int) DECOMPS_LAMBDA { return x; });
+template <class T, int L = LANES> DECOMPS_INLINE Vec<T, L> all(T x) {
+  return from_lanes<T, L>([=](int) DECOMPS_LAMBDA { return x; });
 }
 template <class V, class M> DECOMPS_INLINE V keep(M mask, V x) { return (V)((M)x & mask); }
 template <class V, class M> DECOMPS_INLINE V choose(M mask, V a, V b) { return mask ? a : b; }

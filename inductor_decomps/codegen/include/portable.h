@@ -40,7 +40,7 @@ template <class V> DECOMPS_INLINE V sum_each(const V* v) {
   return sums;
 }
 
-template <class T, class S> struct Convert {
+template <class T, class S, int L = LANES> struct Convert {
   static DECOMPS_INLINE Vec<T> load(const S* from) {
     if constexpr (!std::is_same_v<T, S>) return from_lanes<T>([&](int l) DECOMPS_LAMBDA { return T(from[l]); });
     else if constexpr (sizeof(T) == 8)

@@ -27,6 +27,7 @@ def _tiling(warp: Sampling, plan: PointLanes | ChannelLanes, sums_lines: bool = 
     extents = [sympy.S.One, *(warp.points[a] for a in axes)][-3:]
     facts: dict[str, Any] = {
         "channel_lanes": isinstance(plan, ChannelLanes),
+        "may_be_wide": isinstance(plan, PointLanes) and plan.is_wide and warp.dtype == torch.float32,
         "has_short_lines": hint(extents[2]) <= LONGEST_SHORT_LINE,
     }
     in_order = lambda tiled: [tiled[axes.index(axis) - warp.rank] for axis in range(warp.rank)]

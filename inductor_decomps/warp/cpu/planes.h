@@ -4,11 +4,11 @@
 
 namespace decomps::warp {
 
-// One row of eight boxes, for C interleaved channels: taps[slot * C + channel].
+// One row of a window's boxes, for C interleaved channels: taps[slot * C + channel].
 // `InRuns` says that a row's pixels are adjacent in memory. A box at an edge may be wider than the image.
 template <int C, bool InRuns, bool Edge, class W, class S, class G, class V>
 DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) {
-  using Loader = Convert<typename W::Value, S>;
+  using Loader = Convert<typename W::Value, S, W::POINTS>;
   if (InRuns && (!Edge || W::TAPS == 1 || image.size[0] >= W::TAPS))
     Loader::template runs<W::TAPS * C>(row, w.offset, taps);
   else
@@ -20,7 +20,7 @@ DECOMPS_INLINE void load_row(const S* row, const W& w, const G& image, V* taps) 
 template <int C, bool InRuns, class W, class S, class G, class V>
 DECOMPS_INLINE void load_inner_row(const S* plane, int row, const W& w, const G& image, V* taps) {
   constexpr int N = W::TAPS * C, PADDED = power_of_two_from(std::max<int>(N * sizeof(S), 4)) / sizeof(S);
-  using Loader = Convert<typename W::Value, S>;
+  using Loader = Convert<typename W::Value, S, W::POINTS>;
   if constexpr (InRuns && W::TAPS > 1 && sizeof(S) < 4 && PADDED * sizeof(S) <= 16 && PADDED - N <= 2 * C) {
     const int before = W::slot(row, 1) ? PADDED - N : 0;
     V padded[PADDED];
@@ -60,27 +60,30 @@ DECOMPS_INLINE void interpolate(const S* plane, const W& w, const G& image, V* o
 template <int C, bool InRuns, class W, class S, class G, class T, class Fetch>
 DECOMPS_INLINE void sample_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows,
                                   int64_t count, T* rows, int64_t pitch, Fetch fetch) {
-  for (int64_t i = 0; i < count; i += LANES) {
-    fetch(i);
-    const Placement placement = windows[i / LANES].placement;
+  for (int64_t i = 0; i < count; i += W::POINTS) {
+    UNROLLED(part, W::POINTS / LANES) fetch(i + part * LANES);
+    const Placement placement = windows[i / W::POINTS].placement;
     if (placement == INSIDE) {
-      const W w = windows[i / LANES];  // a copy can stay in registers across the stores
+      // A copy can stay in registers from one plane to the next.
+      const std::conditional_t<C == 1, W, const W&> w = windows[i / W::POINTS];
       constexpr int GROUPS_AT_ONCE = C == 1 && W::ROWS <= 2 ? 4 : 1;
       for (int done = 0; done < groups; done += GROUPS_AT_ONCE)
         UNROLLED(more, GROUPS_AT_ONCE) {
           const int g = done + more;
           if (g >= groups) break;
-          Vec<T> out[C];
-          prefetch_below(first + g * group_stride, w, image);
-          if (C > 1) prefetch_below(first + g * group_stride, w, image, 0);
+          typename W::V out[C];
+          constexpr int APART = C > 1 ? LANES / 2 : LANES;
+          UNROLLED(part, W::POINTS / APART)
+            prefetch_below(first + g * group_stride, w, image, part * APART + APART / 2);
           interpolate<C, InRuns, false>(first + g * group_stride, w, image, out);
           UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c]);
         }
       continue;
     }
     UNROLLED_BY(1, g, groups) {
-      Vec<T> out[C] = {};
-      if (placement != OUTSIDE) interpolate<C, InRuns, true>(first + g * group_stride, windows[i / LANES], image, out);
+      typename W::V out[C] = {};
+      if (placement != OUTSIDE)
+        interpolate<C, InRuns, true>(first + g * group_stride, windows[i / W::POINTS], image, out);
       UNROLLED(c, C) store(rows + (g * C + c) * pitch + i, out[c], count - i);
     }
   }

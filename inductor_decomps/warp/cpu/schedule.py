@@ -33,6 +33,9 @@ POOLED_VECTORS = 4
 class PointLanes:
     tile_points: int = TILE_POINTS
     block: int = PLANES_AT_ONCE  # channels in one sweep
+    # Whether sampling takes sixteen points at once on AVX-512. That halves the arithmetic but not the loads,
+    # which are most of the work for many planes, and for gradients.
+    is_wide: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def schedule(shape: WarpShape, keeps_channels: bool, threads: int) -> PointLanes
     reads = shape.example_reads if shape.has_dense_planes else shape.reads
     repacks = shape.is_scattered and shape.channels >= SCATTERED_CHANNELS and reads >= SCATTERED_READS
     if not (shape.channels_last or repacks) or shape.channels < CHANNELS_IN_A_VECTOR:
-        return PointLanes(points, max(1, min(shape.channels, PLANES_AT_ONCE)))
+        return PointLanes(points, max(1, min(shape.channels, PLANES_AT_ONCE)), shape.channels <= PLANES_AT_ONCE)
     points = min(max(TILE_ELEMENTS // shape.channels, 64), TILE_POINTS, points) if keeps_channels else points
     copies = shape.has_gaps and shape.reads >= READS_THAT_REPAY_A_COPY
     return ChannelLanes(points, copies, gathers_few=repacks and not shape.reads)

@@ -23,12 +23,13 @@ template <class S> struct Planes {
   const S* copy;
 };
 
-// A sweep over a tile takes BLOCK channels, of which C are interleaved.
+// A sweep over a tile takes BLOCK channels, of which C are interleaved. Only sampling with points across the lanes
+// may have windows of more than LANES points.
 template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool InRuns> struct Kernels {
   using W = typename Locate::Located;
   using T = typename W::Value;
-  static constexpr int R = W::RANK, TAPS = W::ROWS * W::TAPS;
-  static constexpr int64_t PITCH = round_up(POINTS, LANES) + 2 * LANES;  // no power of two, for the cache's sake
+  static constexpr int L = W::POINTS, R = W::RANK, TAPS = W::ROWS * W::TAPS;
+  static constexpr int64_t PITCH = round_up(POINTS, L) + 2 * L;  // no power of two, for the cache's sake
 
   struct Shape {
     int64_t batches, channels, depth, height, width, channel_stride;
@@ -39,7 +40,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     DECOMPS_INLINE int64_t across() const { return ceil_div(width, POINTS); }
     DECOMPS_INLINE int64_t down() const { return ceil_div(height, lines()); }
     DECOMPS_INLINE int64_t tiles() const { return depth * down() * across(); }
-    DECOMPS_INLINE int64_t vectors() const { return std::min(PITCH, plane() + LANES) / LANES; }
+    DECOMPS_INLINE int64_t vectors() const { return std::min(PITCH, plane() + L) / L; }
     int threads(int most) const { return threads_for(batches * plane() * (channels + 2) * W::TAPS, most); }
     DECOMPS_INLINE Tile tile(int64_t batch, int64_t n) const {
       const int64_t x = n % across() * POINTS, y = n / across() % down() * lines(), z = n / across() / down();
@@ -65,7 +66,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
       T *const rows = coordinates.get(), *const outermost = rows + (R - 1) * PITCH;
       if constexpr (std::is_invocable_v<Grid, int, int, int, int, int, int, T*>) {
         tile.on(grid, rows + R * PITCH);
-        deinterleave<R>(rows + R * PITCH, tile.count(), rows, PITCH);
+        deinterleave<R, L>(rows + R * PITCH, tile.count(), rows, PITCH);
         if (!wanted(outermost)) return nullptr;
       } else {
         tile.on(grid, R - 1, outermost);
@@ -158,7 +159,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
         } else {
           sample_planes<C, InRuns>(image(tile.batch), s.channel_stride, BLOCK / C, s.image, windows, tile.count(),
                                    rows.get(), PITCH, tile.on(fetcher));
-          interleave<BLOCK>(rows.get(), PITCH, tile.count(), pixels);
+          interleave<BLOCK, L>(rows.get(), PITCH, tile.count(), pixels);
         }
         if constexpr (!DIRECT) tile.on(result, pixels);
       }

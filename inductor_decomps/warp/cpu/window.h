@@ -9,26 +9,28 @@ enum class Units { edges, corners, pixels };
 enum Placement { INSIDE, EDGE, OUTSIDE };
 enum class Use { values, image_gradient, grid_gradient };
 
-// Eight points' boxes of K pixels a side. A box always lies inside the image, so it can be loaded whole:
+// L points' boxes of K pixels a side. A box always lies inside the image, so it can be loaded whole:
 // at an edge it is moved in, the weights move with their pixels, and the slots that no tap fell on are masked.
-template <class T, int R, int K, Use U> struct Window {
+template <class T, int L, int R, int K, Use U> struct Window {
   using Value = T;
-  static constexpr int RANK = R, TAPS = K, ROWS = R == 2 ? K : K * K;
-  int64_t offset[LANES];
-  Vec<T> weight[R][K];
+  using V = Vec<T, L>;
+  using M = Mask<T, L>;
+  static constexpr int POINTS = L, RANK = R, TAPS = K, ROWS = R == 2 ? K : K * K;
+  int64_t offset[L];
+  V weight[R][K];
   Placement placement;
-  Mask<T> live[R][K];  // set at an edge only
-  Vec<T> slope[U == Use::grid_gradient ? R : 1][U == Use::grid_gradient ? K : 1];
-  Ints outermost;  // the box's first index along the last axis
+  M live[R][K];  // set at an edge only
+  V slope[U == Use::grid_gradient ? R : 1][U == Use::grid_gradient ? K : 1];
+  Vec<int32_t, L> outermost;  // the box's first index along the last axis
 
   static constexpr int slot(int row, int axis) { return axis == 1 ? row % K : row / K; }
   DECOMPS_INLINE bool touches(int low, int high) const {
     return placement != OUTSIDE && lanes_set((outermost + K > low) & (outermost < high));
   }
-  DECOMPS_INLINE Vec<T> row_weight(int row) const {
+  DECOMPS_INLINE V row_weight(int row) const {
     return R == 2 ? weight[1][row % K] : weight[1][row % K] * weight[R - 1][row / K];
   }
-  DECOMPS_INLINE Mask<T> row_live(int row) const {
+  DECOMPS_INLINE M row_live(int row) const {
     return R == 2 ? live[1][row % K] : live[1][row % K] & live[R - 1][row / K];
   }
 };
@@ -57,11 +59,12 @@ template <int R, int K> struct Geometry {
   }
 };
 
-template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
+template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locator {
   static constexpr bool AlignCorners = In != Units::edges;
-  using V = Vec<T>;
-  using M = Mask<T>;
-  using Located = Window<T, R, K, U>;
+  static constexpr int EVERY_LANE = (1 << L) - 1;
+  using V = Vec<T, L>;
+  using M = Mask<T, L>;
+  using Located = Window<T, L, R, K, U>;
 
   // Where padding sends `x`. Multiplies `gain` by the derivative.
   static DECOMPS_INLINE V pad(V x, T size, V& gain) {
@@ -69,32 +72,33 @@ template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
       const T low = AlignCorners ? 0 : -0.5, period = 2 * (AlignCorners ? std::max<T>(size - 1, 1) : size);
       const M before = x < low;
       const V distance = choose(before, low - x, x - low);
-      const V phase = mad(round_down(distance / period), all(-period), distance);
+      const V phase = mad(round_down(distance / period), all<T, L>(-period), distance);
       const M returning = phase > period - phase;
       gain = choose(before ^ returning, -gain, gain);
       x = choose(returning, period - phase, phase) + low;
     }
     if constexpr (P != Padding::zeros) {
       gain = keep((x > 0) & (x < size - 1), gain);
-      x = at_most(at_least(x, V{}), all(size - 1));
+      x = at_most(at_least(x, V{}), all<T, L>(size - 1));
     }
     return x;
   }
 
   // The first tap's place along one axis, with every tap's weight and slope.
   static DECOMPS_INLINE V taps(V coordinate, T size, V* weight, V* slope) {
-    V gain = all<T>(In == Units::pixels ? 1 : (AlignCorners ? size - 1 : size) / 2), x = coordinate;
+    V gain = all<T, L>(In == Units::pixels ? 1 : (AlignCorners ? size - 1 : size) / 2), x = coordinate;
     if constexpr (In == Units::corners) x = (x + 1) * gain;
     // Eager's vectorised 2-D kernel fuses this multiply-add, and its 3-D kernel does not.
-    if constexpr (In == Units::edges) x = R == 2 ? mad(x + 1, gain, all<T>(-0.5)) : (x + 1) * gain - T(0.5);
+    if constexpr (In == Units::edges) x = R == 2 ? mad(x + 1, gain, all<T, L>(-0.5)) : (x + 1) * gain - T(0.5);
     if constexpr (K < 4) x = pad(x, size, gain);
-    if constexpr (K == 1) return weight[0] = all<T>(1), round_to_even(x);
+    if constexpr (K == 1) return weight[0] = all<T, L>(1), round_to_even(x);
     const V whole = round_down(x), t = x - whole, u = 1 - t;
     if constexpr (K == 2) {
       weight[0] = u, weight[1] = t;
       if constexpr (U == Use::grid_gradient) slope[0] = -gain, slope[1] = gain;
     } else if constexpr (K == 4) {
-      auto near = [](V d) DECOMPS_LAMBDA { return mad(mad(all<T>(1.25), d, all<T>(-2.25)), d * d, all<T>(1)); };
+      auto near = [](V d)
+                      DECOMPS_LAMBDA { return mad(mad(all<T, L>(1.25), d, all<T, L>(-2.25)), d * d, all<T, L>(1)); };
       const V far = T(-0.75) * t * u;
       weight[0] = far * u, weight[1] = near(t), weight[2] = near(u), weight[3] = far * t;
       if constexpr (U == Use::grid_gradient) {
@@ -119,7 +123,7 @@ template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
       place[k] = K == 4 ? pad(first + T(k), size, unused) : first + T(k);
       start = k ? at_most(place[k], start) : place[0];
     }
-    start = at_most(at_least(start, V{}), all(std::max<T>(size - K, 0)));
+    start = at_most(at_least(start, V{}), all<T, L>(std::max<T>(size - K, 0)));
     auto regroup = [&](V* values) DECOMPS_LAMBDA {
       V slots[K] = {values[0] - values[0]};  // a coordinate that is not finite still gives NaN
       UNROLLED(s, K)
@@ -138,7 +142,7 @@ template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
 
   // Whether any of these points' boxes may reach [low, high) along an axis, given their coordinates along it.
   static bool reaches(const T* coordinates, int64_t count, T size, int low, int high) {
-    for (int64_t i = 0; i < count; i += LANES) {
+    for (int64_t i = 0; i < count; i += L) {
       V weight[K], slope[K];
       M live[K];
       const V start =
@@ -152,47 +156,47 @@ template <class T, int R, int K, Padding P, Units In, Use U> struct Locator {
   static DECOMPS_INLINE void locate(T* coordinates, int64_t pitch, int64_t count, const Geometry<R, K> image,
                                     Located* windows) {
     UNROLLED(a, R)
-      for (int64_t i = count; i % LANES; i++) coordinates[a * pitch + i] = coordinates[a * pitch + count - 1];
-    for (int64_t i = 0; i < count; i += LANES) {
-      Located& w = windows[i / LANES];
+      for (int64_t i = count; i % L; i++) coordinates[a * pitch + i] = coordinates[a * pitch + count - 1];
+    for (int64_t i = 0; i < count; i += L) {
+      Located& w = windows[i / L];
       V first[R];
       M inside[R], all_inside = ~M{};
       UNROLLED(a, R) {
         const T size = image.size[a];
         first[a] =
-            taps(load<T>(coordinates + a * pitch + i), size, w.weight[a], w.slope[U == Use::grid_gradient ? a : 0]);
+            taps(load<T, L>(coordinates + a * pitch + i), size, w.weight[a], w.slope[U == Use::grid_gradient ? a : 0]);
         all_inside &= inside[a] = (first[a] >= 0) & (first[a] <= size - K);
       }
       w.placement = INSIDE;
-      if (lanes_set(all_inside) != 0xff || i + LANES > count) {  // a last, partial vector takes the general path too
+      if (lanes_set(all_inside) != EVERY_LANE || i + L > count) {  // a last, partial vector takes the general path too
         if constexpr (P == Padding::zeros) {
           M beyond = {}, finite = ~M{};
           UNROLLED(a, R) {
             beyond |= (first[a] <= -K) | (first[a] >= T(image.size[a]));
             finite &= w.weight[a][0] == w.weight[a][0];
           }
-          if (lanes_set(beyond & finite) == 0xff) {
+          if (lanes_set(beyond & finite) == EVERY_LANE) {
             w.placement = OUTSIDE;
             continue;
           }
         }
         w.placement = EDGE;
         UNROLLED(a, R) {
-          if (lanes_set(inside[a]) == 0xff)
+          if (lanes_set(inside[a]) == EVERY_LANE)
             UNROLLED(s, K) w.live[a][s] = ~M{};
           else
             first[a] =
                 move_inside(first[a], image.size[a], w.weight[a], w.slope[U == Use::grid_gradient ? a : 0], w.live[a]);
         }
       }
-      Ints index[R], offset = {};
+      Vec<int32_t, L> index[R], offset = {};
       UNROLLED(a, R) index[a] = truncated(first[a]);
       if constexpr (U == Use::image_gradient) w.outermost = index[R - 1];
       if (image.fits_32_bits()) {
         UNROLLED(a, R) offset += index[a] * int32_t(image.stride[a]);
         store_widened(w.offset, offset);
       } else {
-        for (int l = 0; l < LANES; l++) {
+        for (int l = 0; l < L; l++) {
           w.offset[l] = 0;
           UNROLLED(a, R) w.offset[l] += index[a][l] * image.stride[a];
         }
