@@ -103,6 +103,6 @@ def test_a_scatter(on_arm):
 
 def test_the_byte_shuffles_are_neons_own(tmp_path):
     source = '#include "codegen/include/simd.h"\nusing namespace decomps;\n'
-    source += "void use(Ints* v) { v[0] = dot_pairs(pick_bytes(v[1], v[2]), saturated_halves(v + 3)); }"
+    source += "void use(Ints* v) { v[0] = dot_pairs(pick_bytes(v[1], v[2]), saturated_blocks(v + 3)); }"
     assembly = built(headers.expand_includes(source), tmp_path / "use.s", "-S").read_text()
     assert all(instruction in assembly for instruction in ("tbl", "smull2", "sqxtun")) and "ldrb" not in assembly

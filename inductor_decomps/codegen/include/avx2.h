@@ -104,15 +104,22 @@ template <> DECOMPS_INLINE void load_first<float, float>(const float* from, int6
   else v = _mm256_maskload_ps(from, (__m256i)(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count)));
 }
 
-DECOMPS_INLINE Ints load_halves(const void* low, const void* high) {
-  return (Ints)_mm256_loadu2_m128i((const __m128i*)high, (const __m128i*)low);
+template <class Address> DECOMPS_INLINE void load_blocks(Ints& v, Address at) {
+  v = (Ints)_mm256_loadu2_m128i((const __m128i*)at(1), (const __m128i*)at(0));
+}
+DECOMPS_INLINE void store_block(void* to, Ints v, int block) {
+  _mm_storeu_si128((__m128i*)to, block ? _mm256_extracti128_si256((__m256i)v, 1) : _mm256_castsi256_si128((__m256i)v));
+}
+template <int Size, int Half> DECOMPS_INLINE Ints zip(Ints x, Ints y) {
+  const __m256i a = (__m256i)x, b = (__m256i)y;
+  if constexpr (Size == 1) return (Ints)(Half ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b));
+  else return (Ints)(Half ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b));
 }
 DECOMPS_INLINE Ints dot_pairs(Ints a, Ints b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
-DECOMPS_INLINE Ints saturated_halves(const Ints* v) {
+DECOMPS_INLINE Ints saturated_blocks(const Ints* v) {
   return (Ints)_mm256_packus_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
                                    _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
 }
-DECOMPS_INLINE Ints add_neighbours(Ints a, Ints b) { return (Ints)_mm256_hadd_epi32((__m256i)a, (__m256i)b); }
 DECOMPS_INLINE uint64_t saturated(Ints v) {
   const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
   return _mm_cvtsi128_si64(_mm_packus_epi16(words, words));

@@ -1,4 +1,4 @@
-// Sixteen floats in a vector: what the kernels that choose that width need of avx2.h.
+// Vectors of sixteen lanes: what the kernels that choose that width need of avx2.h.
 #include "codegen/include/avx2.h"
 #ifdef CPU_CAPABILITY_AVX512
 
@@ -27,15 +27,21 @@ DECOMPS_INLINE void store(float* to, Floats16 v, int64_t count = 16) {
   else _mm512_mask_storeu_ps(to, (1 << count) - 1, v);
 }
 
+template <class Address> DECOMPS_INLINE void load_blocks(Ints16& v, Address at) {
+  __m512i blocks = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i*)at(0)));
+  UNROLLED(b, 3)
+    blocks = _mm512_mask_broadcast_i32x4(blocks, 0xf0 << 4 * b, _mm_loadu_si128((const __m128i*)at(b + 1)));
+  v = (Ints16)blocks;
+}
+
 // N consecutive 32-bit words from each of sixteen addresses. A masked broadcast loads and blends at once.
 template <int N, class Address> DECOMPS_INLINE void load_words(Address at, Floats16* out) {
   UNROLLED(block, N / 4) {
     Floats16 v[4];
     UNROLLED(l, 4) {
-      auto four = [&](int quarter)
-                      DECOMPS_LAMBDA { return _mm_loadu_ps((const float*)at(4 * quarter + l) + 4 * block); };
-      v[l] = _mm512_broadcast_f32x4(four(0));
-      UNROLLED(q, 3) v[l] = _mm512_mask_broadcast_f32x4(v[l], 0xf0 << 4 * q, four(q + 1));
+      Ints16 words;
+      load_blocks(words, [&](int b) DECOMPS_LAMBDA { return at(4 * b + l) + 16 * block; });
+      v[l] = (Floats16)words;
     }
     const Floats16 a = _mm512_unpacklo_ps(v[0], v[1]), b = _mm512_unpackhi_ps(v[0], v[1]);
     const Floats16 c = _mm512_unpacklo_ps(v[2], v[3]), d = _mm512_unpackhi_ps(v[2], v[3]);
@@ -60,6 +66,22 @@ template <int N, class Address> DECOMPS_INLINE void load_words(Address at, Float
 
 DECOMPS_INLINE Floats16 from_float16(Vec<uint32_t, 16> bits) {
   return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)bits));
+}
+
+DECOMPS_INLINE void store_block(void* to, Ints16 v, int block) {
+  const __m128i blocks[] = {_mm512_castsi512_si128((__m512i)v), _mm512_extracti32x4_epi32((__m512i)v, 1),
+                            _mm512_extracti32x4_epi32((__m512i)v, 2), _mm512_extracti32x4_epi32((__m512i)v, 3)};
+  _mm_storeu_si128((__m128i*)to, blocks[block]);
+}
+template <int Size, int Half> DECOMPS_INLINE Ints16 zip(Ints16 x, Ints16 y) {
+  const __m512i a = (__m512i)x, b = (__m512i)y;
+  if constexpr (Size == 1) return (Ints16)(Half ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b));
+  else return (Ints16)(Half ? _mm512_unpackhi_epi32(a, b) : _mm512_unpacklo_epi32(a, b));
+}
+DECOMPS_INLINE Ints16 dot_pairs(Ints16 a, Ints16 b) { return (Ints16)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+DECOMPS_INLINE Ints16 saturated_blocks(const Ints16* v) {
+  return (Ints16)_mm512_packus_epi16(_mm512_packs_epi32((__m512i)v[0], (__m512i)v[1]),
+                                     _mm512_packs_epi32((__m512i)v[2], (__m512i)v[3]));
 }
 
 }  // namespace decomps

@@ -81,13 +81,16 @@ DECOMPS_INLINE Ints dot_pairs(Ints x, Ints y) {
   return DECOMPS_HALVES(int16x8_t, vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)), x, y);
 }
 DECOMPS_INLINE uint8x8_t saturated(int32x4_t a, int32x4_t b) { return vqmovun_s16(vqmovn_high_s32(vqmovn_s32(a), b)); }
-DECOMPS_INLINE Ints saturated_halves(const Ints* v) {
+DECOMPS_INLINE Ints saturated_blocks(const Ints* v) {
   auto two = [&](int i, int half) DECOMPS_LAMBDA {
     return saturated(half_of<int32x4_t>(v[i], half), half_of<int32x4_t>(v[i + 1], half));
   };
   return from_halves<Ints>(vcombine_u8(two(0, 0), two(2, 0)), vcombine_u8(two(0, 1), two(2, 1)));
 }
-DECOMPS_INLINE Ints add_neighbours(Ints x, Ints y) { return DECOMPS_HALVES(int32x4_t, vpaddq_s32(a, b), x, y); }
+template <int Size, int Half> DECOMPS_INLINE Ints zip(Ints x, Ints y) {
+  if constexpr (Size == 1) return DECOMPS_HALVES(uint8x16_t, Half ? vzip2q_u8(a, b) : vzip1q_u8(a, b), x, y);
+  else return DECOMPS_HALVES(int32x4_t, Half ? vzip2q_s32(a, b) : vzip1q_s32(a, b), x, y);
+}
 DECOMPS_INLINE uint64_t saturated(Ints v) {
   return vget_lane_u64(vreinterpret_u64_u8(saturated(half_of<int32x4_t>(v, 0), half_of<int32x4_t>(v, 1))), 0);
 }

@@ -63,14 +63,23 @@ template <class T, class S> DECOMPS_INLINE void load_first(const S* from, int64_
   for (int l = 0; l < count; l++) v[l] = T(read<S>(from + l));
 }
 
-// Bytes. A vector's two halves are treated apart.
+// Bytes. A vector's blocks of 16 are treated apart.
 
-template <class V = Ints> DECOMPS_INLINE V load_halves(const void* low, const void* high) {
-  V v;
-  std::memcpy(&v, low, 16), std::memcpy((char*)&v + 16, high, 16);
-  return v;
+// Block b is at `at(b)`.
+template <class V, class Address> DECOMPS_INLINE void load_blocks(V& v, Address at) {
+  UNROLLED(b, int(sizeof v / 16)) std::memcpy((char*)&v + 16 * b, at(b), 16);
 }
-// Each byte of `pattern` numbers a byte of its half of `v`, or has its top bit set for zero.
+template <class V> DECOMPS_INLINE void store_block(void* to, V v, int block) {
+  std::memcpy(to, (const char*)&v + 16 * block, 16);
+}
+// Elements of `Size` bytes from `a` and `b` in turn: those in the first or second half of each block.
+template <int Size, int Half, class V> DECOMPS_INLINE V zip(V a, V b) {
+  uint8_t out[32];
+  for (int i = 0; i < 32; i++)
+    out[i] = ((const uint8_t*)(i / Size % 2 ? &b : &a))[i / 16 * 16 + 8 * Half + i % 16 / Size / 2 * Size + i % Size];
+  return read<V>(out);
+}
+// Each byte of `pattern` numbers a byte of its block of `v`, or has its top bit set for zero.
 template <class V> DECOMPS_INLINE V pick_bytes(V v, V pattern) {
   uint8_t out[32];
   for (int i = 0; i < 32; i++) {
@@ -83,15 +92,11 @@ template <class V> DECOMPS_INLINE V pick_bytes(V v, V pattern) {
 template <class V> DECOMPS_INLINE V dot_pairs(V a, V b) {
   return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
 }
-// Each half of the result has that half of v[0], then of v[1], v[2] and v[3], clamped to bytes.
-template <class V> DECOMPS_INLINE V saturated_halves(const V* v) {
+// Each block of the result has that block of v[0], then of v[1], v[2] and v[3], clamped to bytes.
+template <class V> DECOMPS_INLINE V saturated_blocks(const V* v) {
   uint8_t out[32];
   for (int i = 0; i < 32; i++) out[i] = std::clamp(v[i / 4 % 4][i / 16 * 4 + i % 4], 0, 255);
   return read<V>(out);
-}
-// Each half of the result has the sums of neighbours in that half of `a`, and then of `b`.
-template <class V> DECOMPS_INLINE V add_neighbours(V a, V b) {
-  return V{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} + V{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
 }
 // The lanes, clamped to bytes.
 template <class V> DECOMPS_INLINE uint64_t saturated(V v) {

@@ -1,5 +1,5 @@
 // The two passes of a separable resize: mixing whole lines, and filtering along one.
-#include "resize/cpu/tables.h"
+#include "resize/cpu/bytes.h"
 #include <algorithm>
 #include <limits>
 
@@ -26,6 +26,9 @@ template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each)
 template <int Taps, class T, class S, class Out>
 DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Rows<S> line, int64_t length, Out* to,
                               bool prefetches = false) {
+  if constexpr (std::is_integral_v<T>) {
+    if (length >= WIDEST_BYTES) return mix_bytes<Taps>(table, i, line, length, to, prefetches);
+  }
   const int count = table.count(i);
   const size_t prefetch_at = prefetches ? 0 : WALK_STEP;
   auto few = [&](auto constant) DECOMPS_LAMBDA {
@@ -208,8 +211,9 @@ DECOMPS_INLINE void pick_channel(const T* line, int64_t channels, int64_t channe
     }
     const Ints pattern = all(int32_t(offsets[0] | offsets[1] << 8 | offsets[2] << 16 | offsets[3] << 24));
     for (int64_t i = 0; i < width; i += LANES) {
-      const Ints words = pick_bytes(load_halves(line + i * channels, line + (i + 4) * channels), pattern);
-      const Ints joined = permute(words, Ints{0, 4, 0, 4, 0, 4, 0, 4});
+      Ints pixels;
+      load_blocks(pixels, [&](int block) DECOMPS_LAMBDA { return line + (i + 4 * block) * channels; });
+      const Ints joined = permute(pick_bytes(pixels, pattern), Ints{0, 4, 0, 4, 0, 4, 0, 4});
       std::memcpy(to + i, &joined, LANES);
     }
   } else {

@@ -1,6 +1,5 @@
 // A separable resize. A task is a strip of lines of one tile of columns. Volumes are first mixed along their depth.
 #include "codegen/include/parallel.h"
-#include "resize/cpu/bytes.h"
 #include "resize/cpu/passes.h"
 
 namespace decomps::resize {
@@ -42,15 +41,24 @@ struct Place {
   int64_t batch, channel, depth, line, column;
 };
 
+// Goes through the source lines that the output lines from `line` on need, each once. Shrinking may skip others.
+struct NeededLines {
+  int64_t line = 0, source = -1;
+  int64_t taken = 0, reached = 0;  // how many have been given out, and how many the outputs so far have needed
+
+  // After the last one, it repeats that.
+  template <class T> DECOMPS_INLINE int64_t take(const Table<T>& lines) {
+    while (line < lines.outputs && source + 1 >= lines.end(line)) line++;
+    if (line < lines.outputs) source = std::max<int64_t>(source + 1, lines.start[line]);
+    return taken++, source;
+  }
+};
+
 // `K` has what is known when a kernel is compiled: resample.cpp.jinja lists it.
 template <class K, class S>
-DECOMPS_INLINE void filter_line(const Table<typename K::T> table, int64_t outputs, int64_t inner, const Ints* pairs,
-                                const S* line, typename K::Line* to, Fetcher fetch, bool prefetches) {
+DECOMPS_INLINE void filter_line(const Table<typename K::T> table, int64_t outputs, int64_t inner, const S* line,
+                                typename K::Line* to, Fetcher fetch, bool prefetches) {
   if (K::INNER != 0) inner = K::INNER;
-  if constexpr (K::BYTE_CHANNELS != 0) {
-    if (inner == K::BYTE_CHANNELS)
-      return BytePairs<K::BYTE_CHANNELS>::template filter<K::COLUMN_TAPS>(table, pairs, outputs, line, to, fetch);
-  }
   if constexpr (K::INNER == 1 && K::AVERAGES) {
     if (table.taps >= SHORTEST_AVERAGE) return average_plane(table, outputs, line, to);
   }
@@ -62,9 +70,8 @@ DECOMPS_INLINE void filter_line(const Table<typename K::T> table, int64_t output
 // would be copied in wide loads, which wait for every store before them.
 template <class K, class S>
 __attribute__((noinline)) void call_filter_line(const Table<typename K::T>& table, int64_t outputs, int64_t inner,
-                                                const Ints* pairs, const S* line, typename K::Line* to,
-                                                const Fetcher& fetch) {
-  filter_line<K>(table, outputs, inner, pairs, line, to, fetch, false);
+                                                const S* line, typename K::Line* to, const Fetcher& fetch) {
+  filter_line<K>(table, outputs, inner, line, to, fetch, false);
 }
 template <int Taps, class T, class S, class Out>
 __attribute__((noinline)) void call_mix_lines(const Table<T>& table, int64_t i, const Rows<S>& rows, int64_t length,
@@ -112,16 +119,24 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
     widest = std::max<int64_t>(widest,
                                columns.start[std::min(column + r.tile, columns.outputs) - 1] - columns.start[column]);
   }
+  const bool stacks = K::BYTE_CHANNELS != 0 && (K::INNER != 0 || inner == K::BYTE_CHANNELS);
+  const int64_t at_once = stacks ? STACK : 1;  // lines that are filtered
   const int64_t tile = round_up(std::min(r.tile, columns.outputs), LANES),
-                ring_mask = power_of_two_from(lines.taps) - 1;
+                ring_mask = power_of_two_from(lines.taps + at_once - 1) - 1;
   const int64_t source_pitch = round_up((widest + columns.taps) * inner + SPARE, 2 * LANES),
                 pitch = round_up(tile * inner + SPARE, 2 * LANES);
-  Scratch<Plane> unfiltered(mix_first ? 0 : source_pitch),
+  Scratch<Plane> unfiltered(mix_first ? 0 : at_once * source_pitch),
       source_ring(mix_first && !IN_PLACE ? (ring_mask + 1) * source_pitch : 0);
   Scratch<Line> mixed(mix_first ? source_pitch : 0), ring(mix_first ? 0 : (ring_mask + 1) * pitch);
   Scratch<Line> result(pitch), split(K::SPLITS ? tile : 0);
   Scratch<Source> layers(K::RANK == 3 && !K::DIRECT ? depths.taps * source_pitch : 0);
-  Scratch<Ints> pairs(K::BYTE_CHANNELS != 0 ? BytePairs<K::BYTE_CHANNELS>::size(tile, columns.taps) : 0);
+  const auto filter_of_bytes = [&]() DECOMPS_LAMBDA {
+    if constexpr (K::BYTE_CHANNELS != 0)
+      return ByteFilter<K::BYTE_CHANNELS, K::COLUMN_TAPS>(stacks ? tile : 0, columns.taps);
+    else return nullptr;
+  };
+  [[maybe_unused]] auto filter_stack = filter_of_bytes();
+  NeededLines needed;
   if (mix_first) std::fill_n(mixed.get(), source_pitch, 0);  // a stray NaN would only cost time
   else std::fill_n(unfiltered.get(), source_pitch, 0);
 
@@ -142,8 +157,7 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
     const int64_t left = columns.start[column], reach = columns.start[column + width - 1] + columns.taps;
     const int64_t length = std::min(reach, columns.sources) - left;
     if constexpr (K::BYTE_CHANNELS != 0) {
-      if (packed_column != column)
-        BytePairs<K::BYTE_CHANNELS>::pack(columns.from(packed_column = column), width, pairs.get());
+      if (stacks && packed_column != column) filter_stack.start_tile(columns.from(packed_column = column), width);
     }
 
     // The part of a source line that this tile reads.
@@ -174,17 +188,17 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
               Fetcher(source_line(0, next, nullptr), end - next, r.line_stride, length * inner, ceil_div(width, LANES));
       }
       if constexpr (PASSES == EITHER)
-        call_filter_line<K>(columns.from(column), width, inner, pairs.get(), from - left * inner, to, fetch);
-      else filter_line<K>(columns.from(column), width, inner, pairs.get(), from - left * inner, to, fetch, prefetches);
+        call_filter_line<K>(columns.from(column), width, inner, from - left * inner, to, fetch);
+      else filter_line<K>(columns.from(column), width, inner, from - left * inner, to, fetch, prefetches);
     };
     // Filters read a little too far, which the image's own memory allows except near its end.
-    auto padded_line = [&](int64_t from_line) DECOMPS_LAMBDA -> const Plane* {
-      const Plane* from = plane_line(from_line, unfiltered.get());
+    auto padded_line = [&](int64_t from_line, Plane* buffer) DECOMPS_LAMBDA -> const Plane* {
+      const Plane* from = plane_line(from_line, buffer);
       if constexpr (IN_PLACE) {
         const int64_t rest =
             (r.planes - 1 - channel) * r.plane_stride + (lines.sources - 1 - from_line) * r.line_stride;
         if (rest + columns.sources * inner < reach * inner + SPARE)
-          return std::copy_n(from, length * inner, unfiltered.get()) - length * inner;
+          return std::copy_n(from, length * inner, buffer) - length * inner;
       }
       return from;
     };
@@ -197,7 +211,7 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
       return {source_ring.get(), source_pitch, lines.start[line], ring_mask};
     };
 
-    if (tiles > 1 || top == 0 || task != previous + 1) held = 0;
+    if (tiles > 1 || top == 0 || task != previous + 1) held = 0, needed = {top};
     for (int64_t line = top, bottom = std::min(top + strips.height, lines.outputs); line < bottom; line++) {
       const Place place = {batch, channel, depth, line, column};
       const int64_t first = lines.start[line], end = lines.end(line);
@@ -207,7 +221,7 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
       Line* const to = K::STRAIGHT && !overruns ? target(place) : result.get();
 
       if constexpr (K::RANK == 1) {
-        filter(padded_line(0), to, 0, 0, false);
+        filter(padded_line(0, unfiltered.get()), to, 0, 0, false);
       } else if constexpr (PASSES == BOXES) {
         const Rows<Plane> rows = source_rows(line);
         blend_boxes(
@@ -221,11 +235,25 @@ DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips,
           filter(mixed.get(), to, upcoming, lines.end(line + 1), in_order && inner % LANES == 0 && inner > LANES);
         }
       } else if constexpr (PASSES != MIX_FIRST) {
-        for (int64_t fresh = std::max(held, first); fresh < end; fresh++) {
-          const int64_t next = fresh + 1 < end ? fresh + 1 : upcoming;
-          filter(padded_line(fresh), &ring[(fresh & ring_mask) * pitch], next, next + 1, false);
+        int64_t first_in_ring = first;
+        if (stacks) {
+          if constexpr (K::BYTE_CHANNELS != 0) {
+            for (needed.reached += std::max(held, end) - std::max(held, first); needed.taken < needed.reached;) {
+              const uint8_t* stack[STACK];
+              Line* const filtered = &ring[(needed.taken & ring_mask) * pitch];
+              UNROLLED_BY(1, l, STACK) stack[l] = padded_line(needed.take(lines), &unfiltered[l * source_pitch]);
+              filter_stack(stack, filtered, pitch);
+            }
+            first_in_ring = needed.reached - (std::max(held, end) - first);
+          }
+        } else {
+          for (int64_t fresh = std::max(held, first); fresh < end; fresh++) {
+            const int64_t next = fresh + 1 < end ? fresh + 1 : upcoming;
+            filter(padded_line(fresh, unfiltered.get()), &ring[(fresh & ring_mask) * pitch], next, next + 1, false);
+          }
         }
-        mix(line_taps, lines, line, Rows<Line>{ring.get(), pitch, first, ring_mask}, width * inner, to, in_order);
+        mix(line_taps, lines, line, Rows<Line>{ring.get(), pitch, first_in_ring, ring_mask}, width * inner, to,
+            in_order);
       }
       held = std::max(held, end);
 

@@ -22,6 +22,8 @@ WIDE_PIXEL = 2 * LANES
 MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
 # Up to this many interleaved channels are filtered together even if the result is planar, and are then split.
 MOST_SPLIT_CHANNELS = 4
+# A plane of bytes is transposed whole unless its outputs lie further apart than this many times their taps.
+MOST_STACKED_STEP = 4
 # An argmax keeps this many columns in registers. Beyond the widest chunk, a loop's overhead no longer shows.
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
@@ -79,14 +81,14 @@ def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
 
 
 def byte_channels(shape: Shape) -> int:
-    """The number of channels that bytes.h is built for, or 0. It takes a plane's taps eight at a time."""
-    fills_a_vector = shape.inner > 1 or shape.taps[-1] > 4 or not shape.has_static_taps
-    return shape.inner if shape.fixed_point and shape.inner <= 4 and fills_a_vector else 0
+    """The number of channels that bytes.h is built for, or 0."""
+    skips_most = shape.inner == 1 and shape.has_static_taps and shape.steps[-1] > MOST_STACKED_STEP * shape.taps[-1]
+    return shape.inner if shape.fixed_point and shape.inner <= 4 and not skips_most else 0
 
 
 @chooses
 def tiles(shape: Shape, order: Passes) -> Tiles:
-    if order is Passes.BOXES:
+    if order is Passes.BOXES or byte_channels(shape):
         return Tiles(LONGEST_PREFETCHED_LINE)
     if not shape.is_static:  # another call may shrink much less
         return Tiles()
