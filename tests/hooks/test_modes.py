@@ -105,7 +105,7 @@ def test_the_thread_count_can_change_after_compiling():
 
 # Between them, these reach every C++ header's vector code.
 PORTABLE = (
-    "(test_sampling and channels_last-21) or (test_uint8_is_exactly and 3-channels_last-bilinear)"
+    "(test_sampling and channels_last-21) or (test_uint8_is_exactly and 4-channels_last-bicubic)"
     " or (test_resize_add_relu and contiguous) or (test_hubs and True-amax)"
     " or (test_every_option and bicubic-reflection) or (test_argmax_in_every_order and 70)"
 )

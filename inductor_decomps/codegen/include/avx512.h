@@ -1,4 +1,4 @@
-// Vectors of sixteen lanes: what the kernels that choose that width need of avx2.h.
+// AVX-512's versions of portable.h, for the kernels that ask for sixteen lanes.
 #include "codegen/include/avx2.h"
 #ifdef CPU_CAPABILITY_AVX512
 

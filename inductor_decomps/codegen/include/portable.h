@@ -72,13 +72,6 @@ template <class V, class Address> DECOMPS_INLINE void load_blocks(V& v, Address 
 template <class V> DECOMPS_INLINE void store_block(void* to, V v, int block) {
   std::memcpy(to, (const char*)&v + 16 * block, 16);
 }
-// Elements of `Size` bytes from `a` and `b` in turn: those in the first or second half of each block.
-template <int Size, int Half, class V> DECOMPS_INLINE V zip(V a, V b) {
-  uint8_t out[32];
-  for (int i = 0; i < 32; i++)
-    out[i] = ((const uint8_t*)(i / Size % 2 ? &b : &a))[i / 16 * 16 + 8 * Half + i % 16 / Size / 2 * Size + i % Size];
-  return read<V>(out);
-}
 // Each byte of `pattern` numbers a byte of its block of `v`, or has its top bit set for zero.
 template <class V> DECOMPS_INLINE V pick_bytes(V v, V pattern) {
   uint8_t out[32];
@@ -88,20 +81,19 @@ template <class V> DECOMPS_INLINE V pick_bytes(V v, V pattern) {
   }
   return read<V>(out);
 }
-// Each lane's two 16-bit halves, multiplied and added.
-template <class V> DECOMPS_INLINE V dot_pairs(V a, V b) {
-  return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
-}
-// Each block of the result has that block of v[0], then of v[1], v[2] and v[3], clamped to bytes.
-template <class V> DECOMPS_INLINE V saturated_blocks(const V* v) {
-  uint8_t out[32];
-  for (int i = 0; i < 32; i++) out[i] = std::clamp(v[i / 4 % 4][i / 16 * 4 + i % 4], 0, 255);
-  return read<V>(out);
-}
 // The lanes, clamped to bytes.
 template <class V> DECOMPS_INLINE uint64_t saturated(V v) {
   const auto bytes = __builtin_convertvector(at_most(at_least(v, V{}), all(255)), Vec<uint8_t>);
   return read<uint64_t>(&bytes);
 }
+
+// These exist only where `MULTIPLIES_PAIRS`. As loops they are far slower than taking bytes a lane each.
+
+// Elements of `Size` bytes from `a` and `b` in turn: those in the first or second half of each block.
+template <int Size, int Half, class V> V zip(V a, V b);
+// Each lane's two 16-bit halves, multiplied and added.
+template <class V> V dot_pairs(V a, V b);
+// Each block of the result has that block of v[0], then of v[1], v[2] and v[3], clamped to bytes.
+template <class V> V saturated_blocks(const V* v);
 
 }  // namespace decomps

@@ -5,6 +5,12 @@
 
 namespace decomps {
 
+#if defined(DECOMPS_X86) || defined(__aarch64__)
+constexpr bool MULTIPLIES_PAIRS = true;
+#else
+constexpr bool MULTIPLIES_PAIRS = false;
+#endif
+
 template <class T, int L = LANES, class S> DECOMPS_INLINE Vec<T, L> load(const S* from) {
   return Convert<T, S, L>::load(from);
 }

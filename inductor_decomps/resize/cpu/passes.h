@@ -26,7 +26,7 @@ template <class Each> DECOMPS_INLINE void each_vector(int64_t length, Each each)
 template <int Taps, class T, class S, class Out>
 DECOMPS_INLINE void mix_lines(const Table<T>& table, int64_t i, Rows<S> line, int64_t length, Out* to,
                               bool prefetches = false) {
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_integral_v<T> && MULTIPLIES_PAIRS) {
     if (length >= WIDEST_BYTES) return mix_bytes<Taps>(table, i, line, length, to, prefetches);
   }
   const int count = table.count(i);

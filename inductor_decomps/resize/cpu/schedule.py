@@ -88,8 +88,10 @@ def byte_channels(shape: Shape) -> int:
 
 @chooses
 def tiles(shape: Shape, order: Passes) -> Tiles:
-    if order is Passes.BOXES or byte_channels(shape):
+    if order is Passes.BOXES:
         return Tiles(LONGEST_PREFETCHED_LINE)
+    if byte_channels(shape):  # with one tile, a strip takes over the stack of lines that the one above began
+        return Tiles(int(LONGEST_PREFETCHED_LINE / (max(shape.steps[-1], 1) if shape.is_static else 1)))
     if not shape.is_static:  # another call may shrink much less
         return Tiles()
     writes_in_order = order is Passes.FILTER_FIRST or _is_wide(shape.inner)
