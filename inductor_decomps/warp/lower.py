@@ -94,7 +94,7 @@ def _dots(warp: ops.WeightedSamples[TensorBox], what: str, rows: int, centres: A
 
 lowers(ops.SampleDot)(lambda warp: _dots(warp, "sum of samples over channels", 1))
 lowers(ops.SampleSlopes)(lambda warp: _dots(warp, "grid gradient", len(warp.points)))
-lowers(ops.SampleSlopesAndDot)(lambda warp: _dots(warp, "offset and mask gradients", len(warp.points) + 1))
+lowers(ops.SampleSlopesAndDot)(lambda warp: _dots(warp, "gradients of points and weights", len(warp.points) + 1))
 
 
 @lowers(ops.SampleMoments)

@@ -8,6 +8,7 @@ from .passes.join_samples import join_samples
 from .passes.prefer_channels_last import prefer_channels_last
 from .passes.recompute_columns import recompute_columns
 from .passes.replace_constant_images import replace_constant_images
+from .passes.share_dots import share_dots
 from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
@@ -19,6 +20,7 @@ RULE = Rule(
         replace_constant_images,
         reuse_sizes,
         fuse_weighted_sums,
+        share_dots,
         split_grids,
         prefer_channels_last,
         recompute_grids,

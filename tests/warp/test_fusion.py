@@ -217,6 +217,7 @@ def test_affine_grid_alone(size):
 
 
 LEVELS, HEADS, POINTS, QUERIES = [(6, 7), (3, 4)], 2, 4, 13
+SHARED_DOTS = "gradients of points and weights"
 
 
 def levels_sampled(value, where):
@@ -264,7 +265,47 @@ def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     args = (tensor.requires_grad_() for tensor in (value, where, weight))
     result = check(fn, *args, fires="weighted sum", target=target, dynamic=dynamic)
     assert not any("sampling" in strategy for strategy in result.strategies)
+    assert sum(SHARED_DOTS in strategy for strategy in result.strategies) == len(LEVELS)
     assert set(result.aten_calls) <= {"aten.clone"}  # snapshots of the inputs
+
+
+@pytest.mark.parametrize(
+    ("rank", "dtype"), [(3, torch.float64), pytest.param(2, torch.bfloat16, marks=full)], ids=["volume", "half"]
+)
+@full_on("triton")
+def test_gradients_of_points_and_weights_share_their_dots(target, rank, dtype):
+    fn = lambda x, grid, weight: (warp(x, grid, padding_mode="border") * weight).sum(-1)
+    points = (3, 5, 4)[-rank:]
+    args = smooth(2, 3, *(5, 6, 7)[-rank:]), torch.rand(2, *points, rank) * 2.4 - 1.2, torch.rand(2, 1, *points)
+    x, grid, weight = (tensor.to(dtype) for tensor in args)
+    check(fn, x, grid.requires_grad_(), weight.requires_grad_(), fires=SHARED_DOTS, target=target)
+
+
+def twice(y, weight):
+    """The weights' gradient is of the first sum alone, and the points' is of the second."""
+    return (y().detach() * weight).sum(-1), (y() * weight.detach()).sum(-1)
+
+
+def two_halves(y, weight):
+    """The two gradients read one tensor, at different offsets."""
+    return torch.cat(twice(y, weight))
+
+
+@pytest.mark.parametrize(
+    ("total", "channels"),
+    [
+        (two_halves, 1),
+        pytest.param(twice, 1, marks=full),
+        pytest.param(lambda y, weight: (y() * weight).sum(1), 3, marks=full),
+        pytest.param(lambda y, weight: (y() * weight[:, :1] * weight.detach()).sum(-1), 3, marks=full),
+    ],
+    ids=["other elements", "another gradient", "a forward's dot", "a weight for each channel"],
+)
+def test_dots_that_must_not_be_shared(total, channels):
+    fn = lambda x, grid, weight: total(lambda: warp(x, grid), weight)
+    grid, weight = torch.rand(2, 5, 4, 2).requires_grad_(), torch.rand(2, channels, 5, 4).requires_grad_()
+    result = check(fn, smooth(2, 3, 6, 7), grid, weight, fires="grid gradient")
+    assert not any(SHARED_DOTS in strategy for strategy in result.strategies)
 
 
 @full

@@ -107,7 +107,7 @@ EVERY_OPTION = {"stride": (2, 1), "padding": (0, 2), "dilation": (1, 2), "groups
 )
 def test_deform_conv(target, options):
     fn, *args = convolution(**options)
-    result = check(fn, *args, fires="offset and mask gradients", target=target)
+    result = check(fn, *args, fires="gradients of points and weights", target=target)
     assert not any("deform" in call for call in result.aten_calls)
     assert sum("sampling" in strategy for strategy in result.strategies) == 2  # the columns are not saved
 
