@@ -16,7 +16,8 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from ..hooks.internals import hint
 from .devices import FLOATS, HALVES
-from .trace import Step, Trace
+from .ranges import simplified, with_simple_addresses
+from .trace import COSTLY_FUNCTIONS, Step, Trace
 
 # These need the state of a kernel that Inductor wrote itself.
 _NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_assert_async", "frexp"}
@@ -37,6 +38,7 @@ class Operand:
         self.load = tensor.make_loader()
         if any(step.op in _NOT_INLINABLE for step in self.trace().steps):
             self.load = ir.ExternKernel.realize_input(tensor).make_loader()
+        self._simplify()
 
     @classmethod
     def stored(cls, tensor: ir.TensorBox) -> "Operand":
@@ -62,7 +64,15 @@ class Operand:
             return self.load([FloorDiv(index[0], strides[0]), *inner] if self.size else [])
 
         flat.load = load
+        flat._simplify()
         return flat
+
+    def _simplify(self) -> None:
+        """Kernels evaluate an operand only within its size, but under a mask an address may leave it."""
+        steps = self.trace().steps
+        wraps = any(isinstance(arg, sympy.Expr) and arg.has(ModularIndexing) for step in steps for arg in step.args)
+        if wraps and not any(step.op in ("masked", "check_bounds") for step in steps):
+            self.load = with_simple_addresses(self.load, self.ranges())
 
     def knowing(self, name: str, position: sympy.Expr, value: sympy.Expr) -> "Operand":
         """The same, for a kernel in which the index tensor `name` is known to hold `value` at `position`."""
@@ -99,6 +109,9 @@ class Operand:
     def symbols(self) -> list[sympy.Symbol]:
         return [sympy_index_symbol(f"dim{d}") for d in range(len(self.size))]
 
+    def ranges(self) -> dict[sympy.Symbol, sympy.Expr]:
+        return dict(zip(self.symbols(), map(sympy.sympify, self.size)))
+
     def trace(self, index: Sequence[sympy.Expr] | None = None) -> Trace:
         return Trace(self.load, self.symbols() if index is None else index)
 
@@ -114,6 +127,12 @@ class Operand:
     def varies_along(self, dim: int) -> bool:
         symbol = self.symbols()[dim]
         return any(isinstance(a, sympy.Expr) and symbol in a.free_symbols for s in self.trace().steps for a in s.args)
+
+    def calls_functions_by_lane(self) -> bool:
+        """Whether it has a costly function, and an address that wraps around along its innermost axis."""
+        trace, axes = self.trace(), [symbol for symbol, size in self.ranges().items() if size != 1]
+        wraps = (part for load in trace.loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
+        return any(step.op in COSTLY_FUNCTIONS for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
 
     def is_flat(self, outer: int, inner: int) -> bool:
         """Whether an index that runs past the end of dimension `inner` goes on into the next step of `outer`."""
@@ -183,9 +202,10 @@ class Strided:
 
     @classmethod
     def copy_of(cls, tensor: ir.TensorBox, channels_last: bool) -> "Strided":
-        rank = len(tensor.get_size())
-        stored = ir.ExternKernel.copy_input(tensor)
-        stored.data.data.freeze_layout_with_fill_order(fill_order(rank, channels_last))
+        source = Operand(tensor)
+        stored = ir.Pointwise.create(device=source.device, dtype=source.dtype, inner_fn=source.load, ranges=source.size)
+        stored.realize()
+        stored.data.data.freeze_layout_with_fill_order(fill_order(len(source.size), channels_last))
         # Not `find`: the loader of a stored constant reads nothing.
         batch, *strides = stored.get_stride()
         size = list(stored.get_size())
@@ -202,8 +222,7 @@ class Strided:
         trace, (batch, *others) = operand.trace(), operand.symbols()
         if trace.indirect:
             return None
-        ranges = dict(zip(operand.symbols(), operand.size))
-        offset = sympy.expand(V.graph.sizevars.simplify_with_ranges(next(trace.loads()).args[1], ranges))
+        offset = sympy.expand(simplified(next(trace.loads()).args[1], operand.ranges()))
         strides = [offset.coeff(symbol) for symbol in others]
         rest = sympy.expand(offset - sum(stride * symbol for stride, symbol in zip(strides, others)))
         if any(part.has(*others) for part in [rest, *strides]) or any(stride.has(batch) for stride in strides):

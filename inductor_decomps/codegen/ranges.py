@@ -1,7 +1,9 @@
-"""Simplifies an operand's addresses while the ranges of its indices are still known."""
+"""Simplifies addresses while the ranges of their indices are still known.
 
-import copy
-from collections.abc import Sequence
+A reshape leaves remainders in addresses, and Inductor vectorises no loop along one. Most never wrap around.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -9,29 +11,33 @@ from torch._inductor.ops_handler import WrapperHandler
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
-from .operand import Operand
-from .trace import COSTLY_FUNCTIONS
+Loader = Callable[[Sequence[sympy.Expr]], Any]
+Ranges = Mapping[sympy.Symbol, sympy.Expr]
 
 
-def calls_functions_by_lane(operand: Operand) -> bool:
-    """Whether it has a costly function, and an address that wraps around along its innermost axis."""
-    trace, axes = operand.trace(), [symbol for symbol, size in zip(operand.symbols(), operand.size) if size != 1]
-    wraps = (part for load in trace.loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
-    return any(step.op in COSTLY_FUNCTIONS for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
+def simplified(expr: Any, ranges: Ranges) -> sympy.Expr:
+    """`expr` for indices that lie from zero up to their ranges."""
+
+    def split(base: sympy.Expr, divisor: sympy.Expr, modulus: sympy.Expr) -> sympy.Expr:
+        """Heads that move from the channels to the batch leave (32 * item + channel) % 256, with channel under 32."""
+        for index, length in ranges.items() if divisor == 1 else ():
+            rest = sympy.expand(base - index)
+            if index not in sympy.Add.make_args(base) or rest.has(index) or not rest.is_nonnegative or length == 0:
+                continue
+            steps, period = FloorDiv(rest, length), FloorDiv(modulus, length)
+            if sympy.expand(steps * length - rest) == 0 == sympy.expand(period * length - modulus):
+                return index + length * ModularIndexing(steps, 1, period)
+        return ModularIndexing(base, divisor, modulus)
+
+    return V.graph.sizevars.simplify_with_ranges(sympy.sympify(expr), ranges).replace(ModularIndexing, split)
 
 
-def within_its_size(operand: Operand) -> Operand:
-    """A reshape leaves remainders in addresses, and Inductor vectorises no loop along one. Most never wrap around."""
-    steps, symbols = operand.trace().steps, operand.symbols()
-    exprs = [arg for step in steps for arg in step.args if isinstance(arg, sympy.Expr)]
-    if not any(expr.has(ModularIndexing) for expr in exprs) or any(s.op in ("masked", "check_bounds") for s in steps):
-        return operand
-    ranges = dict(zip(symbols, map(sympy.sympify, operand.size)))
+def with_simple_addresses(load: Loader, ranges: Ranges) -> Loader:
+    """`load`, for indices within `ranges`, which has a symbol for each of them in order."""
 
-    def load(index: Sequence[sympy.Expr]) -> Any:
+    def simple_load(index: Sequence[sympy.Expr]) -> Any:
         def placed(expr: Any) -> sympy.Expr:
-            simple = V.graph.sizevars.simplify_with_ranges(sympy.sympify(expr), ranges)
-            return simple.xreplace(dict(zip(symbols, map(sympy.sympify, index))))
+            return simplified(expr, ranges).xreplace(dict(zip(ranges, map(sympy.sympify, index))))
 
         class Placed(WrapperHandler):
             def load(self, name: str, expr: sympy.Expr) -> Any:
@@ -44,8 +50,6 @@ def within_its_size(operand: Operand) -> Operand:
                 return self._inner.value_expr(placed(expr), dtype)
 
         with V.set_ops_handler(Placed(V.get_ops_handler())):
-            return operand.load(symbols)
+            return load(list(ranges))
 
-    simplified = copy.copy(operand)
-    simplified.load = load
-    return simplified
+    return simple_load

@@ -13,7 +13,6 @@ from ..codegen.inductor import Index, TensorBox, hint, ops
 from ..codegen.kernel import dense_layout
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
-from ..codegen.ranges import calls_functions_by_lane, within_its_size
 from ..graph.nodes import value
 from . import ops as primitives
 from .cpu import launch as cpu
@@ -35,10 +34,10 @@ def _pointwise(like: TensorBox, size: Index, body: Any) -> TensorBox:
 
 def _folded(values: TensorBox) -> Operand:
     """A reshape can hide a producer's own innermost axis. C++ would then call its functions a lane at a time."""
-    operand = within_its_size(Operand(values))
-    if _backend(values) is cpu and calls_functions_by_lane(operand):
+    operand = Operand(values)
+    if _backend(values) is cpu and operand.calls_functions_by_lane():
         values.realize()
-        return within_its_size(Operand(values))
+        return Operand(values)
     return operand
 
 

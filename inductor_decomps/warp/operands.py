@@ -11,7 +11,6 @@ import torch
 from ..codegen.devices import compute_dtype
 from ..codegen.inductor import TensorBox, cast, expanded, hint, static
 from ..codegen.operand import Operand, Strided
-from ..codegen.ranges import within_its_size
 from . import ops
 
 
@@ -59,8 +58,7 @@ class Sampling:
         if len(warp.grid) == 1:
             grid, picks = [Operand(warp.grid[0])] * rank, list(range(rank))
         else:
-            parts = (Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid)
-            grid, picks = [*map(within_its_size, parts)], [0] * rank
+            grid, picks = [Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid], [0] * rank
         how = ("zeros", "border", "reflection")[warp.padding], ("edges", "corners", "pixels")[warp.units]
         taps = ops.TAPS[warp.mode]
         return cls(batch, channels, size, points, rank, grid, picks, taps, *how, compute_dtype(dtype), grid[0].device)

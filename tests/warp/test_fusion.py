@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -267,6 +269,24 @@ def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     assert not any("sampling" in strategy for strategy in result.strategies)
     assert sum(SHARED_DOTS in strategy for strategy in result.strategies) == len(LEVELS)
     assert set(result.aten_calls) <= {"aten.clone"}  # snapshots of the inputs
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+def test_heads_that_join_the_batch_are_read_as_vectors(dynamic):
+    def fn(value, grid, weight):
+        n, _, heads, dim = value.shape
+        image = value.flatten(2).transpose(1, 2).reshape(n * heads, dim, 6, 7)
+        return (warp(image, grid) * weight).sum(-1).view(n, heads * dim, -1).transpose(1, 2).contiguous()
+
+    args = torch.randn(2, 42, 3, 16), torch.rand(6, 5, 4, 2) * 2 - 1, torch.rand(6, 1, 5, 4)
+    result = check(fn, *(tensor.requires_grad_() for tensor in args), fires=SHARED_DOTS, dynamic=dynamic)
+    assert all("across the lanes" not in strategy or "channels" in strategy for strategy in result.strategies)
+    ours = [kernel.source for kernel in result.kernels if "Kernel::" in kernel.source]
+    assert len(ours) == 3
+    # A remainder of the channel would make the loop over channels a scalar one.
+    assert not [
+        line for source in ours for line in source.splitlines() if re.search(r"in_ptr.*\bx\d[^%]*\)\) % ", line)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from ...codegen.inductor import Index, TensorBox, hint, ops, static
 from ...codegen.kernel import Variables, dense_layout
 from ...codegen.operand import Operand
 from ...codegen.prefetch import LONGEST_PREFETCH
-from ...codegen.ranges import within_its_size
 from ..ops import CheckingSegmentReduce, StreamReduce, accumulator
 from ..strategy import EDGES_PER_ROW_AND_PART, WIDE_ROW
 from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream
@@ -42,7 +41,7 @@ def _run_of(index: Operand) -> tuple[str, sympy.Expr] | None:
 
 def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> TensorBox:
     index.settle_layouts()
-    flat = within_its_size(index.flattened())
+    flat = index.flattened()
     given = {"index": flat, "run_of": _run_of, "limit": size, "wraps": wraps}
     return _kernel("check", dtype, index.size, raises_index_error=True, **given)
 
@@ -119,7 +118,7 @@ def gathering_by_row(values: Operand, index: TensorBox) -> Operand:
 def stream_reduce(
     call: StreamReduce[TensorBox], values: Operand, count_dtype: torch.dtype
 ) -> tuple[TensorBox, TensorBox | None]:
-    index = within_its_size(Operand(call.index))
+    index = Operand(call.index)
     size, dtype = [values.size[0], sympy.sympify(call.rows), values.size[2]], accumulator(values.dtype)
     features, by_rows = hint(size[2]), not index.varies_along(2)
     given: dict[str, Any] = vars(call) | {"values": values, "index": index, "rows": size[1]}
@@ -139,14 +138,14 @@ def stream_reduce(
 
 
 def add_rows(base: TensorBox, index: TensorBox, values: Operand) -> None:
-    given = {"base": base, "index": Operand.stored(index), "values": within_its_size(values)}
+    given = {"base": base, "index": Operand.stored(index), "values": values}
     _kernel("add_rows", torch.int32, [1], writes=[base], **given)  # a kernel must have a result of its own
 
 
 def in_edge_blocks(values: Operand) -> TensorBox:
     edges = max(BLOCK_ELEMENTS // max(hint(math.prod(values.size[1:])), 1), 1)
-    return _kernel("edge_blocks", values.dtype, values.size, values=within_its_size(values), block=edges)
+    return _kernel("edge_blocks", values.dtype, values.size, values=values, block=edges)
 
 
 def edge_sums(terms: Operand) -> TensorBox:
-    return _kernel("edge_sums", accumulator(terms.dtype), terms.size[:2], values=within_its_size(terms))
+    return _kernel("edge_sums", accumulator(terms.dtype), terms.size[:2], values=terms)

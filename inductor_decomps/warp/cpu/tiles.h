@@ -229,6 +229,22 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     });
   }
 
+  // Fills `count` pixels from `plane(channel, row)`, which computes one channel of them.
+  template <class Plane>
+  static DECOMPS_INLINE void from_planes(int64_t channels, int64_t count, T* pixels, Plane plane) {
+    alignas(64) T rows[LANES * PITCH];
+    for (int64_t first = 0; first < channels; first += LANES) {
+      const int64_t taken = std::min<int64_t>(LANES, channels - first);
+      UNROLLED_BY(1, c, taken) plane(first + c, rows + c * PITCH);
+      for (int64_t i = 0; i < count; i += LANES) {
+        Vec<T> block[LANES];
+        UNROLLED(c, LANES) block[c] = c < taken ? load<T>(rows + c * PITCH + i) : Vec<T>{};
+        transpose(block);
+        UNROLLED(l, LANES) store(pixels + (i + l) * channels + first, block[l], taken);
+      }
+    }
+  }
+
   // sums[axis] becomes the sums over a tile of that row of `slopes` times each row of `centres`, and times one.
   static DECOMPS_INLINE void moments(const T* slopes, const T* centres, int64_t count, T* sums) {
     for (int axis = 0; axis < R; axis++) {
