@@ -14,6 +14,7 @@ from .passes.plan_scatters import plan_scatters
 from .passes.reuse_bases import reuse_bases
 from .passes.share_indices import share_indices
 from .passes.store_costly_producers import store_costly_producers
+from .passes.turn_planes import turn_planes
 
 RULE = Rule(
     decompositions=decompose.TABLE | by_offsets.TABLE,
@@ -38,6 +39,7 @@ RULE = Rule(
         split_messages.multiply_out_small_products,
         split_messages.unflatten_messages,
         split_messages.transpose_gathered_rows,
+        turn_planes,
         reuse_sizes,
         plan_scatters,
         reuse_sizes,

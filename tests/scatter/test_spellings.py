@@ -13,7 +13,8 @@ from tests.support import run
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE)
+TURNED = "channels innermost"
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, TURNED)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -33,6 +34,10 @@ def batches(n):
 
 def planes(n):
     return leaf(2 + n, 5, 40 + n), torch.randint(7, (2 + n, 1, 40 + n)), leaf(2 + n, 1, 40 + n)
+
+
+def cameras(n):
+    return leaf(2 + n, 9, 3, 5 + n), leaf(2 + n, 6, 3, 5 + n), torch.randint(7, ((2 + n) * 18 * (5 + n),))
 
 
 def tokens(n):
@@ -84,6 +89,17 @@ def splat(x, cell, weight):
     return x.new_zeros(*x.shape[:2], 7).scatter_add(2, cell.expand_as(x), x * (weight.exp() / 3 + weight))
 
 
+def lifted(x, depth, cell):
+    rows = (depth.softmax(1)[:, None] * x[:, :, None]).permute(0, 2, 3, 4, 1).reshape(-1, x.shape[1])
+    return rows.new_zeros(7, x.shape[1]).index_add(0, cell, rows)
+
+
+def unlifted(x, depth, cell):
+    """What `lifted`'s backward computes."""
+    rows = x.flatten(1)[:, :9][cell % 2].view(*depth.shape, 9).movedim(-1, 1)
+    return (rows * x[:, :, None]).sum(1), (depth[:, None] * rows).sum((0, 2))
+
+
 def edge_convolution(x, source, target, e, weight, bias):
     message = F.linear(torch.cat([x[target], x[source] - x[target], e], 1), weight, bias).tanh()
     return x.new_zeros(len(x), 10).scatter_reduce(0, spread(target, message), message, "amax", include_self=False)
@@ -115,6 +131,8 @@ FIRES = {
         lambda x, s, t: x.scatter_add(1, wide(t, x), x.gather(1, wide(s, x)).tanh() * x[:, :1]),
     ),
     "splat": (STORED, planes, splat),
+    "lifted planes": (TURNED, cameras, lifted),
+    "rows summed into planes": (TURNED, cameras, unlifted),
     "voxel mean": (
         ON_ROWS,
         planes,
@@ -253,6 +271,9 @@ MISSES = {
     ),
     "two classes": ("comparison", planes, lambda x, cell, _: x.gather(1, cell.repeat(1, 2, 1) % 5)),
     "a cheap weight": (STORED, planes, lambda x, cell, weight: x.scatter_add(2, cell.expand_as(x), x * weight)),
+    "planes lifted to one depth": (TURNED, cameras, lambda x, d, cell: lifted(x, d[:, :1].detach(), cell[::6])),
+    "few lifted planes": (TURNED, cameras, lambda x, d, cell: lifted(x[:, :3], d, cell)),
+    "integers summed into planes": (TURNED, cameras, lambda x, d, cell: unlifted((9 * x).int(), (9 * d).int(), cell)),
     "bags with no gradient": (OFFSETS, bags, lambda t, i, o, w: F.embedding_bag(i, t.detach(), o)),
     "segments along another axis": (
         OFFSETS,
