@@ -21,7 +21,7 @@ from .resampling import Resampling
 def _laid_out(resize: Resample[TensorBox]) -> Resampling:
     """Inductor may have laid the image out differently from eager. A graph's outputs must match, and others may not."""
     image, node = Operand(resize.image), current_node()
-    if len(image.size) == 3 or hint(image.size[1]) == 1:
+    if hint(image.size[1]) <= (MOST_SPLIT_CHANNELS if len(image.size) == 3 else 1):
         return Resampling(resize)
     interleaved, in_eager = image.is_dense_along(1), suggest_memory_format(node.meta["val"]) != torch.contiguous_format
     if interleaved and not in_eager and hint(image.size[1]) <= MOST_SPLIT_CHANNELS:  # as for a permuted photo

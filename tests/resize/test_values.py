@@ -65,6 +65,9 @@ def test_inter_area():
         only_full((5, 3, 4, 5), "channels_last", torch.float32, {"mode": "trilinear", "size": (5, 9, 3)}),
         only_full((3, 13, 22), "gapped", torch.float16, {"mode": "bicubic", "size": (5, 41)}),
         ((2, 3, 4, 5), "gapped", torch.float32, {"mode": "trilinear", "scale_factor": 2}),
+        ((19, 37), "channels_last", torch.float32, {"mode": "linear", "size": 11}),
+        only_full((24, 37), "channels_last", torch.bfloat16, {"mode": "linear", "size": 90, "align_corners": True}),
+        only_full((19, 37), "channels_last", torch.float64, {"mode": "nearest", "scale_factor": 2}),
         only_full((2, 9000), "contiguous", torch.bfloat16, {"mode": "linear", "scale_factor": 0.5}),
         only_full((600, 3, 20), "channels_last", torch.float32, {"mode": "bilinear", "size": (4, 30)}),
     ],
@@ -75,6 +78,20 @@ def test_layouts_and_dtypes(target, shape, layout, dtype, options):
     x = image(1, *shape, dtype=dtype, layout=layout)
     assert check(resizer(**options), x, fires=": ", target=target, schedules=AS_IF_LARGE).results[0].dtype == dtype
     check(resizer(**options), x.requires_grad_(), fires="transposed", target=target)
+
+
+@full_on("triton")
+def test_a_sequence_of_wide_frames_is_resized_with_its_channels_together(target):
+    fn = lambda x: (F.interpolate(x.mT, x.shape[1] // 3, mode="linear").mT + 1).contiguous()
+    result = check(fn, torch.randn(2, 37, 19), fires="linear", target=target)
+    assert result.intermediate_bytes < 2 * 12 * 19 * 4  # no result to transpose
+
+
+@full
+def test_a_sequence_whose_length_and_width_change(target):
+    fn = lambda x: F.interpolate(x.mT, x.shape[1] // 3, mode="linear").relu()
+    first, second = torch.randn(2, 37, 19, requires_grad=True), torch.randn(3, 50, 3, requires_grad=True)
+    check(fn, first, also=[(second,)], fires="linear transposed", target=target, dynamic=True)
 
 
 @pytest.mark.parametrize(
