@@ -15,12 +15,14 @@ from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from ..hooks.internals import hint
-from .devices import FLOATS, HALVES
+from .devices import FLOATS, HALVES, thread_count
 from .ranges import simplified, with_simple_addresses
 from .trace import COSTLY_FUNCTIONS, Step, Trace
 
 # These need the state of a kernel that Inductor wrote itself.
 _NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_assert_async", "frexp"}
+# Two cache lines of a channels-last pixel.
+PLANES_FOR_A_THREAD = 32
 
 
 def fill_order(rank: int, channels_last: bool) -> list[int]:
@@ -203,12 +205,16 @@ class Strided:
     @classmethod
     def copy_of(cls, tensor: ir.TensorBox, channels_last: bool) -> "Strided":
         source = Operand(tensor)
-        stored = ir.Pointwise.create(device=source.device, dtype=source.dtype, inner_fn=source.load, ranges=source.size)
+        # Loops keep the order of their ranges. Going plane by plane is faster, unless threads would share cache lines.
+        by_pixel = channels_last and hint(math.prod(source.size[:2])) < PLANES_FOR_A_THREAD * thread_count()
+        size, order = source.size, fill_order(len(source.size), by_pixel)[::-1]
+        in_order = lambda items: [items[order.index(dim)] for dim in range(len(order))]
+        body, ranges = lambda at: source.load(in_order(at)), [size[dim] for dim in order]
+        stored = ir.Pointwise.create(device=source.device, dtype=source.dtype, inner_fn=body, ranges=ranges)
         stored.realize()
-        stored.data.data.freeze_layout_with_fill_order(fill_order(len(source.size), channels_last))
+        stored.data.data.freeze_layout_with_fill_order(fill_order(len(order), channels_last and not by_pixel))
         # Not `find`: the loader of a stored constant reads nothing.
-        batch, *strides = stored.get_stride()
-        size = list(stored.get_size())
+        batch, *strides = in_order(stored.get_stride())
         strides = [sympy.S.Zero if length == 1 else stride for length, stride in zip(size[1:], strides)]
         return cls(stored.get_name(), stored.get_dtype(), size, [sympy.S.Zero, *strides], lambda at: at * batch, [])
 

@@ -65,6 +65,16 @@ def weighted_sum(p):
 
 
 @ours
+def attention(p):
+    x = p.tensor(3)
+    heads = p.let(f"torch.cat([{x}, {x}.cos()], 2).mT.reshape(2 * len({x}), -1, {x}.shape[1], 1)")
+    grid = p.input(f"randn(len({heads}), S(3), 4, 2).tanh()")
+    weights = p.input(f"randn(len({heads}), 1, *{grid}.shape[1:3])")
+    sums = p.let(f"(F.grid_sample({heads}, {grid}, {_options(p)}) * {weights}).sum(-1)")
+    p.let(f"{sums}.reshape(len({x}), -1, {grid}.shape[1]).mT.contiguous()")
+
+
+@ours
 def mixed_by_a_product(p):
     *_, y = _sample(p)
     weights = p.input(f"randn(*{y}.shape[:2], {y}.shape[3], 1)")

@@ -301,6 +301,16 @@ def test_gradients_of_points_and_weights_share_their_dots(target, rank, dtype):
     check(fn, x, grid.requires_grad_(), weight.requires_grad_(), fires=SHARED_DOTS, target=target)
 
 
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+def test_a_planar_gradient_is_computed_by_planes_for_a_channels_last_image(dynamic):
+    def cost_volume(x, other, grid):
+        return (warp(x, grid) * other).unflatten(1, (-1, 2)).mean(2)
+
+    x, grid = channels_last(smooth(2, 14, 6, 7)).requires_grad_(), torch.rand(2, 5, 11, 2).requires_grad_()
+    result = check(cost_volume, x, torch.randn(2, 14, 5, 11), grid, fires="image gradient", dynamic=dynamic)
+    assert sum("Kernel::from_planes" in kernel.source for kernel in result.kernels) == 2
+
+
 def twice(y, weight):
     """The weights' gradient is of the first sum alone, and the points' is of the second."""
     return (y().detach() * weight).sum(-1), (y() * weight.detach()).sum(-1)
