@@ -13,6 +13,7 @@ from .passes.move_linear_layers import move_linear_layers
 from .passes.plan_scatters import plan_scatters
 from .passes.reuse_bases import reuse_bases
 from .passes.share_indices import share_indices
+from .passes.store_broadcast_gathers import store_broadcast_gathers
 from .passes.store_costly_producers import store_costly_producers
 from .passes.turn_planes import turn_planes
 
@@ -50,6 +51,7 @@ RULE = Rule(
         compute_per_edge.sum_features,
         reduce_neighbours.sum_all_edges,
         store_costly_producers,
+        store_broadcast_gathers,
         fuse_into_sorts,
         reuse_bases,
         check_while_reducing,

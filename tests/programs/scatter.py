@@ -163,3 +163,22 @@ def few_rows(p):
         else:
             base = p.let(f"{base}.index_add(0, {index}, {values})")
     p.let(f"{base}[:9] + 1")
+
+
+@ours
+def from_planes(p):
+    x = p.tensor(3, channels=(8, 9))
+    weights = p.input(f"randn(len({x}), 1, 3, {x}.shape[2])")
+    planes = p.let(p.choice(f"{x}[:, :, None] * {weights}", f"{x}[:, :, None]"))
+    rows = p.let(f"{planes}.movedim(1, -1).flatten(0, 2)")
+    if p.chance(0.5):
+        p.let(_scattered(p, p.input(f"randn(S(7), {rows}.shape[1])"), 0, _index(p, 7, f"len({rows})"), rows))
+    else:
+        near = p.input(f"torch.randint(len({rows}), (3, len({rows})))")
+        p.let(f"({rows}[{near}].mT * {p.input(f'randn(3, 1, len({rows}))')}).sum({p.choice(0, 1, (0, 2))})")
+
+
+@ours
+def position_bias(p):
+    table, index = p.input("randn(S(6), 2)"), p.input("torch.randint(6, (S(5), 8))")
+    p.let(f"{p.input(f'randn(3, 2, *{index}.shape)')} + {table}[{index}].permute(2, 0, 1)")

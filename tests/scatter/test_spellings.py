@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 from inductor_decomps.scatter.passes.flatten_batches import FLATTENED
 from inductor_decomps.scatter.passes.move_linear_layers import MOVED
+from inductor_decomps.scatter.passes.turn_planes import TURNED
 from tests.conftest import full, needs_gpu, needs_triton
 from tests.scatter.support import checked_on, spread
 from tests.support import run
@@ -13,8 +14,8 @@ from tests.support import run
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
-TURNED = "channels innermost"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, TURNED)
+BROADCAST = "broadcast gather"
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, TURNED, BROADCAST)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -38,6 +39,14 @@ def planes(n):
 
 def cameras(n):
     return leaf(2 + n, 9, 3, 5 + n), leaf(2 + n, 6, 3, 5 + n), torch.randint(7, ((2 + n) * 18 * (5 + n),))
+
+
+def windows(n):
+    return leaf(11, 2), leaf(4 + n, 2, 9, 9), torch.randint(11, (9, 9))
+
+
+def columns(n):
+    return leaf(9, 40 + n), torch.randint(7, (40 + n,)), torch.randint(40, (300 + n,))
 
 
 def tokens(n):
@@ -100,6 +109,16 @@ def unlifted(x, depth, cell):
     return (rows * x[:, :, None]).sum(1), (depth[:, None] * rows).sum((0, 2))
 
 
+def position_bias(table, scores, index):
+    return (scores + table[index.view(-1)].view(9, 9, -1).permute(2, 0, 1).contiguous()).softmax(-1)
+
+
+def propagated(x, near):
+    """As a point network takes features from the nearest points, between two convolutions."""
+    rows = x.sin().mT.contiguous().mT[batch_of(x), near]
+    return (rows * near[..., None].cos()).sum(2).mT.contiguous()
+
+
 def edge_convolution(x, source, target, e, weight, bias):
     message = F.linear(torch.cat([x[target], x[source] - x[target], e], 1), weight, bias).tanh()
     return x.new_zeros(len(x), 10).scatter_reduce(0, spread(target, message), message, "amax", include_self=False)
@@ -133,6 +152,9 @@ FIRES = {
     "splat": (STORED, planes, splat),
     "lifted planes": (TURNED, cameras, lifted),
     "rows summed into planes": (TURNED, cameras, unlifted),
+    "rows gathered from planes": (TURNED, clouds, propagated),
+    "planes scattered as rows": (TURNED, columns, lambda x, i, _: x.new_zeros(7, 9).index_add(0, i, x.T)),
+    "a position bias": (BROADCAST, windows, position_bias),
     "voxel mean": (
         ON_ROWS,
         planes,
@@ -271,7 +293,10 @@ MISSES = {
     ),
     "two classes": ("comparison", planes, lambda x, cell, _: x.gather(1, cell.repeat(1, 2, 1) % 5)),
     "a cheap weight": (STORED, planes, lambda x, cell, weight: x.scatter_add(2, cell.expand_as(x), x * weight)),
-    "planes lifted to one depth": (TURNED, cameras, lambda x, d, cell: lifted(x, d[:, :1].detach(), cell[::6])),
+    "planes that stream": (TURNED, columns, lambda x, i, _: x.new_zeros(2, 9).index_add(0, i % 2, x.T)),
+    "few rows of planes": (TURNED, columns, lambda x, i, _: x.detach().T[i]),
+    "a position bias for one window": (BROADCAST, windows, lambda t, scores, i: position_bias(t, scores[:1], i)),
+    "wide rows for every item": (BROADCAST, tokens, lambda table, i: table[i[0]] + table[i]),
     "few lifted planes": (TURNED, cameras, lambda x, d, cell: lifted(x[:, :3], d, cell)),
     "integers summed into planes": (TURNED, cameras, lambda x, d, cell: unlifted((9 * x).int(), (9 * d).int(), cell)),
     "bags with no gradient": (OFFSETS, bags, lambda t, i, o, w: F.embedding_bag(i, t.detach(), o)),
@@ -289,6 +314,16 @@ def test_a_near_miss_is_left_alone(name):
     rewrite, make, fn = MISSES[name]
     result = checked_on("references", fn, *make(0), fires=None)
     assert not any(rewrite in strategy for strategy in result.strategies)
+
+
+def test_planes_are_read_as_they_were_before_a_write():
+    def fn(x, index, _):
+        rows = x.T.contiguous()
+        x.mul_(2)
+        return x.new_zeros(7, 9).index_add(0, index, rows)
+
+    x, *rest = columns(0)
+    checked_on("references", fn, x.detach(), *rest, fires="sorted")
 
 
 def test_a_layer_reads_its_rows_as_they_were_before_a_write():

@@ -16,7 +16,7 @@ from ...hooks.internals import storage
 from ...segments import held_index
 from .. import reference
 from ..ops import AddRows, CheckedIndex, Gather, Scatter, accumulator
-from ..strategy import WIDE_ROW, Choice, Facts, Strategy, choose_strategies
+from ..strategy import WIDE_ROW, Choice, Facts, Strategy, choose_alone, choose_strategies
 from . import expansions, indices
 from .expansions import Plan
 from .reorder_edges import Reordering, movable_groups, sortable_messages
@@ -49,6 +49,12 @@ def plan_scatters(graph: Graph) -> None:
     for marker in calls(graph, held_index):
         marker.replace_all_uses_with(arguments(marker).index)
     graph.eliminate_dead_code()
+
+
+def reads_out_of_order(node: Node) -> bool:
+    """Whether a `Scatter` would sort its edges even if no other did."""
+    facts = _read(node, SharedPlans(node.graph), None)
+    return not facts.is_sorted and choose_alone(facts, 1) is Strategy.SORTED
 
 
 def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
