@@ -4,6 +4,9 @@ from .program import ours
 def _resize(p):
     rank = p.choice(1, 2, 2, 2, 3)
     x = p.tensor(rank + 2)
+    if p.chance(0.15):
+        dim = p.choice(0, 2)
+        x = p.let(f"{x}.movedim({dim}, -1).contiguous().movedim(-1, {dim})")
     modes = [
         "nearest",
         "nearest-exact",

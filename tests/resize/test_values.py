@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps.resize.cpu.schedule import Passes, Tiles
 from inductor_decomps.resize.cuda.schedule import Gather
+from inductor_decomps.resize.passes.follow_memory_order import IN_MEMORY_ORDER
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
 from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of
@@ -85,6 +86,30 @@ def test_a_sequence_of_wide_frames_is_resized_with_its_channels_together(target)
     fn = lambda x: (F.interpolate(x.mT, x.shape[1] // 3, mode="linear").mT + 1).contiguous()
     result = check(fn, torch.randn(2, 37, 19), fires="linear", target=target)
     assert result.intermediate_bytes < 2 * 12 * 19 * 4  # no result to transpose
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims", "options", "dynamic"),
+    [
+        ((1, 2, 13, 9, 11), (0, 1, 4, 3, 2), {"mode": "trilinear", "scale_factor": (0.4, 1.3, 0.7)}, False),
+        only_full((1, 2, 13, 9, 11), (0, 1, 3, 4, 2), {"mode": "nearest-exact", "size": (4, 12, 7)}, True),
+        only_full((2, 3, 23, 31), (0, 1, 3, 2), {"mode": "bicubic", "size": (7, 12), "antialias": True}, False),
+        only_full((2, 3, 23, 31), (0, 1, 3, 2), {"mode": "area", "size": (7, 12)}, False),
+        only_full((13, 22, 3, 6), (3, 2, 0, 1), {"mode": "bilinear", "size": (7, 12)}, True),
+        only_full((22, 13, 1, 9), (3, 2, 1, 0), {"mode": "bilinear", "size": (7, 12), "align_corners": True}, False),
+    ],
+    ids=name,
+)
+def test_a_permuted_image_shrinks_in_memory_order(shape, dims, options, dynamic):
+    fn = lambda x: F.interpolate(x.permute(dims), **options)[..., 1:, :-1]
+    check(fn, torch.randn(shape), fires=IN_MEMORY_ORDER, dynamic=dynamic)
+    check(fn, torch.randn(shape, requires_grad=True), fires=IN_MEMORY_ORDER, dynamic=dynamic)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.uint8, (7, 12)), only_full(torch.float32, (40, 50))], ids=name)
+def test_a_permuted_image_that_is_rounded_or_grows_keeps_its_axes(dtype, size):
+    fn = lambda x: F.interpolate(x.mT, size, mode="bilinear", antialias=True)
+    assert IN_MEMORY_ORDER not in check(fn, image(1, 2, 23, 31, dtype=dtype), fires="linear").strategies
 
 
 @full

@@ -1,0 +1,47 @@
+"""Shrinks a permuted image, such as a volume in Fortran order, with its axes in the order that they have in memory.
+
+C++ would read its lines an element at a time. Now only the smaller result is transposed.
+Axes can change places unless the result is rounded after each, as uint8 is.
+"""
+
+import math
+
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ... import decisions
+from ...codegen.devices import uses_triton
+from ...graph.builder import Builder
+from ...graph.nodes import calls, example, same, value
+from ..cpu.schedule import MOST_SPLIT_CHANNELS
+from ..ops import Resample
+
+IN_MEMORY_ORDER = "axes taken in memory order"
+
+
+def follow_memory_order(graph: Graph) -> None:
+    for node in calls(graph, Resample):
+        resize: Resample[Node] = Resample.read(node)
+        image = value(resize.image)
+        sizes, strides = [*map(example, image.shape)], [*map(example, image.stride())]
+        shrinks = example(math.prod(value(node).shape)) <= math.prod(sizes)
+        is_plain = min(sizes[2:]) > 1 and min(strides[2:]) > 0 and (image.is_floating_point() or resize.picks)
+        if uses_triton(image.device) or not shrinks or not is_plain:
+            continue
+        order = sorted(range(image.dim() - 2), key=lambda axis: -strides[2 + axis])
+        # Frames that are stored last are as a pixel's channels.
+        folds = sizes[0] > MOST_SPLIT_CHANNELS and strides[0] == 1
+        folds = folds and (same(image.shape[1], 1) or same(image.stride(1), image.shape[0]))
+        if folds or order[-1] != len(order) - 1:
+            decisions.applied("resize", IN_MEMORY_ORDER, node)
+            builder = Builder(node)
+            builder.replace(builder.trace(_in_order, resize, order, folds))
+
+
+def _in_order(resize: Resample[Tensor], order: list[int], folds: bool) -> Tensor:
+    dims = [*((1, 0) if folds else (0, 1)), *(2 + axis for axis in order)]
+    image, fields = resize.image.permute(dims), ("scales", "size", "crop_start", "crop_size")
+    by_axis = {field: [getattr(resize, field)[axis] for axis in order] for field in fields}
+    result = resize.replace(image=image.flatten(0, 1)[None] if folds else image, **by_axis).run()
+    result = result[0].unflatten(0, image.shape[:2]) if folds else result
+    return result.permute([dims.index(dim) for dim in range(len(dims))])
