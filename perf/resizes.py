@@ -113,6 +113,15 @@ def scan() -> Case:
     return Case(lambda x: F.interpolate(x.float() / 1000, (128, 128, 128), mode="trilinear").clamp(-1, 1), (volume,))
 
 
+def fortran_scan() -> Case:
+    volume = pixels(1, 1, 200, 240, 150).permute(0, 1, 4, 3, 2)
+    return Case(lambda x: F.interpolate(x, (96, 128, 128), mode="trilinear"), (volume,))
+
+
+def frames() -> Case:
+    return Case(lambda x: F.interpolate(x.mT, 450, mode="linear").mT.contiguous(), (torch.randn(8, 750, 384),))
+
+
 for _name in CONSUMERS:
     register(f"resize/reduced/{_name}", reduced, _name)
 register("resize/cat/channels_last/train", joined, "bilinear", (2, 64, 96, 96), True, True)
@@ -123,6 +132,8 @@ register("resize/pool/pyramid/train", pooled, (2, 512, 60, 60), (6, 6), train=Tr
 register("resize/pool/channels_last", pooled, (2, 64, 200, 200), (56, 56), channels_last=True)
 register("resize/pool/3d/train", pooled, (1, 4, 90, 120, 120), (32, 32, 32), train=True)
 register("resize/int16_scan", scan)
+register("resize/fortran_scan", fortran_scan)
+register("resize/frames", frames)
 for _dtype in (torch.float32, torch.float16, torch.bfloat16):
     register(f"resize/linear/{str(_dtype)[6:]}", resize, (3, 5, 65536), (32768,), "linear", dtype=_dtype)
 for _mode, _antialias in itertools.product(("bilinear", "bicubic"), (False, True)):

@@ -148,6 +148,36 @@ def sparse_rows(size: int, stored: int, selected: int, dim: int) -> Case:
     return Case(torch.index_select, (matrix, dim, index), {"scipy": scipy_csr}, plugin=sparse.index_select)
 
 
+def lifted_planes() -> Case:
+    """Each pixel of six cameras goes to a cell of a bird's-eye view for every depth."""
+
+    def splat(features: Tensor, depth: Tensor, cell: Tensor) -> Tensor:
+        rows = (depth.softmax(1)[:, None] * features[:, :, None]).movedim(1, -1).flatten(0, 3)
+        return rows.new_zeros(100 * 100, rows.shape[1]).index_add(0, cell, rows)
+
+    features, depth = (torch.randn(6, channels, 16, 30, requires_grad=True) for channels in (80, 40))
+    return Case(splat, (features, depth, torch.randint(100 * 100, (depth.numel(),))))
+
+
+def propagated_features() -> Case:
+    """Each point mixes the features of three others, which are stored as a convolution gives them."""
+
+    def propagate(features: Tensor, near: Tensor, weight: Tensor) -> Tensor:
+        rows = features.mT[torch.arange(len(near), device=near.device)[:, None, None], near]
+        return (rows * weight[..., None]).sum(2).mT.contiguous()
+
+    features = torch.randn(6, 96, 1000, requires_grad=True)
+    return Case(propagate, (features, torch.randint(1000, (6, 4000, 3)), torch.rand(6, 4000, 3)))
+
+
+def position_bias() -> Case:
+    def attend(table: Tensor, scores: Tensor, index: Tensor) -> Tensor:
+        return (scores + table[index].permute(2, 0, 1)).softmax(-1)
+
+    table, scores = torch.randn(225, 6, requires_grad=True), torch.randn(96, 6, 64, 64, requires_grad=True)
+    return Case(attend, (table, scores, torch.randint(225, (64, 64))))
+
+
 def compressed_rows(size: int, stored: int, selected: int) -> Case:
     coo = sparse_rows(size, stored, selected, 0)
     matrix, _, index = coo.args
@@ -170,6 +200,8 @@ for _make, _spellings in {
 }.items():
     for _spelling in _spellings:
         register(f"scatter/{_make.__name__}/{_spelling}/train", _make, _spelling)
+for _planar in (lifted_planes, propagated_features, position_bias):
+    register(f"scatter/{_planar.__name__}/train", _planar)
 register("tiny/scatter", reduction, 16, nodes=8, edges=32)
 for _times in (1, 10):
     register(f"scaling/scatter/{_times}x", layer, 200_000 * _times)

@@ -69,6 +69,25 @@ def attention(train: bool) -> Case:
     return Case(attend, tuple(t.requires_grad_(train) for t in (value, where, weight)))
 
 
+def attention_heads() -> Case:
+    """As detection transformers write it: the heads of each item move from its channels into the batch."""
+    levels, batch, heads, queries = [(48, 64), (24, 32), (12, 16)], 3, 8, 1500
+
+    def attend(value: Tensor, where: Tensor, scores: Tensor) -> Tensor:
+        samples = []
+        for level, (tokens, size) in enumerate(zip(value.split([h * w for h, w in levels], 1), levels)):
+            image = tokens.mT.reshape(batch * heads, -1, *size)
+            samples.append(
+                F.grid_sample(image, where[:, :, :, level].transpose(1, 2).flatten(0, 1), align_corners=False)
+            )
+        weight = scores.softmax(-1).transpose(1, 2).reshape(batch * heads, 1, queries, -1)
+        return (torch.cat(samples, -1) * weight).sum(-1).view(batch, -1, queries).mT.contiguous()
+
+    value = torch.randn(batch, sum(h * w for h, w in levels), heads * 32)
+    where, scores = torch.rand(batch, queries, heads, 3, 4, 2) * 2 - 1, torch.randn(batch, queries, heads, 12)
+    return Case(attend, tuple(t.requires_grad_() for t in (value, where, scores)))
+
+
 def _pixel_places(x: Tensor) -> Tensor:
     rows, columns = torch.meshgrid([torch.arange(n, device=x.device) for n in x.shape[-2:]], indexing="ij")
     return torch.stack([columns, rows]).float()
@@ -164,6 +183,7 @@ register("warp/flow/train", flow, (2, 32, 160, 192), train=True)
 register("warp/volume/train", flow, (1, 1, 96, 96, 96), train=True)
 register("warp/attention", attention, train=False)
 register("warp/attention/train", attention, train=True)
+register("warp/attention/heads/train", attention_heads)
 register("tiny/warp", affine, (1, 3, 8, 8), "bilinear")
 for _channels, _last in itertools.product((1, 3, 21, 256), (False, True)):
     _shape = (1, _channels, *([131, 97] if _channels > 21 else [401, 397]))
