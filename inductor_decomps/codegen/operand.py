@@ -87,15 +87,12 @@ class Operand:
 
         return self._through(Known)
 
-    def indexed_by(self, given: "Operand", name: str, wraps: bool) -> "Operand":
-        """The same, with `given` in place of the 1-D index tensor `name`. If it `wraps`, it may be negative."""
+    def indexed_by(self, given: "Operand", name: str) -> "Operand":
+        """The same, with `given` in place of the 1-D index tensor `name`."""
 
         class Given(WrapperHandler):
             def load(self, buffer: str, index: sympy.Expr) -> Any:
                 return given.load([index]).value if buffer == name else self._inner.load(buffer, index)
-
-            def indirect_indexing(self, value: Any, size: Any, check: bool = True, wrap_neg: bool = True) -> Any:
-                return self._inner.indirect_indexing(value, size, check, wrap_neg or wraps)
 
         return self._through(Given)
 

@@ -188,6 +188,14 @@ def test_a_gather_in_the_plans_order_is_checked_in_the_one_kernel(dtype):
             compiled(x, edges.index_fill(1, torch.tensor(place), bad))
 
 
+def test_a_negative_index_is_refused_while_reducing_where_eager_refuses_it():
+    plan, x, index = sorted_plan(), torch.randn(50, 16).double(), torch.randint(50, (4003,))
+    fn = lambda x, index: segment_reduce(x.index_select(0, index), plan)
+    check(fn, x, index, fires=WHILE_REDUCING)
+    with pytest.raises(IndexError, match="index -1 is out of bounds"):
+        torch.compile(fn, backend="inductor_decomps")(x, index.index_fill(0, torch.tensor(2000), -1))
+
+
 def read_again(x, index, plan):
     return segment_reduce(messages := x[index], plan), messages
 

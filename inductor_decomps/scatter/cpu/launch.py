@@ -1,5 +1,6 @@
 """Launches the C++ scatter kernels."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -98,7 +99,10 @@ def segment_reduce(
 
 
 def checking(values: Operand, call: CheckingSegmentReduce[TensorBox]) -> tuple[Operand, dict[str, Any]]:
-    """`values` by the index as it was given, and what a kernel needs to check that, if it reads every entry there."""
+    """`values` by the index as it was given, and what a kernel needs to check that, if it reads every entry there.
+
+    The kernel only prefetches by the given index. It loads `by_checked(row)`, once it has checked the edge's row.
+    """
     given, name = Operand(call.given), call.checked.get_name()
     given.settle_layouts()
     trace = values.trace([v.outer, v.edge, *values.symbols()[2:]])
@@ -106,7 +110,8 @@ def checking(values: Operand, call: CheckingSegmentReduce[TensorBox]) -> tuple[O
     if positions != {v.edge} or values.size[0] != 1 or not (run := _run_of(given)):
         return values, {}
     check = {"given": given, "run": run, "limit": sympy.sympify(call.size), "wraps": call.wraps}
-    return values.indexed_by(given, name, call.wraps), check | {"raises_index_error": True}
+    check |= {"by_checked": functools.partial(values.knowing, name, v.edge), "raises_index_error": True}
+    return values.indexed_by(given, name), check
 
 
 def gathering_by_row(values: Operand, index: TensorBox) -> Operand:

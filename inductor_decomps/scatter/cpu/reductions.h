@@ -50,13 +50,15 @@ template <class T, int64_t Width, class Use> DECOMPS_INLINE void with_row(int64_
   }
 }
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_out_of_range(int64_t index, int64_t size) {
+  throw std::out_of_range("index " + std::to_string(index) + " is out of bounds for a dimension with size " +
+                          std::to_string(size) + ": index out of range");
+}
+
 // Makes negative indices count from the end if they may, and throws unless all are then in [0, size).
 DECOMPS_INLINE void check(int64_t* indices, int64_t count, int64_t size, bool wraps) {
   int64_t i = first_outside(indices, count, wraps ? -size : 0, size);
-  if (i < count) {
-    throw std::out_of_range("index " + std::to_string(indices[i]) + " is out of bounds for a dimension with size " +
-                            std::to_string(size) + ": index out of range");
-  }
+  if (i < count) throw_out_of_range(indices[i], size);
   if (wraps) {
     typedef uint64_t Four __attribute__((vector_size(32)));
     for (i = 0; i + 4 <= count; i += 4) {
@@ -67,21 +69,11 @@ DECOMPS_INLINE void check(int64_t* indices, int64_t count, int64_t size, bool wr
   }
 }
 
-// Throws likewise, and changes nothing.
-template <class Given>
-__attribute__((noinline)) void check_run(const Given* indices, int64_t count, int64_t size, bool wraps) {
-  Widest<Given> lowest = {}, highest = {};
-  int64_t i = 0;
-  for (; i + WIDEST_LANES<Given> <= count; i += WIDEST_LANES<Given>) {
-    const auto some = read<Widest<Given>>(indices + i);
-    lowest = at_most(some, lowest), highest = at_least(some, highest);
-  }
-  UNROLLED(l, WIDEST_LANES<Given>)
-    if (lowest[l] < (wraps ? -size : 0) || highest[l] >= size) i = 0;
-  for (; i < count; i++) {
-    int64_t one = indices[i];
-    check(&one, 1, size, wraps);
-  }
+// The same for one index. A branch that is seldom taken costs less than wrapping every index.
+DECOMPS_INLINE int64_t check(int64_t index, int64_t size, bool wraps) {
+  if (__builtin_expect(uint64_t(index) < uint64_t(size), true)) return index;
+  if (!wraps || index >= 0 || index < -size) throw_out_of_range(index, size);
+  return index + size;
 }
 
 }  // namespace decomps::scatter

@@ -10,10 +10,9 @@ struct InOrder {
 };
 
 // `fold(outer, row, edge, near, far, in_order, total)` folds in one edge, and requests what two later ones need.
-// `check(first, last)` sees edges before they are folded, and `finish(outer, row, total)` takes a row's result.
-template <class T, Reduce R, int64_t Width, class Offset, class Order, class Check, class Fold, class Finish>
-void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Check check, Fold fold,
-                     Finish finish) {
+// `finish(outer, row, total)` takes a row's result.
+template <class T, Reduce R, int64_t Width, class Offset, class Order, class Fold, class Finish>
+void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Fold fold, Finish finish) {
   constexpr int64_t CHUNK = 1024, AHEAD = 16;
   const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows;
   const int64_t chunks = ceil_div(edges, CHUNK);
@@ -43,7 +42,6 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
         const int64_t row = std::upper_bound(offsets, offsets + rows, is_later ? last - 1 : first) - offsets - 1;
         const int64_t begin = offsets[row], end = offsets[row + 1];
         if (end - begin < CHUNK || is_later != (begin > first)) continue;
-        check(first, last);
         fill(total, width, identity<T, R>());
         fold_edges(task / 2 / chunks, row, std::max(first, begin), std::min(last, end), total);
         std::copy_n(total, width, &partials[task * width]);
@@ -63,7 +61,6 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
     with_row<T, Width>(shape.width, [&, fold_edges, finish](T* total, int64_t width) DECOMPS_LAMBDA {
       for (int64_t task; tasks.next(task);) {
         const int64_t outer = task / blocks, top = first_row(task % blocks), bottom = first_row(task % blocks + 1);
-        check(offsets[top], offsets[bottom]);
         for (int64_t row = top; row < bottom; row++) {
           fill(total, width, identity<T, R>());
           const int64_t first = offsets[row], last = offsets[row + 1];
