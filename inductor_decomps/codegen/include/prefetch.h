@@ -10,15 +10,23 @@ template <int Bytes, bool Distant = false> DECOMPS_INLINE void prefetch(const vo
   UNROLLED(line, ceil_div(Bytes, STEP)) __builtin_prefetch((const char*)at + STEP * line, 0, Distant ? 2 : 3);
 }
 
-// A long walk through memory calls `walk_ahead` on the bytes it has reached, to request their share of the next block.
-// A core fetches several distant streams about twice as fast as one, so the block is requested in four parts at once.
+// How many streams of memory a core should follow at once. Intel's fetch four about twice as fast as one. AMD's, which
+// alone have SSE4a, fetch one a third faster than four.
+#ifdef __SSE4A__
+constexpr int64_t STREAMS = 1;
+#else
+constexpr int64_t STREAMS = 4;
+#endif
+
+// A long walk through memory calls `walk_ahead` on the bytes it has reached, to request their share of the next block,
+// in a part for each stream.
 constexpr int64_t WALK_STEP = 256;
 DECOMPS_INLINE void walk_ahead(const void* at, int64_t bytes = WALK_STEP) {
-  constexpr uintptr_t BLOCK = 65536, PARTS = WALK_STEP / 64;
+  constexpr uintptr_t BLOCK = STREAMS > 1 ? 65536 : 8192, PART = STREAMS > 1 ? BLOCK / STREAMS : 64;
   if (bytes < WALK_STEP && int64_t(uintptr_t(at) % WALK_STEP) >= bytes) return;  // short rows share a step
   for (int64_t done = 0; done < bytes; done += WALK_STEP) {
-    const uintptr_t now = uintptr_t(at) + done, first = (now & -BLOCK) + BLOCK + now % BLOCK / PARTS;
-    UNROLLED(part, int(PARTS)) __builtin_prefetch((const void*)(first + part * (BLOCK / PARTS)), 0, 2);
+    const uintptr_t now = uintptr_t(at) + done, first = (now & -BLOCK) + BLOCK + now % BLOCK / STREAMS;
+    UNROLLED(line, WALK_STEP / 64) __builtin_prefetch((const void*)(first + line * PART), 0, STREAMS > 1 ? 2 : 3);
   }
 }
 
