@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import decisions, rules
-from .hooks import compatibility
+from .hooks import compatibility, dynamo
 
 if TYPE_CHECKING:
     from .hooks.compiler import Overlay
@@ -74,7 +74,9 @@ def compile_graph(
                 decisions.declined(name, "the whole graph", reason, "Only CPU and CUDA are supported.")
             return None
         settings = {**inductor.config, **(kwargs.get("config_patches") or {})}
-        return compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
+        compiled = compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
+        dynamo.omit_profiler_marker()
+        return compiled
 
     as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
     return _or_stock(with_rules, as_stock, graph) if names else as_stock()

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .hooks import containers
 from .hooks.dynamo import is_exporting
@@ -120,18 +121,19 @@ containers.register(SegmentPlan, _FIELDS, _trusted)
 
 def segment_reduce(values: Tensor, plan: SegmentPlan, reduce: str = "sum", dim: int = 0) -> Tensor:
     """Reduces `values` along `dim` by segment: "sum", "mean", "max", "min" or "prod". An empty segment gives 0."""
+    # Dynamo checks each global name that this reads on every call, so it reads few.
     if reduce not in _REDUCTIONS:
         raise ValueError(f"unknown reduction {reduce!r}; the reductions are {', '.join(_REDUCTIONS)}")
-    reduce, index, shape = _REDUCTIONS[reduce], plan._index, list(values.shape)
+    reduce, index, shape = _REDUCTIONS[reduce], plan._index, [*values.shape]
     if values.size(dim) != index.shape[0]:
         raise ValueError(f"the plan is for {index.shape[0]} values, but dimension {dim} has {values.size(dim)}")
     if values.device != index.device:
         raise ValueError(f"the plan is on {index.device}, but the values are on {values.device}")
-    if torch.compiler.is_compiling() and not is_exporting():
+    if is_compiling() and not is_exporting():
         index = held_index(index, plan._offsets, plan._order)
     dim %= values.dim()
     shape[dim] = plan._offsets.shape[0] - 1
-    wide = values.float() if values.dtype in (torch.float16, torch.bfloat16) and reduce[0] != "a" else values
+    wide = values.float() if values.is_floating_point() and values.dtype.itemsize == 2 and reduce[0] != "a" else values
     index = index.view(index.shape[0], *[1] * (values.dim() - dim - 1)).expand(values.shape)
     if reduce == "sum":
         return wide.new_zeros(shape).scatter_add(dim, index, wide).to(values.dtype)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import profiler
 
 from ..errors import IndexOutOfRange
 
@@ -15,6 +16,8 @@ def run_kernel(kernel: Callable[..., None], name: str, checks_indices: bool) -> 
 
     def call(*args: Any) -> None:
         try:
+            if not profiler._is_profiler_enabled:
+                return kernel(*args)
             with _RecordFunctionFast(name):
                 kernel(*args)
         except RuntimeError as error:  # Inductor's bindings turn every C++ exception into one

@@ -3,6 +3,7 @@
 Each unit costs the compiler about a second for torch's headers, which is more than most kernels take themselves.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -54,6 +55,8 @@ class _Unit:
     def entry(self, built: Callable[..., None], number: int) -> Callable[..., None]:
         count, sizes = len(self.kernels[number].pointers), self.kernels[number].sizes
         spare_pointers, spare_sizes = (_SPARE,) * (self.pointers - count), (0,) * (self.sizes - sizes)
+        if not spare_pointers and not spare_sizes:
+            return functools.partial(built, number)
         return lambda *args: built(number, *args[:count], *spare_pointers, *args[count:], *spare_sizes)
 
 

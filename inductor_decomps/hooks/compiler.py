@@ -11,6 +11,7 @@ from torch._inductor import compile_fx, config, custom_graph_pass
 from torch.fx import Graph, GraphModule
 
 from . import dispatch, patches
+from .direct_calls import direct_where_possible
 from .internals import stock_decompositions
 from .patches import Patch
 
@@ -130,7 +131,7 @@ def compile_with(
     with (
         compile_lock,
         dispatch.composites(overlay.composites),
-        patches.wrapped({Patch.SUBGRAPHS: _mark_foreign_subgraphs}),
+        patches.wrapped({Patch.SUBGRAPHS: _mark_foreign_subgraphs, Patch.RUNTIME_WRAPPER: direct_where_possible}),
     ):
         return compile_fx.compile_fx(
             module,

@@ -1,5 +1,6 @@
 """What the plugin asks of Dynamo. Importing this imports none of it."""
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -51,6 +52,16 @@ def backend_being_traced_for() -> str | None:
 
     translator = getattr(tls, "current_tx", None)
     return getattr(translator and translator.output.compiler_fn, "_compiler_name", None)
+
+
+def omit_profiler_marker() -> None:
+    """Leaves "Pregraph bytecode" out of the current frame. Before torch 2.16 it is slow even with no profiler on."""
+    from torch._dynamo.symbolic_convert import tls
+
+    if (translator := getattr(tls, "current_tx", None)) and torch.__version__ < (2, 16):
+        setting = contextlib.ExitStack()
+        translator.output.add_cleanup_hook(setting.close)  # Dynamo reads the setting after the backend has returned
+        setting.enter_context(torch._dynamo.config.patch(record_runtime_overhead=False))
 
 
 def default_backend(mode: str | None, options: dict[str, Any] | None, name: str | None) -> tuple[Any, Any]:

@@ -32,6 +32,8 @@ class Patch(enum.Enum):
         "The kernels that this registers take upsample ops apart above autograd, before any table sees them.")
     SUBGRAPHS = "torch._inductor.compile_fx:_recursive_joint_graph_passes", COMPILE, (
         "A pass is not told whose subgraph it has, and flex_attention's can hold no kernel.")
+    RUNTIME_WRAPPER = "torch._functorch._aot_autograd.runtime_wrappers:_create_runtime_wrapper", COMPILE, (
+        "Most inference graphs do not need it, and it takes as long as a small kernel.")
     CPP_FUSION = "torch._inductor.codegen.cpp:CppScheduling.can_fuse_vertical", COMPILE, (
         "Stock fuses into a template consumers that ours cannot take.")
     CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
