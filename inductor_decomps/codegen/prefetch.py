@@ -16,7 +16,7 @@ LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
 SHORTEST_WALKED_ROW = 128
 # A larger tensor is taken to come from main memory.
-MOST_CACHED_BYTES = 2**24
+MOST_CACHED_BYTES = 2**25
 # A stride of more rows would fetch mostly gaps.
 WIDEST_FETCHED_STRIDE = 4
 

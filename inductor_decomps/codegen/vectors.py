@@ -31,5 +31,18 @@ def inline_exp(code: str, wanted: bool = True) -> str:
     return re.sub(r"\b(tmp\d+(?:\.neg\(\))?)\.exp\(\)", r"decomps::inline_exp(\1)", code) if wanted else code
 
 
+def into_padding(code: str, buffer: str, wanted: bool = True) -> str:
+    """Lets a single loop over the local array `buffer` take its last vector whole, so that it can stay in a register.
+
+    The array needs room for that. In a nest of loops, a row's last vector would overwrite the start of the next.
+    """
+    step = re.search(r"x0\+=(static_cast<int64_t>\(\d+L*\))\)", code)
+    if not wanted or not step or len(re.findall(r"\bfor ?\(", code)) != 1:
+        return code
+    return re.sub(
+        rf"\b({buffer} \+ static_cast<int64_t>\(x0\)), static_cast<int64_t>\(.*\)\);", rf"\1, {step[1]});", code
+    )
+
+
 def has_very_slow_calls(code: str) -> bool:
     return bool(_VERY_SLOW.search(code))

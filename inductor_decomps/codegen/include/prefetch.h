@@ -4,9 +4,9 @@
 namespace decomps {
 
 // What is `Distant`, in main memory, is requested for the second-level cache, which keeps more misses in flight.
-// Otherwise every second line is enough, since the hardware fetches its neighbour.
+// Otherwise every second line of a row of whole lines is enough, since the hardware fetches its neighbour.
 template <int Bytes, bool Distant = false> DECOMPS_INLINE void prefetch(const void* at) {
-  constexpr int STEP = Distant ? 64 : 128;
+  constexpr int STEP = Distant || Bytes % 64 ? 64 : 128;
   UNROLLED(line, ceil_div(Bytes, STEP)) __builtin_prefetch((const char*)at + STEP * line, 0, Distant ? 2 : 3);
 }
 

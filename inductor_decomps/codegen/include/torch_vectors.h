@@ -1,18 +1,26 @@
 // Loads and stores for the loops that Inductor writes with torch's vectors, where torch's own are slow. See vectors.py.
 #include "codegen/include/simd.h"
+#include "codegen/include/x86_tails.h"
 
 namespace decomps {
 
+// Whether `V` is one register of floating-point `S`. torch puts ones in an integer's spare lanes: they may be divided
+// by.
+template <class V, class S>
+constexpr bool HAS_TAILS = sizeof(V) == WIDEST_BYTES && sizeof(V) == V::size() * sizeof(S) && !std::is_integral_v<S>;
+
 template <class V, class S> DECOMPS_INLINE V load_lanes(const S* from, int64_t count) {
   if (__builtin_constant_p(count) && count == V::size()) return V::loadu(from);
-  // Given a count, torch may go through a stack array, which stalls the load. For integers it must, to put ones in
-  // the spare lanes: they may be divided by.
-  if constexpr (sizeof(V) == sizeof(Floats) && sizeof(V) == V::size() * sizeof(S) && !std::is_integral_v<S>) {
-    if (__builtin_constant_p(count) && count * sizeof(S) % 4 == 0) {
-      const Floats words = load<float>((const float*)from, count * sizeof(S) / 4);
+  // Given a count, torch takes a mask or goes through a stack array. Either can stall the load.
+#ifdef DECOMPS_X86
+  if constexpr (HAS_TAILS<V, S>) {
+    if (__builtin_constant_p(count) && count > 0 && count * sizeof(S) % 4 == 0) {
+      Widest<float> words;
+      load_tail(words, (const char*)from, count * sizeof(S) / 4);
       return read<V>(&words);
     }
   }
+#endif
   return V::loadu(from, count);
 }
 
@@ -30,6 +38,12 @@ template <int Most, int Least> DECOMPS_INLINE void copy_short(void* to, const vo
 
 template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t count = V::size()) {
   constexpr bool IS_PLAIN = !std::is_same_v<S, bool> && sizeof(V) == V::size() * sizeof(S);
+#ifdef DECOMPS_X86
+  if constexpr (HAS_TAILS<V, S>) {
+    if (__builtin_constant_p(count) && count > 0 && count < V::size() && count * sizeof(S) % 4 == 0)
+      return store_tail((char*)to, read<Widest<float>>(&v), count * sizeof(S) / 4);
+  }
+#endif
   if constexpr (IS_MASK_OF_BOOLS<V, S>) {
     if constexpr (V::size() == 2 * LANES) {  // narrowing takes one instruction wherever vectors are this wide
       typedef uint8_t Bytes __attribute__((vector_size(2 * LANES)));

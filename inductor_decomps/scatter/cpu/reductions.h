@@ -39,13 +39,16 @@ struct Shape {
   int64_t outers, edges, rows, width;
 };
 
-// Calls `use` on room for one row. `Width` is its length, or 0 if that is dynamic; a short row can stay in registers.
+// Calls `use` on room for one row, padded to whole vectors. `Width` is its length, or 0 if that is dynamic.
+// A short row can stay in registers.
 template <class T, int64_t Width, class Use> DECOMPS_INLINE void with_row(int64_t width, Use use) {
+  constexpr int64_t PADDING = 64;  // the most lanes that a loop of Inductor's takes at once
   if constexpr (0 < Width && Width <= 1024) {
-    alignas(64) T row[Width];
+    alignas(64) T row[round_up(Width, PADDING)] = {};
     use(row, Width);
   } else {
-    Scratch<T> row(width);
+    Scratch<T> row(round_up(width, PADDING));
+    fill(row.get(), round_up(width, PADDING), T(0));
     use(row.get(), Width ? Width : width);
   }
 }

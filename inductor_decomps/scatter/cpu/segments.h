@@ -9,6 +9,9 @@ struct InOrder {
   int64_t operator[](int64_t position) const { return position; }
 };
 
+// A row stays in registers only if every loop takes it in whole vectors.
+template <class T> constexpr int64_t padded(int64_t width) { return round_up(width, WIDEST_LANES<T>); }
+
 // `fold(outer, row, edge, near, far, in_order, total)` folds in one edge, and requests what two later ones need.
 // `finish(outer, row, total)` takes a row's result.
 template <class T, Reduce R, int64_t Width, class Offset, class Order, class Fold, class Finish>
@@ -34,17 +37,18 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
     for (int64_t each = row; each < end; each++) has_long_row |= offsets[each + 1] - offsets[each] >= CHUNK;
   }
   // A chunk meets at most two long rows: one that has its first edge, and one that begins later and has its last.
-  Scratch<T> partials(has_long_row * outers * chunks * 2 * shape.width);
+  Scratch<T> partials(has_long_row * outers * chunks * 2 * padded<T>(shape.width));
   parallel(has_long_row * outers * chunks * 2, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, fold_edges](T* total, int64_t width) DECOMPS_LAMBDA {
+      const int64_t room = padded<T>(width);
       for (int64_t task; tasks.next(task);) {
         const int64_t first = task / 2 % chunks * CHUNK, last = std::min(first + CHUNK, edges), is_later = task % 2;
         const int64_t row = std::upper_bound(offsets, offsets + rows, is_later ? last - 1 : first) - offsets - 1;
         const int64_t begin = offsets[row], end = offsets[row + 1];
         if (end - begin < CHUNK || is_later != (begin > first)) continue;
-        fill(total, width, identity<T, R>());
+        fill(total, room, identity<T, R>());
         fold_edges(task / 2 / chunks, row, std::max(first, begin), std::min(last, end), total);
-        std::copy_n(total, width, &partials[task * width]);
+        std::copy_n(total, room, &partials[task * room]);
       }
     });
   });
@@ -59,16 +63,17 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
   };
   parallel(outers * blocks, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, fold_edges, finish](T* total, int64_t width) DECOMPS_LAMBDA {
+      const int64_t room = padded<T>(width);
       for (int64_t task; tasks.next(task);) {
         const int64_t outer = task / blocks, top = first_row(task % blocks), bottom = first_row(task % blocks + 1);
         for (int64_t row = top; row < bottom; row++) {
-          fill(total, width, identity<T, R>());
+          fill(total, room, identity<T, R>());
           const int64_t first = offsets[row], last = offsets[row + 1];
           if (__builtin_expect(last - first < CHUNK, true)) {
             fold_edges(outer, row, first, last, total);
           } else {
             for (int64_t chunk = first / CHUNK; chunk * CHUNK < last; chunk++)
-              fold_row<R>(total, &partials[((outer * chunks + chunk) * 2 + (first > chunk * CHUNK)) * width], width);
+              fold_row<R>(total, &partials[((outer * chunks + chunk) * 2 + (first > chunk * CHUNK)) * room], room);
           }
           finish(outer, row, total);
         }
