@@ -15,6 +15,9 @@ from .trace import Step
 LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
 SHORTEST_WALKED_ROW = 128
+# Most of a smaller tensor stays in the second-level cache. Requests for more than a row's first line then cost time.
+MOST_NEARBY_BYTES = 2**22
+LINE_BYTES = 64
 # A larger tensor is taken to come from main memory.
 MOST_CACHED_BYTES = 2**25
 # A stride of more rows would fetch mostly gaps.
@@ -65,8 +68,9 @@ def prefetches(
             continue
         at = far if far and load in sources.values() else near
         address = f"&{element(load, at, names)}"
-        is_distant = hint(V.graph.get_numel(name)) * V.graph.get_dtype(name).itemsize > MOST_CACHED_BYTES
-        line = f"decomps::prefetch<{max(1, min(length, LONGEST_PREFETCH))}{', true' * is_distant}>({address});"
+        size = hint(V.graph.get_numel(name)) * V.graph.get_dtype(name).itemsize
+        most = LINE_BYTES if gathered and size <= MOST_NEARBY_BYTES and length % LINE_BYTES == 0 else LONGEST_PREFETCH
+        line = f"decomps::prefetch<{max(1, min(length, most))}{', true' * (size > MOST_CACHED_BYTES)}>({address});"
         if not gathered and length >= SHORTEST_WALKED_ROW and sympy.expand(offset).coeff(edge) == span:
             line = f"if ({in_order}) decomps::walk_ahead({address}, {length}); else {line}"
         lines.append(line)

@@ -61,11 +61,19 @@ void reduce_segments(Shape shape, const Offset* offsets, Order order, int thread
     auto before = [&](const auto& offset) { return (offset + (&offset - offsets)) * blocks < (edges + rows) * block; };
     return std::partition_point(offsets, offsets + rows, before) - offsets;
   };
-  parallel(outers * blocks, threads, [&](Tasks tasks) {
+  // A task is one of a block's equal runs of rows, so that threads finish together without more searches.
+  const int64_t runs = threads > 1 && outers * blocks < TASKS_PER_THREAD * threads ? 8 : 1;
+  parallel(outers * blocks * runs, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, fold_edges, finish](T* total, int64_t width) DECOMPS_LAMBDA {
       const int64_t room = padded<T>(width);
+      int64_t block = -1, start = 0, count = 0;
       for (int64_t task; tasks.next(task);) {
-        const int64_t outer = task / blocks, top = first_row(task % blocks), bottom = first_row(task % blocks + 1);
+        if (const int64_t now = task / runs % blocks; now != block) {
+          start = now == block + 1 ? start + count : first_row(now);
+          count = first_row(now + 1) - start, block = now;
+        }
+        const int64_t outer = task / runs / blocks, run = task % runs;
+        const int64_t top = start + count * run / runs, bottom = start + count * (run + 1) / runs;
         for (int64_t row = top; row < bottom; row++) {
           fill(total, room, identity<T, R>());
           const int64_t first = offsets[row], last = offsets[row + 1];
