@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps import decisions
 from inductor_decomps.hooks.recording import recorded
-from tests.conftest import needs_gpu
+from tests.conftest import full, needs_gpu
 from tests.support import assert_matches, check, eager, outputs_and_gradients, run
 
 
@@ -111,7 +111,7 @@ PORTABLE = (
 )
 
 
-@pytest.mark.parametrize("capability", ["default", "avx2"])
+@pytest.mark.parametrize("capability", [pytest.param("default", marks=full), "avx2"])
 def test_other_vector_units(capability):
     if torch.backends.cpu.get_cpu_capability() not in {"default": ("AVX2", "AVX512"), "avx2": ("AVX512",)}[capability]:
         pytest.skip("the other tests already run on it, or this CPU lacks it")

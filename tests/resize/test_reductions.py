@@ -155,6 +155,7 @@ def test_a_result_that_is_needed_whole_or_whose_operand_changes_is_stored(fn):
     assert not any("with" in strategy for strategy in result.strategies)
 
 
+@full
 def test_the_reference_gives_the_same_loss():
     x = image(2, CLASSES, 3, 5, train=True)
     fn, args = lambda x, labels: smoothed(y := up(x), labels) + dice(y, labels).sum(), (x, labels_for(x))
