@@ -128,8 +128,12 @@ class CppKernel(Addresses, CppTemplateKernel):
 
     def result_address(self, index: Index) -> str:
         """Of the result's element at `index`. A result that is part of a `cat` is not dense."""
+        return f"{self.output()} + {self.expr(self.final_store(index)[1])}"
+
+    def final_store(self, index: Index) -> tuple[str, sympy.Expr]:
+        """The buffer and the offset that the element at `index` goes to, after the fused consumers."""
         offset = self.node.layout.make_indexer()([sympy.sympify(index[dim]) for dim in self.node.order])
-        return f"{self.output()} + {self.expr(offset)}"
+        return [self.node, *self.epilogues][-1].get_name(), offset
 
     def array(self, buffer: str, dtype: torch.dtype, size: Index) -> str:
         """Declares a local array for `inline` and `result`. The compiler can keep a small, fixed one in registers."""
@@ -149,8 +153,15 @@ class CppKernel(Addresses, CppTemplateKernel):
     ) -> str:
         return prefetches(self, operand, index, near, far, edge, in_order)
 
-    def next_run(self, reads: Sequence[tuple[Operand, Index]], along: sympy.Symbol, skip: str, width: int = 1) -> str:
-        return next_run(self, reads, along, skip, width)
+    def next_run(
+        self,
+        reads: Sequence[tuple[Operand, Index]],
+        along: sympy.Symbol,
+        skip: str,
+        width: int = 1,
+        stores: Sequence[Index] = (),
+    ) -> str:
+        return next_run(self, reads, along, skip, width, stores)
 
     def expecting(self, sizes: Index, caller: Callable[[Index], str]) -> str:
         """A call block that ends a kernel, and takes `sizes`. If any is dynamic, the block comes twice.

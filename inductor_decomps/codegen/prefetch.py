@@ -22,6 +22,8 @@ LINE_BYTES = 64
 MOST_CACHED_BYTES = 2**25
 # A stride of more rows would fetch mostly gaps.
 WIDEST_FETCHED_STRIDE = 4
+# The most interleaved channels of a result that is requested before it is stored.
+WIDEST_STORED_STRIDE = 8
 
 
 def prefetches(
@@ -77,9 +79,18 @@ def prefetches(
     return "\n".join(dict.fromkeys(lines))
 
 
-def next_run(kernel: Any, reads: Sequence[tuple[Operand, Any]], along: sympy.Symbol, skip: str, width: int) -> str:
-    """A C++ lambda of `i` that requests what each operand reads for eight rows, from `skip + i` past its index."""
+def next_run(
+    kernel: Any, reads: Sequence[tuple[Operand, Any]], along: sympy.Symbol, skip: str, width: int, stores: Sequence[Any]
+) -> str:
+    """A C++ lambda of `i` that requests what each operand reads for eight rows, from `skip + i` past its index.
+
+    It also requests the result, from `i` past each index in `stores`, so that a later burst of stores does not wait.
+    """
     strides = {}
+    for index in stores:
+        name, offset = kernel.final_store(index)
+        if 0 < (stride := static(sympy.expand(offset).coeff(along)) or 0) <= WIDEST_STORED_STRIDE:
+            strides[f"{kernel.args.output(name)} + {kernel.expr(offset)}"] = stride, V.graph.get_dtype(name).itemsize
     for operand, index in reads:
         trace = operand.trace([*map(sympy.sympify, index)])
         for name, offset in (load.args for load in trace.loads() if not load.masked):

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 import torch
@@ -228,3 +229,12 @@ def test_bad_input_raises_as_in_eager(x, grid, message):
     for fn in (sampler(), torch.compile(sampler(), backend="inductor_decomps")):
         with pytest.raises(RuntimeError, match=message):
             fn(x, grid)
+
+
+@pytest.mark.parametrize(
+    ("consumer", "requested"), [(torch.relu, 3), pytest.param(lambda y: y, 0, marks=full)], ids=["staged", "direct"]
+)
+def test_planes_that_are_stored_in_a_burst_are_requested_first(consumer, requested):
+    fn = lambda x, grid: consumer(F.grid_sample(x, grid, align_corners=True))
+    (kernel,) = check(fn, torch.randn(2, 3, 9, 11), torch.rand(2, 7, 13, 2) * 2 - 1, fires="C++").kernels
+    assert len(re.findall(r"run\d+ = out_ptr", kernel.source)) == requested

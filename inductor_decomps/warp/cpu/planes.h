@@ -1,5 +1,5 @@
 // Warping with points across the lanes: for planar, strided, and narrow channels-last images.
-// `fetch(i)` requests the next tile's inputs for the points from i on.
+// `fetch(i)` requests the next tile's inputs, and perhaps this tile's result, for the points from i on.
 #include "warp/cpu/window.h"
 
 namespace decomps::warp {
