@@ -9,6 +9,8 @@ from torch.testing import assert_close
 
 from tests.conftest import quick
 
+needs_no_inner_wrappers = pytest.mark.skipif(torch.__version__ < (2, 14), reason="AOTAutograd has more layers here")
+
 
 def compiled(fn, **options):
     return torch.compile(fn, backend="inductor_decomps", fullgraph=True, **options)
@@ -35,6 +37,7 @@ def resize(x):
 
 
 @quick
+@needs_no_inner_wrappers
 def test_a_plain_graph_is_called_directly_except_in_a_profile():
     fn, x = compiled(resize), torch.rand(1, 2, 7)
     is_direct, result = second_call(fn, x)
@@ -47,6 +50,7 @@ def test_a_plain_graph_is_called_directly_except_in_a_profile():
     assert all(any(word in event.name for event in profile.events()) for word in ("CompiledFxGraph", "cpp_decomps_"))
 
 
+@needs_no_inner_wrappers
 def test_an_error_in_a_direct_call_leaves_gradients_on():
     fn, values = compiled(lambda index, v: v.new_zeros(3).index_add(0, index, v)), torch.ones(2)
     assert second_call(fn, torch.tensor([0, 2]), values)[0]
@@ -55,6 +59,7 @@ def test_an_error_in_a_direct_call_leaves_gradients_on():
     assert torch.is_grad_enabled()
 
 
+@needs_no_inner_wrappers
 def test_an_input_that_needs_a_gradient_is_not_recorded_by_a_library_call():
     x = torch.rand(4, 4, requires_grad=True)
     is_direct, result = second_call(compiled(lambda x: x.detach() @ x.detach()), x)
