@@ -132,6 +132,7 @@ class CppKernel(Addresses, CppTemplateKernel):
 
     def final_store(self, index: Index) -> tuple[str, sympy.Expr]:
         """The buffer and the offset that the element at `index` goes to, after the fused consumers."""
+        # neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
         offset = self.node.layout.make_indexer()([sympy.sympify(index[dim]) for dim in self.node.order])
         return [self.node, *self.epilogues][-1].get_name(), offset
 
@@ -211,10 +212,10 @@ class CppKernel(Addresses, CppTemplateKernel):
     ) -> str:
         """Loops over `ranges` that send the dense local array `buffer` through the fused consumers, to `index`."""
         local = local_array(buffer, dtype, ranges)
-        results, index = [self.node, *self.epilogues], [index[dim] for dim in self.node.order]
+        results, ordered = [self.node, *self.epilogues], [index[dim] for dim in self.node.order]
 
         def body(loops: Index) -> Any:
-            at = substitute(index, loops)
+            at = substitute(ordered, loops)
             value = local.make_loader()(loops)
             value = ops.to_dtype(finish(value, dtype) if finish else value, self.node.get_dtype(), src_dtype=dtype)
             values = {self.node.get_name(): value}
@@ -226,9 +227,7 @@ class CppKernel(Addresses, CppTemplateKernel):
                 values[epilogue.get_name()] = value
             return value
 
-        # neighbours.py fuses only consumers that write at the offsets they read, so one offset serves them all.
-        offset = self.node.layout.make_indexer()([sympy.sympify(i) for i in index])
-        return self._nest(local, results[-1].get_name(), offset, body)
+        return self._nest(local, *self.final_store(index), body)
 
 
 def _same_address(source: ir.Layout, target: ir.Layout, index: Index) -> list[sympy.Expr]:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from .compatibility import torch_version
+
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
@@ -47,20 +49,23 @@ def forget_compiled_code() -> None:
     torch._dynamo.reset_code_caches()
 
 
-def backend_being_traced_for() -> str | None:
+def _graph_being_traced() -> Any:
     from torch._dynamo.symbolic_convert import tls
 
     translator = getattr(tls, "current_tx", None)
-    return getattr(translator and translator.output.compiler_fn, "_compiler_name", None)
+    return translator and translator.output
+
+
+def backend_being_traced_for() -> str | None:
+    graph = _graph_being_traced()
+    return getattr(graph and graph.compiler_fn, "_compiler_name", None)
 
 
 def omit_profiler_marker() -> None:
     """Leaves "Pregraph bytecode" out of the current frame. Before torch 2.16 it is slow even with no profiler on."""
-    from torch._dynamo.symbolic_convert import tls
-
-    if (translator := getattr(tls, "current_tx", None)) and torch.__version__ < (2, 16):
+    if (graph := _graph_being_traced()) and torch_version() < (2, 16):
         setting = contextlib.ExitStack()
-        translator.output.add_cleanup_hook(setting.close)  # Dynamo reads the setting after the backend has returned
+        graph.add_cleanup_hook(setting.close)  # Dynamo reads the setting after the backend has returned
         setting.enter_context(torch._dynamo.config.patch(record_runtime_overhead=False))
 
 

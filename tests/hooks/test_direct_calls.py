@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from inductor_decomps.hooks.compatibility import torch_version
 from tests.conftest import quick
 
-needs_no_inner_wrappers = pytest.mark.skipif(torch.__version__ < (2, 14), reason="AOTAutograd has more layers here")
+needs_no_inner_wrappers = pytest.mark.skipif(torch_version() < (2, 14), reason="AOTAutograd has more layers here")
 
 
 def compiled(fn, **options):

@@ -4,8 +4,8 @@
 
 namespace decomps {
 
-// Whether `V` is one register of floating-point `S`. torch puts ones in an integer's spare lanes: they may be divided
-// by.
+// Whether `V` is one register of floating-point `S`.
+// Integers are left to torch, which puts ones in their spare lanes: they may be divided by.
 template <class V, class S>
 constexpr bool HAS_TAILS = sizeof(V) == WIDEST_BYTES && sizeof(V) == V::size() * sizeof(S) && !std::is_integral_v<S>;
 

@@ -1,5 +1,5 @@
 // The first `count` floats of a vector, in pieces of 8, 4, 2 and 1. It is for a constant count: the branches fold.
-// A load waits for a recent store to reach the cache unless it takes the same piece, and a masked load never does.
+// A load that is wider than a recent store, as a masked one is, waits for that store to reach the cache.
 #include "codegen/include/x86_convert.h"
 #ifdef DECOMPS_X86
 
