@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import uuid
 
 # Test processes share the cores, so idle threads must not spin. OpenMP reads this when torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -87,7 +88,9 @@ def _fresh_state():
     compatibility._warned.clear()  # every fallback to stock must fail its own test
     torch.manual_seed(0)
     torch.set_num_threads(2)
-    yield
+    # No rule runs for a cached graph, so a test is served only its own. Built C++ is still shared.
+    with torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex):
+        yield
     inductor_decomps.disable()
 
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
 from inductor_decomps.hooks.compatibility import torch_version
@@ -49,6 +50,17 @@ def test_a_plain_graph_is_called_directly_except_in_a_profile():
     with torch.profiler.profile() as profile:
         fn(x)
     assert all(any(word in event.name for event in profile.events()) for word in ("CompiledFxGraph", "cpp_decomps_"))
+
+
+@needs_no_inner_wrappers
+def test_a_graph_from_the_disk_cache_is_called_directly():
+    x = torch.rand(1, 2, 7)
+    counters.clear()
+    for hits in (0, 1):
+        torch._dynamo.reset()
+        is_direct, result = second_call(compiled(resize), x)
+        assert is_direct and counters["aot_autograd"]["autograd_cache_hit"] == hits
+        assert_close(result, resize(x))
 
 
 @needs_no_inner_wrappers
