@@ -96,8 +96,7 @@ def test_run_decompositions(name):
 def test_compile_fx(name):
     fn, make = CASES[name]
     backend = lambda graph, inputs: compile_fx(graph, inputs, decompositions=select_decomp_table() | decompositions())
-    with torch._inductor.config.patch(fx_graph_cache=False), torch._functorch.config.patch(enable_autograd_cache=False):
-        got = with_gradients(torch.compile(fn, backend=backend), args := make())
+    got = with_gradients(torch.compile(fn, backend=backend), args := make())
     assert_matches(got, with_gradients(fn, args))
 
 
