@@ -24,7 +24,7 @@ NUDGE = 1e-5
 
 
 def step_of(function: Callable[..., Any], case: Case) -> Step:
-    """Makes each of the case's calls. Returns each one's output, then its gradients if there are any."""
+    """Makes each of the case's calls. Returns each one's outputs, then its gradients if there are any."""
     calls = [
         (args, [t for t in (*tree_leaves(args), *case.parameters) if getattr(t, "requires_grad", False)])
         for args in (case.args, *case.later_args)
@@ -36,7 +36,8 @@ def step_of(function: Callable[..., Any], case: Case) -> Step:
         if case.is_random:
             torch.default_generator.manual_seed(0)
         for number, (args, leaves) in enumerate(calls):
-            results.append(out := function(*args))
+            out = function(*args)
+            results += out if isinstance(out, tuple) else [out]
             if leaves:
                 if number not in seeds:
                     seeds[number] = torch.empty_like(out)  # as the next layer's gradient would be laid out

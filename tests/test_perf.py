@@ -7,7 +7,7 @@ from inductor_decomps.codegen import schedules
 from perf import __main__ as command
 from perf import accept
 from perf.case import Case
-from perf.measure import agrees
+from perf.measure import agrees, step_of
 from tests.conftest import full, needs_triton
 
 
@@ -18,6 +18,13 @@ def test_a_value_may_differ_only_at_a_tie_and_never_be_nan():
     assert agrees(changed(0, 3), [want], 1e-3, case)
     assert not agrees(changed(1, 3), [want], 1e-3, case)
     assert not agrees(changed(0, torch.nan), [want], 1e-3, case)
+
+
+def test_every_output_of_a_case_is_checked():
+    case = Case(lambda x: (x + 1, x * 2), (torch.arange(4.0),))
+    want = step_of(case.function, case)()
+    assert agrees(step_of(case.function, case)(), want, case.tolerance, case)
+    assert not agrees(step_of(lambda x: (x + 1, x * 3), case)(), want, case.tolerance, case)
 
 
 def test_a_run_writes_its_results_and_can_be_compared(tmp_path, monkeypatch, capsys):
