@@ -1,15 +1,20 @@
 """Compiles one of Dynamo's graphs with a set of rules, or as stock where that cannot be done."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from . import decisions, rules
-from .hooks import compatibility, dynamo
+from .hooks import compatibility
 
 if TYPE_CHECKING:
+    from .graph.rewrite import Stages
     from .hooks.compiler import Overlay
+
+# In a report, the rule of a rewrite that belongs to no family.
+SHARED = "all"
 
 
 def _or_stock(with_rules: Callable[[], Any], stock: Callable[[], Any], module: torch.fx.GraphModule) -> Any:
@@ -26,15 +31,27 @@ def _or_stock(with_rules: Callable[[], Any], stock: Callable[[], Any], module: t
     return compatibility.or_stock(with_rules, stock, note)
 
 
-def overlay_of(names: Sequence[str]) -> "Overlay":
-    """Every pass, in order."""
+def pipeline(names: Sequence[str]) -> tuple[list[tuple[str, "Stages"]], list[tuple[str, "Stages"]]]:
+    """Every rewrite in order, under the name of its rule: those of the joint graph, and those after partitioning."""
     # These import Inductor, and must wait for the probe.
+    from .graph import comparisons, inlining, snapshots
+
+    first = {"What eager guarantees is noted": (snapshots.note_saved_tensors, comparisons.pin_compared_values)}
+    last = {"The backward reads nothing that the caller may overwrite": (snapshots.snapshot_new_reads,)}
+    results = {"No result shares an input's memory unlike in eager": (snapshots.snapshot_results,)}
+    merging = {"Producers stay inside the kernels": (inlining.merge_producers,)}
+    joint = [(name, rules.load(name).joint) for name in names]
+    post_grad = [(name, rules.load(name).post_grad) for name in names]
+    return [(SHARED, first), *joint, (SHARED, last)], [(SHARED, results), *post_grad, (SHARED, merging)]
+
+
+def overlay_of(names: Sequence[str]) -> "Overlay":
     from .codegen import neighbours
     from .codegen.devices import thread_count
-    from .graph import inlining, recompute, references
+    from .graph import driver, references
     from .hooks.compiler import Overlay
 
-    loaded = [rules.load(name) for name in names]
+    loaded, (joint, post_grad) = [rules.load(name) for name in names], pipeline(names)
     return Overlay(
         # Generated loops step by the vector's width, and torch's own key leaves the vector unit out.
         key=" ".join(
@@ -42,18 +59,9 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         ),
         decompositions={op: function for rule in loaded for op, function in rule.decompositions.items()},
         composites={op: kernel for rule in loaded for op, kernel in rule.composites.items()},
-        joint_passes=[
-            recompute.note_saved_tensors,
-            *(step for rule in loaded for step in rule.joint_passes),
-            recompute.note_unsaved_inputs,
-            recompute.snapshot_new_reads,
-        ],
-        post_grad_passes=[
-            recompute.snapshot_saved_inputs,
-            *(step for rule in loaded for step in rule.post_grad_passes),
-            inlining.keep_inlined,
-        ],
-        to_plain_aten=references.use_references,
+        joint_passes=[functools.partial(driver.run, *each) for each in joint],
+        post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
+        to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
         wrappers=neighbours.WRAPPERS,
     )
@@ -74,9 +82,7 @@ def compile_graph(
                 decisions.declined(name, "the whole graph", reason, "Only CPU and CUDA are supported.")
             return None
         settings = {**inductor.config, **(kwargs.get("config_patches") or {})}
-        compiled = compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
-        dynamo.omit_profiler_marker()
-        return compiled
+        return compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
 
     as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
     return _or_stock(with_rules, as_stock, graph) if names else as_stock()

@@ -5,11 +5,12 @@ import hashlib
 import importlib
 import pathlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
+if TYPE_CHECKING:
+    from .graph.rewrite import Stages
 
 NAMES = ("warp", "resize", "scatter")
 
@@ -21,7 +22,6 @@ _OPS = {
 }
 
 OpTable = Mapping[Any, Callable[..., Any]]
-GraphPass = Callable[[torch.fx.Graph], None]
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,9 @@ class Rule:
     composites: Mapping[Any, Callable[..., Any] | None] = field(default_factory=dict)
     # Wrappers for the kernels that Dynamo runs on fake tensors, before any backend. Each takes stock's kernel first.
     fake_kernels: OpTable = field(default_factory=dict)
-    joint_passes: Sequence[GraphPass] = ()
-    post_grad_passes: Sequence[GraphPass] = ()
+    # Its rewrites: of the joint graph, which has the forward and the backward, and then of each of those by itself.
+    joint: "Stages" = field(default_factory=dict)
+    post_grad: "Stages" = field(default_factory=dict)
 
 
 def select(names: Iterable[str]) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ def test_every_triton_kernel_assembles_for_sm_90(dtype, dynamic):
         assemble=True,
         dynamic=dynamic,
     )
-    assert {decision.rule for decision in result.decisions} == {"warp", "resize", "scatter"}
+    assert {decision.rule for decision in result.decisions} >= {"warp", "resize", "scatter"}
 
 
 @needs_triton

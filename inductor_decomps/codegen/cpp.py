@@ -51,6 +51,12 @@ def cpp_kernel(
     return _Node(layout, [], make_render, None, None).attach(order, arguments, writes, fuses_epilogue)
 
 
+def checked_call(name: str, raises_index_error: bool) -> str:
+    """Inductor writes `name(arguments)`, and has no other place for what goes around a call."""
+    V.graph.wrapper_code.add_import_once("from inductor_decomps.codegen.calling import run_kernel")
+    return f"run_kernel({name}, {name!r}, {raises_index_error})"
+
+
 class _Forwarded(WrapperHandler):
     """Hands a consumer the values that this loop has just computed, in place of loading them."""
 
@@ -87,12 +93,7 @@ class CppKernel(Addresses, CppTemplateKernel):
         return expand_includes(vectors.PREFIX + code).replace(_SIGNATURE, signature)
 
     def call_kernel(self, name: str, node: Any) -> None:
-        wrapper = V.graph.wrapper_code
-        if V.graph.cpp_wrapper:
-            return super().call_kernel(name, node)
-        wrapper.add_import_once("from inductor_decomps.codegen.calling import run_kernel")
-        # Inductor writes `name(arguments)`, and has no other place for what goes around a call.
-        return super().call_kernel(f"run_kernel({name}, {name!r}, {self.raises_index_error})", node)
+        super().call_kernel(name if V.graph.cpp_wrapper else checked_call(name, self.raises_index_error), node)
 
     def signature(self) -> str:
         return _SIGNATURE

@@ -13,6 +13,12 @@ def uses_triton(device: torch.device) -> bool:
     return device.type == "cuda" or config.cpu_backend == "triton"
 
 
+def fuses_multiply_adds(device: torch.device) -> bool:
+    """Whether the compiler may round `a * b + c` once in one kernel and twice in another."""
+    is_relaxed = config.cpp.enable_floating_point_contract_flag != "off" or config.cpp.enable_unsafe_math_opt_flag
+    return uses_triton(device) or is_relaxed
+
+
 def thread_count() -> int:
     """How many threads C++ is being compiled for. Dynamo compiles again if torch's number changes."""
     return config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()

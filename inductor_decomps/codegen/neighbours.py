@@ -1,4 +1,4 @@
-"""How stock's C++ loops meet our kernels: which may fuse into one, faster calls for the others, and one build."""
+"""How stock's C++ loops meet our kernels: which may fuse into one, and how the others are changed and built."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from torch._inductor.virtualized import V
 
 from ..hooks.patches import Patch, Wrapper
 from . import headers, vectors
+from .cpp import checked_call
 from .devices import thread_count
+from .exceptions import with_exceptions_carried
 from .inductor import static
 from .kernel import KERNEL_MARK, KernelNode
 from .loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
@@ -69,12 +71,16 @@ def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, 
     return ([], [], *rest) if is_plain and any(body.indirect_vars for body in bodies) else found
 
 
-def _in_units(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
-    wrapper = V.graph.wrapper_code
-    if _has_our_kernels() and not V.graph.cpp_wrapper and not wrapper.src_to_kernel:
+def _defined(stock: Callable[..., str], scheduling: Any, source: str, nodes: Any, *args: Any, **kwargs: Any) -> str:
+    """Returns what the wrapper calls the kernel by."""
+    wrapper, has_python = V.graph.wrapper_code, not V.graph.cpp_wrapper
+    if _has_our_kernels() and has_python and not wrapper.src_to_kernel:
         wrapper.add_import_once("from inductor_decomps.codegen.units import Units")
         wrapper.header.writeline(f"async_compile = Units(async_compile, {get_compile_threads()})")
-    return stock(*args, **kwargs)
+    if any(isinstance(getattr(node, "node", None), KernelNode) for node in nodes):
+        return stock(scheduling, source, nodes, *args, **kwargs)
+    name = stock(scheduling, with_exceptions_carried(source), nodes, *args, **kwargs)
+    return checked_call(name, True) if has_python and "index out of bounds" in source else name
 
 
 def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:
@@ -90,5 +96,5 @@ WRAPPERS: dict[Patch, Wrapper] = {
     Patch.CPP_LOOPS: _with_faster_calls,
     Patch.CPP_THREADS: _outermost_threads,
     Patch.CPP_VECTORS: _scalar_if_narrow,
-    Patch.CPP_KERNELS: _in_units,
+    Patch.CPP_KERNELS: _defined,
 }

@@ -85,20 +85,8 @@ class Operand:
                     return self._inner.index_expr(value, V.graph.get_dtype(name))
                 return self._inner.load(buffer, index)
 
-        return self._through(Known)
-
-    def indexed_by(self, given: "Operand", name: str) -> "Operand":
-        """The same, with `given` in place of the 1-D index tensor `name`."""
-
-        class Given(WrapperHandler):
-            def load(self, buffer: str, index: sympy.Expr) -> Any:
-                return given.load([index]).value if buffer == name else self._inner.load(buffer, index)
-
-        return self._through(Given)
-
-    def _through(self, handler: type[WrapperHandler]) -> "Operand":
         def load(index: Sequence[sympy.Expr]) -> Any:
-            with V.set_ops_handler(handler(V.get_ops_handler())):
+            with V.set_ops_handler(Known(V.get_ops_handler())):
                 return self.load(index)
 
         changed = copy.copy(self)

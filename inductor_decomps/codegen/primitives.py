@@ -32,6 +32,7 @@ class Primitive(Generic[T]):
     returns: ClassVar[str] = "Tensor"  # as in a schema
     inlined: ClassVar[tuple[str, ...]] = ()  # the fields that its kernels compute in place
     is_cheap: ClassVar[bool] = False  # whether its lowering is pointwise, so that another kernel can inline it
+    copies: ClassVar[bool] = False  # whether each element of its result is an element of an operand, bit for bit
     reference: ClassVar[Callable[[Any], Any]]  # set by `reference_of`
 
     def __init_subclass__(cls) -> None:
@@ -49,6 +50,11 @@ class Primitive(Generic[T]):
     def fake(self) -> Any:
         """The result's metadata, given fake tensors."""
         raise NotImplementedError
+
+    @property
+    def is_extreme(self) -> bool:
+        """Whether it takes maxima or minima."""
+        return False
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -13,10 +13,8 @@ from torch._inductor.virtualized import V, ops
 
 from .inductor import static
 from .loops import COUNTERS, SHORTEST_VECTOR_LOOP, Index, follows, local_array, loop_nest
-from .trace import COSTLY_FUNCTIONS, Step, Trace
+from .trace import OP_COSTS, Step, Trace
 
-# What an op costs beside an addition.
-COSTS = {"truediv": 4, "sqrt": 4, "rsqrt": 4, "reciprocal": 4} | dict.fromkeys(COSTLY_FUNCTIONS, 8)
 FREE = {"load", "store", "constant", "to_dtype", "indirect_indexing"}
 # What staging a load costs. A gather's cache misses no longer hide behind the arithmetic.
 COST_OF_A_STAGE, COST_OF_A_GATHERED_STAGE = 2, 4
@@ -71,7 +69,7 @@ def _loads_to_stage(trace: Trace, roots: list[Step], offset: sympy.Expr, width: 
         if step in values:
             values.update(arg for arg in step.args if isinstance(arg, Step))
     uneven = [step for step in trace.steps if step in values and not all(map(is_flat, step.args))]
-    cost = sum(COSTS.get(step.op, 1) for step in values if step.op not in FREE)
+    cost = sum(OP_COSTS.get(step.op, 1) for step in values if step.op not in FREE)
     if any(step.op != "load" for step in uneven):
         return []
     price = sum(COST_OF_A_GATHERED_STAGE if load.args[1].has(*trace.indirect) else COST_OF_A_STAGE for load in uneven)

@@ -14,6 +14,8 @@ from ..hooks.patches import Patch
 
 # Each costs about eight additions in a vector, and is a call for a scalar. ATen's ops have the same names.
 COSTLY_FUNCTIONS = ("exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf", "sin", "cos")
+# What an op costs, counted in additions. Inductor calls ATen's `div` `truediv`.
+OP_COSTS = dict.fromkeys(("div", "truediv", "sqrt", "rsqrt", "reciprocal"), 4) | dict.fromkeys(COSTLY_FUNCTIONS, 8)
 
 
 @dataclass(eq=False)

@@ -4,17 +4,20 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import sympy
 import torch
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate, map_arg
 
+from ..codegen.copies import Stored
 from ..codegen.primitives import Primitive
 from ..hooks.internals import FloorDiv, Max, Min, fake_tensors, stock_decompositions
-from .nodes import SAVED_BY_EAGER, same, value, view_chain
+from ..hooks.partitioner import is_tangent
+from .nodes import CAST, SAVED_BY_EAGER, is_tensor, same, value, value_of
 
 aten = torch.ops.aten
 
@@ -30,127 +33,138 @@ _SIZE_OPERATORS = {
 }
 
 
-class Builder:
-    """Inserts nodes just before `anchor`, as if they came from the same line of the user's code."""
+class MissingSize(LookupError):
+    """A dynamic size cannot be computed from those that the graph has at this point."""
 
-    def __init__(self, anchor: Node) -> None:
-        self.anchor, self.graph = anchor, anchor.graph
-        self._on_fakes = fake_tensors([value(n) for n in (anchor, anchor.prev, *anchor.all_input_nodes)])
+
+def evaluate(target: Any, *args: Any, **kwargs: Any) -> Any:
+    """The fake result of a call. Its arguments may be nodes."""
+    args, kwargs = map_arg((args, kwargs), value_of)
+    with fake_tensors([args, kwargs]):
+        return target(*args, **kwargs)
+
+
+class Builder:
+    """Adds nodes just before `at`, as if they came from the same line of the user's code as `like`.
+
+    Arguments may be nodes, constants, dynamic sizes, or lists of them.
+    """
+
+    def __init__(self, at: Node, like: Node) -> None:
+        self.at, self.graph, self.origin = at, at.graph, dict(like.meta)
+        self.added: list[Node] = []
+        self.notes: list[str] = []  # for `inspect`, on choices that are made while building
+        self._examples = [value_of(node) for node in (like, *like.all_input_nodes)]
 
     def _adopt(self, node: Node, fake: Any, like: Node | None = None) -> Node:
-        origin = (like or self.anchor).meta
+        origin = like.meta if like else self.origin
         node.meta = {key: item for key, item in origin.items() if key not in _OWN_METADATA} | {"val": fake}
+        self.added.append(node)
         return node
+
+    def _with_sizes(self, args: Any) -> Any:
+        return map_aggregate(args, lambda arg: self.size(arg) if isinstance(arg, torch.SymInt) else arg)
 
     def call(self, target: Any, *args: Any, like: Node | None = None, **kwargs: Any) -> Node:
         """With `like`, the new node counts as coming from where that one does."""
-        fake_args, fake_kwargs = torch.fx.map_arg((args, kwargs), value)
-        with self._on_fakes():
-            fake = target(*fake_args, **fake_kwargs)
-        with self.graph.inserting_before(self.anchor):
-            return self._adopt(self.graph.call_function(target, args, kwargs), fake, like)
+        args, kwargs = self._with_sizes(([[*arg] if isinstance(arg, torch.Size) else arg for arg in args], kwargs))
+        with fake_tensors(self._examples):
+            fake = evaluate(target, *args, **kwargs)
+        with self.graph.inserting_before(self.at):
+            return self._adopt(self.graph.call_function(target, tuple(args), kwargs), fake, like)
 
     def primitive(self, record: Primitive[Node], like: Node | None = None) -> Node:
         return self.call(record.op, *record.args, like=like)
 
+    def again(self, node: Node, operands: Mapping[Node, Node], like: Node | None = None) -> Node:
+        """The op of `node`, with some of its operands exchanged."""
+        args, kwargs = map_arg((node.args, node.kwargs), lambda each: operands.get(each, each))
+        return self.call(node.target, *args, like=like, **kwargs)
+
     def constant(self, tensor: torch.Tensor) -> Node:
-        module = self.graph.owning_module
+        module = cast(torch.nn.Module, self.graph.owning_module)
         name = next(name for n in itertools.count() if not hasattr(module, name := f"_tensor_constant{n}"))
         module.register_buffer(name, tensor)
-        with self._on_fakes():
+        with fake_tensors(self._examples):
             fake = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
-        with self.graph.inserting_before(self.anchor):
+        with self.graph.inserting_before(self.at):
             return self._adopt(self.graph.get_attr(name), fake)
 
     def trace(self, function: Callable[..., Any], *args: Any) -> Any:
-        """The nodes that `function` computes from `args`, which may be nodes, constants, lists or records of them."""
+        """The nodes for `function(*args)`. It sees tensors in place of nodes, also inside a primitive's record."""
         kinds = [type(arg) if isinstance(arg, Primitive) else None for arg in args]
-        args = tuple(arg.args if kind else arg for kind, arg in zip(kinds, args))
-        inputs: list[Node] = []
-        torch.fx.map_arg(args, lambda node: inputs.append(node) if node not in inputs else None)
+        args = self._with_sizes([arg.args if kind else arg for kind, arg in zip(kinds, args)])
+        inputs: dict[Node, None] = {}
+        map_arg(args, inputs.setdefault)
 
         def flat(*fakes: Any) -> Any:
-            given = torch.fx.map_arg(args, dict(zip(inputs, fakes)).__getitem__)
+            given = map_arg(args, dict(zip(inputs, fakes)).__getitem__)
             return function(*(kind(*arg) if kind else arg for kind, arg in zip(kinds, given)))
 
-        with self._on_fakes():
+        with fake_tensors(self._examples):
             # Two nodes may share one fake tensor, and the tracer tells its inputs apart by identity.
-            fakes = [v.detach() if isinstance(v := value(node), torch.Tensor) else v for node in inputs]
+            fakes = [value(node).detach() if is_tensor(node) else value(node) for node in inputs]
             traced = make_fx(flat, stock_decompositions())(*fakes).graph
         traced.eliminate_dead_code()
         copies = dict(zip(traced.find_nodes(op="placeholder"), inputs))
-        with self.graph.inserting_before(self.anchor):
+        with self.graph.inserting_before(self.at):
             for node in traced.nodes:
                 if node.op == "call_function":
-                    copies[node] = self._adopt(self.graph.node_copy(node, copies.__getitem__), value(node))
-        return torch.fx.map_arg(traced.output_node().args[0], copies.__getitem__)
+                    copies[node] = self._adopt(self.graph.node_copy(node, copies.__getitem__), value_of(node))
+        return map_arg(traced.output_node().args[0], copies.__getitem__)
 
     def size(self, size: Any) -> Any:
         """A size as an argument: an int, or nodes that compute it from the sizes that the graph already has."""
         expr = size.node.expr if isinstance(size, torch.SymInt) else sympy.sympify(size)
         if expr.is_number:
             return int(expr)
+        is_it = lambda other: isinstance(other, torch.SymInt) and other.node.expr == expr
         # The forward cannot ask a tangent for its size.
-        earlier = itertools.takewhile(lambda node: node is not self.anchor, self.graph.nodes)
-        nodes = [node for node in earlier if not (node.op == "placeholder" and "tangents" in node.name)]
-        for node in nodes:
-            if isinstance(known := value(node), torch.SymInt) and known.node.expr == expr:
-                return node
-        holders = [
-            (node, dim)
-            for node in nodes
-            for dim, length in enumerate(value(node).shape if isinstance(value(node), torch.Tensor) else ())
-            if isinstance(length, torch.SymInt) and length.node.expr == expr
-        ]
+        nodes = [*itertools.filterfalse(is_tangent, itertools.takewhile(lambda n: n is not self.at, self.graph.nodes))]
+        if found := next((node for node in nodes if is_it(value_of(node))), None):
+            return found
+        holders = [(n, dim) for n in filter(is_tensor, nodes) for dim, own in enumerate(value(n).shape) if is_it(own)]
         # Asking a computed tensor would keep it alive.
         is_given = bool(holders) and holders[0][0].op == "placeholder"
         if not is_given and type(expr) in _SIZE_OPERATORS:
-            with contextlib.suppress(LookupError):
+            with contextlib.suppress(MissingSize):
                 parts = [*map(self.size, expr.args)]
                 return functools.reduce(functools.partial(self.call, _SIZE_OPERATORS[type(expr)]), parts)
         if not holders:
-            raise LookupError(f"no node of the graph has the size {size}")
+            raise MissingSize(f"its rewrite needs the size {size}, which the graph computes only later")
         return self.call(aten.sym_size.int, *holders[0])
 
-    def has_size(self, size: Any) -> bool:
-        try:
-            self.size(size)
-        except LookupError:
-            return False
-        return True
-
-    def add(self, a: Any, b: Any) -> Any:
-        """The sum of two size arguments."""
-        return self.call(operator.add, a, b) if isinstance(a, Node) or isinstance(b, Node) else a + b
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        return node if value(node).dtype == dtype else self.call(CAST, node, dtype)
 
     def expand(self, node: Node, shape: Sequence[Any]) -> Node:
-        return (
-            node if same(value(node).shape, shape) else self.call(aten.expand.default, node, [*map(self.size, shape)])
-        )
+        return node if same(value(node).shape, shape) else self.call(aten.expand.default, node, shape)
+
+    def permute(self, node: Node, order: Sequence[int]) -> Node:
+        return node if list(order) == sorted(order) else self.call(aten.permute.default, node, list(order))
+
+    def contiguous(self, node: Node) -> Node:
+        """The copy is free once it is inlined."""
+        return self.call(aten.clone.default, node, memory_format=torch.contiguous_format)
 
     def reshape(self, node: Node, shape: Sequence[Any]) -> Node:
-        if same(value(node).shape, shape):
-            return node
-        dense = self.call(aten.clone.default, node, memory_format=torch.contiguous_format)  # free once it is inlined
-        return self.call(aten.view.default, dense, [*map(self.size, shape)])
+        return node if same(value(node).shape, shape) else self.call(aten.view.default, self.contiguous(node), shape)
 
-    def replace(self, result: Node | Sequence[Node]) -> None:
-        """Puts `result` in the anchor's place, with the anchor's strides so that later views stay valid."""
-        if isinstance(result, list | tuple):
-            for item in list(self.anchor.users):
-                Builder(item).replace(result[item.args[1]])
-            self.graph.erase_node(self.anchor)
-            return
-        want = value(self.anchor)
-        assert not isinstance(want, torch.Tensor) or value(result).dtype == want.dtype, "a rewrite changed a dtype"
-        if isinstance(want, torch.Tensor) and not same(want.stride(), value(result).stride()):
-            result = self.trace(_with_order, result, want.dim_order())
-        if SAVED_BY_EAGER in self.anchor.meta and (base := view_chain(result)[-1]).op == "call_function":
-            base.meta[SAVED_BY_EAGER] = True
-        self.anchor.replace_all_uses_with(result)
-        self.graph.erase_node(self.anchor)
+    def in_order(self, node: Node, order: Sequence[int]) -> Node:
+        """A copy whose dimensions lie in memory in `order`, outermost first."""
+        return self.permute(self.contiguous(self.permute(node, order)), inverse(order))
+
+    def stored(self, node: Node, **marks: Any) -> Node:
+        """A copy that is really made, in the same layout. `marks` go in its metadata."""
+        order = value(node).dim_order()
+        copy = self.primitive(Stored(self.permute(node, order)))
+        copy.meta.update(marks)
+        return self.permute(copy, inverse(order))
+
+    def sum(self, terms: Iterable[Node]) -> Node:
+        return functools.reduce(functools.partial(self.call, aten.add.Tensor), terms)
 
 
-def _with_order(tensor: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
-    inverse = sorted(range(len(order)), key=order.__getitem__)
-    return tensor.permute(order).clone(memory_format=torch.contiguous_format).permute(inverse)
+def inverse(order: Sequence[int]) -> list[int]:
+    """The permutation that undoes `order`."""
+    return sorted(range(len(order)), key=order.__getitem__)

@@ -3,30 +3,32 @@
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Node
 
-from .. import decisions
 from ..codegen.concatenate import Concatenate
 from ..codegen.primitives import Primitive
-from .builder import Builder
-from .nodes import arguments, calls, users, value
+from .nodes import arguments, users, value
+from .rewrite import Outcome, Replacement, Rewrite, rewrite
 
 
-def write_into_cat(graph: Graph, rule: str, *kinds: type[Primitive[Any]]) -> None:
-    """A post-grad pass. The kernels of `kinds` must write only through `k.result`, or as `k.stores_runs` allows.
+def writing_into_cat(kind: type[Primitive[Any]]) -> Rewrite:
+    """The kernels of `kind` must write only through `k.result`, or as `k.stores_runs` allows."""
 
-    What must hold: the `cat` is the result's one reader, takes it once, and converts no dtype.
-    """
-    results = set(calls(graph, *kinds))
-    for node in calls(graph, torch.ops.aten.cat.default, Concatenate) if results else ():
+    @rewrite(torch.ops.aten.cat.default, Concatenate, needs=[kind])
+    def write_into_cat(node: Node) -> Outcome:
+        """cat([kernel(x), y])  ->  Concatenate([kernel(x), y], in_place=[0])
+
+        The `cat` must be the result's one reader, take it once, and convert no dtype.
+        """
         if node.target is Concatenate.op:
             cat: Concatenate[Node] = Concatenate.read(node)
         else:
             cat = Concatenate(list(arguments(node).tensors), arguments(node).dim % value(node).dim(), [])
-        alike = all((value(p).dtype, value(p).dim()) == (value(node).dtype, value(node).dim()) for p in cat.parts)
-        own = [part for part in cat.parts if part in results and users(part) == {node} and cat.parts.count(part) == 1]
-        if alike and own:
-            decisions.applied(rule, "written straight into a cat", own[0])
-            cat = cat.replace(in_place=sorted([*cat.in_place, *map(cat.parts.index, own)]))
-            builder = Builder(node)
-            builder.replace(builder.primitive(cat))
+        are_alike = all((value(p).dtype, value(p).dim()) == (value(node).dtype, value(node).dim()) for p in cat.parts)
+        is_own = lambda part: part.target is kind.op and users(part) == {node} and cat.parts.count(part) == 1
+        own = [position for position, part in enumerate(cat.parts) if is_own(part)]
+        if not (are_alike and own):
+            return None
+        return Replacement(node, cat.replace(in_place=sorted([*cat.in_place, *own])), "written straight into a cat")
+
+    return write_into_cat

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -13,18 +14,25 @@ from ..codegen.primitives import PRIMITIVES, Primitive
 from ..hooks.internals import schema, unsafe_view
 
 aten = torch.ops.aten
-CAST = torch.ops.prims.convert_element_type.default
+CAST, IOTA = torch.ops.prims.convert_element_type.default, torch.ops.prims.iota.default
 RESHAPES = (aten.view.default, aten.reshape.default, unsafe_view.default)
 
 # In the metadata of a tensor whose memory eager's autograd saves, so that no caller may write to it.
 SAVED_BY_EAGER = "inductor_decomps_saved_by_eager"
-# A size that depends on data is taken to be large: such tensors are usually edge lists.
-UNKNOWN_SIZE = 2**20
 
 
-def value(node: Any) -> Any:
-    """The fake value of a node. Constants stand for themselves."""
-    return node.meta.get("val") if isinstance(node, Node) else node
+def value(node: Node) -> Tensor:
+    """The fake tensor of a node."""
+    return node.meta["val"]
+
+
+def value_of(argument: Any) -> Any:
+    """The fake value of any argument, such as a size that may be dynamic. Constants stand for themselves."""
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def is_tensor(argument: object) -> bool:
+    return isinstance(value_of(argument), Tensor)
 
 
 def calls(graph: Graph, *targets: Any) -> list[Node]:
@@ -38,43 +46,55 @@ def users(node: Node) -> set[Node]:
     return {user for user in node.users if user.target is not aten.sym_size.int}
 
 
+def operand(node: Node) -> Node:
+    """What a view, a copy or a `getitem` is taken of."""
+    return node.all_input_nodes[0]
+
+
+def tensor_inputs(node: Node) -> list[Node]:
+    return [each for each in node.all_input_nodes if is_tensor(each)]
+
+
 def arguments(node: Node) -> Any:
     """An ATen call's arguments under their schema's names, with defaults filled in. `self` is called `input`."""
-    declared = schema(node.target).arguments
-    named = {each.name: each.default_value for each in declared}
-    named |= dict(zip(named, node.args)) | node.kwargs
+    named = {each.name: each.default_value for each in schema(node.target).arguments}
+    named |= dict(zip(named, node.args)) | dict(node.kwargs)
     return types.SimpleNamespace(**{"input" if name == "self" else name: given for name, given in named.items()})
 
 
-def is_backward(node: Node) -> bool:
-    """In a joint graph, whether autograd made `node`."""
-    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+def reduced_dims(node: Node) -> list[int]:
+    """The dimensions of its input that a reduction takes, in ascending order."""
+    dim, rank = getattr(arguments(node), "dim", None), value(operand(node)).dim()
+    return sorted(each % rank for each in ([dim] if isinstance(dim, int) else dim or range(rank)) if rank)
 
 
-def argument(node: Node, position: int, name: str, default: Any = None) -> Any:
-    return node.args[position] if position < len(node.args) else node.kwargs.get(name, default)
+def _is_random(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def is_pointwise(node: Node) -> bool:
     """Whether `node` is a deterministic function of its operands' corresponding elements."""
-    tags = getattr(node.target, "tags", ())
-    if not isinstance(value(node), torch.Tensor) or torch.Tag.nondeterministic_seeded in tags:
-        return False
-    return node.target is CAST or (torch.Tag.pointwise in tags and not schema(node.target).is_mutable)
+    is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not schema(node.target).is_mutable
+    return (is_tagged or node.target is CAST) and is_tensor(node) and not _is_random(node)
+
+
+def _is_alias(node: Node) -> bool:
+    return node.target in RESHAPES or getattr(node.target, "is_view", False)
 
 
 def is_view(node: Node) -> bool:
     """Whether `node` picks or rearranges the elements of its first argument."""
-    if node.target in (aten.view.dtype, aten.as_strided.default) or not isinstance(value(node), torch.Tensor):
-        return False
-    return node.target in RESHAPES or getattr(node.target, "is_view", False)
+    return _is_alias(node) and is_tensor(node) and node.target not in (aten.view.dtype, aten.as_strided.default)
 
 
 def view_chain(node: Node) -> list[Node]:
     """`node`, the tensor that it is a view of, and so on to the one that owns the memory."""
-    view = node.args[0] if node.target is operator.getitem else node  # such as one piece of a `split`
-    is_alias = view.target in RESHAPES or getattr(view.target, "is_view", False)
-    return [node, *view_chain(view.args[0])] if is_alias else [node]
+    view = operand(node) if node.target is operator.getitem else node  # such as one piece of a `split`
+    return [node, *view_chain(operand(view))] if _is_alias(view) else [node]
+
+
+def base_of(node: Node) -> Node:
+    return view_chain(node)[-1]
 
 
 def is_cheap(node: Node) -> bool:
@@ -82,24 +102,17 @@ def is_cheap(node: Node) -> bool:
     return is_pointwise(node) or is_view(node) or (node.target in PRIMITIVES and PRIMITIVES[node.target].is_cheap)
 
 
+def is_fresh(node: Node) -> bool:
+    """Whether `node` is computed from sizes and constants alone."""
+    sources = reached([node], lambda n: n.all_input_nodes if n.target is operator.getitem else tensor_inputs(n))
+    return all(each.op == "call_function" and not _is_random(each) for each in sources)
+
+
 def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or two shapes, are equal for every input. Adds no guard."""
     if isinstance(a, Sequence):
         return len(a) == len(b) and all(map(same, a, b))
     return statically_known_true(a == b)
-
-
-def fixed(size: Any) -> int | None:
-    """A size's value, if it is the same for every input. A symbol can have become so since it was traced."""
-    return example(size) if same(size, example(size)) else None
-
-
-def example(size: Any) -> int:
-    """A size's example value, for choices that are right either way. Adds no guard."""
-    if not isinstance(size, torch.SymInt):
-        return size
-    hint = size.node.hint
-    return UNKNOWN_SIZE if hint is None else int(hint)
 
 
 def reached(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
@@ -113,13 +126,11 @@ def reached(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]])
     return found
 
 
-def tensor_inputs(node: Node) -> list[Node]:
-    return [n for n in node.all_input_nodes if isinstance(value(n), torch.Tensor)]
+def producers(roots: Iterable[Node], through: Callable[[Node], bool]) -> set[Node]:
+    """`roots` and the tensors that they are computed from, looking only through nodes that satisfy `through`."""
+    return reached(roots, lambda node: tensor_inputs(node) if through(node) else ())
 
 
-def is_fresh(node: Node) -> bool:
-    """Whether `node` is computed from sizes and constants alone."""
-    return all(
-        n.op == "call_function" and torch.Tag.nondeterministic_seeded not in getattr(n.target, "tags", ())
-        for n in reached([node], lambda n: n.all_input_nodes if n.target is operator.getitem else tensor_inputs(n))
-    )
+def consumers(roots: Iterable[Node], through: Callable[[Node], bool]) -> set[Node]:
+    """`roots`, and what is computed from them by nodes that satisfy `through`."""
+    return reached(roots, lambda node: filter(through, node.users))

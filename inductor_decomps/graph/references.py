@@ -1,17 +1,21 @@
 """Puts each primitive's plain-ATen reference in its place."""
 
-from torch.fx import Graph
+from torch.fx import Node
 
 from ..codegen.declining import AtenKernel
 from ..codegen.primitives import PRIMITIVES, Primitive
-from .builder import Builder
-from .nodes import calls
+from .nodes import is_tensor
+from .rewrite import Mark, Outcome, Replacement, rewrite, traced
 
 
-def use_references(graph: Graph) -> None:
-    for node in calls(graph, *PRIMITIVES.keys() - {AtenKernel.op}):
-        builder, record = Builder(node), Primitive.read(node)
-        builder.replace(builder.trace(type(record).reference, record))
-    for node in calls(graph, AtenKernel):  # its op has no lowering of stock's, so Inductor calls the reference itself
-        node.meta["should_fallback"] = True
-    graph.eliminate_dead_code()
+@rewrite(where=lambda node: node.target in PRIMITIVES)
+def use_reference(node: Node) -> Outcome:
+    """Primitive(x)  ->  its reference, traced."""
+    if node.target is AtenKernel.op:  # stock has no lowering for it, so Inductor calls the reference itself
+        return Mark([node], {"should_fallback": True})
+    record = Primitive.read(node)
+    if is_tensor(node):
+        return Replacement(node, traced(type(record).reference, record))
+    items = list(node.users)
+    picked = lambda record: [*map(type(record).reference(record).__getitem__, (item.args[1] for item in items))]
+    return Replacement(items, traced(picked, record), at=node)

@@ -1,50 +1,48 @@
-"""What must hold for a rewrite to be right. Every pass asks here."""
+"""What must hold for a rewrite to be right, beyond what the driver checks for all of them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 import torch
 from torch.fx import Graph, Node
 
 from ..hooks.internals import schema, storage
-from .nodes import CAST, arguments, is_view, reached, tensor_inputs, users, value
+from .nodes import CAST, consumers, is_view, operand, tensor_inputs, users, value
 
 aten = torch.ops.aten
 
 
-def writes(graph: Graph) -> Iterator[tuple[Node, int]]:
+def writes(graph: Graph) -> dict[Node, int]:
     """Each op that writes to a tensor, with that tensor's memory. Before reinplacing, these update the inputs."""
-    for node in graph.nodes:
-        if (declared := schema(node.target)) and declared.is_mutable:
-            yield from ((node, storage(value(written))) for written in tensor_inputs(node)[:1])
+    writers = (node for node in graph.nodes if (declared := schema(node.target)) and declared.is_mutable)
+    return {node: storage(value(written)) for node in writers for written in tensor_inputs(node)[:1]}
+
+
+def memory_read(readers: Iterable[Node]) -> set[int]:
+    return {storage(value(each)) for reader in readers for each in tensor_inputs(reader)}
 
 
 def is_overwritten(node: Node) -> bool:
     """Whether the graph writes to `node`'s memory, anywhere."""
-    return any(memory == storage(value(node)) for _, memory in writes(node.graph))
+    return storage(value(node)) in writes(node.graph).values()
 
 
-def can_move(readers: Iterable[Node], to: Node) -> bool:
-    """Whether `readers` see the same values if they run just before `to`: no write to an operand lies between."""
-    all_writes = list(writes(to.graph))
+def can_move(readers: Collection[Node], to: Node) -> bool:
+    """Whether `readers` see the same values if they run just before `to`, for an analysis that must know early."""
     return not any(
-        min(reader, to) < writer < max(reader, to) and memory == storage(value(operand))
-        for reader in readers
-        for writer, memory in all_writes
-        for operand in tensor_inputs(reader)
+        memory in memory_read(reader for reader in readers if min(reader, to) < writer < max(reader, to))
+        for writer, memory in writes(to.graph).items()
     )
 
 
-def only_feed(nodes: Iterable[Node], consumers: Collection[Node]) -> bool:
-    """Whether nothing but `consumers` and `nodes` themselves reads `nodes`, so that a rewrite can drop them."""
-    nodes = set(nodes)
-    return all(user in nodes or user in consumers for node in nodes for user in users(node))
+def only_feed(nodes: Collection[Node], readers: Collection[Node]) -> bool:
+    """Whether nothing but `readers` and `nodes` themselves reads `nodes`, so that a rewrite can drop them."""
+    return all(user in nodes or user in readers for node in nodes for user in users(node))
 
 
 def shows_its_memory(node: Node) -> bool:
     """Whether an op depends on where `node` lies in its memory, which a computed copy would not preserve."""
-    views = reached([node], lambda each: filter(is_view, each.users))
     positional = (aten.as_strided.default, aten.as_strided_scatter.default)
-    return any(user.target in positional for view in views for user in view.users)
+    return any(user.target in positional for view in consumers([node], is_view) for user in view.users)
 
 
 def has_one_dtype(*nodes: Node) -> bool:
@@ -54,4 +52,4 @@ def has_one_dtype(*nodes: Node) -> bool:
 
 def is_float_cast(node: Node) -> bool:
     """Whether `node` converts one real float type to another. A rewrite that sums in a wider type may skip that."""
-    return node.target is CAST and all(value(each).is_floating_point() for each in (node, arguments(node).a))
+    return node.target is CAST and value(node).is_floating_point() and value(operand(node)).is_floating_point()

@@ -11,7 +11,6 @@ from torch._inductor import compile_fx, config, custom_graph_pass
 from torch.fx import Graph, GraphModule
 
 from . import dispatch, patches
-from .direct_calls import direct_where_possible
 from .internals import stock_decompositions
 from .patches import Patch
 
@@ -131,7 +130,7 @@ def compile_with(
     with (
         compile_lock,
         dispatch.composites(overlay.composites),
-        patches.wrapped({Patch.SUBGRAPHS: _mark_foreign_subgraphs, Patch.RUNTIME_WRAPPER: direct_where_possible}),
+        patches.wrapped({Patch.SUBGRAPHS: _mark_foreign_subgraphs}),
     ):
         return compile_fx.compile_fx(
             module,

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import threading
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,32 +14,40 @@ from .patches import Wrapper
 
 _ABOVE_AUTOGRAD = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
 
-Kernel = Callable[..., Any] | None
+
+class _KernelsOfThisThread(UserDict[DispatchKey, Any]):
+    """An op's table of kernels, in which every other thread still sees torch's own."""
+
+    def __init__(self, stock: dict[DispatchKey, Any], kernel: Callable[..., Any] | None) -> None:
+        self.thread, self.stock = threading.get_ident(), stock
+        self.ours = {key: each for key, each in stock.items() if key not in _ABOVE_AUTOGRAD}
+        self.ours |= dict.fromkeys(_ABOVE_AUTOGRAD, kernel) if kernel else {}
+
+    @property
+    def data(self) -> dict[DispatchKey, Any]:  # type: ignore[override]
+        return self.ours if threading.get_ident() == self.thread else self.stock
 
 
-def _assign(op: Any, kernels: Mapping[DispatchKey, Kernel]) -> None:
-    for key, kernel in kernels.items():
-        op.py_kernels.pop(key, None)
-        if kernel is not None:
-            op.py_kernels[key] = kernel
-    op._dispatch_cache.clear()
+class _NoCache(dict[DispatchKey, Any]):
+    """An op remembers which kernel it chose, which would hand one thread's choice to another."""
+
+    def __setitem__(self, key: DispatchKey, kernel: Any) -> None:
+        pass
 
 
 @contextlib.contextmanager
-def _swapped(kernels: Mapping[Any, Mapping[DispatchKey, Kernel]]) -> Iterator[None]:
-    saved = {op: {key: op.py_kernels.get(key) for key in keys} for op, keys in kernels.items()}
+def composites(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[None]:
+    """`Patch.COMPOSITES`, for the calling thread. None deletes an op's kernel."""
+    saved = {op: (op.py_kernels, op._dispatch_cache) for op in kernels}
     try:
-        for op, new in kernels.items():
-            _assign(op, new)
+        for op, kernel in kernels.items():
+            op._dispatch_cache = _NoCache()
+            op.py_kernels = _KernelsOfThisThread(op.py_kernels, kernel)
         yield
     finally:
         for op, before in saved.items():
-            _assign(op, before)
-
-
-def composites(kernels: Mapping[Any, Kernel]) -> contextlib.AbstractContextManager[None]:
-    """`Patch.COMPOSITES`. None deletes an op's kernel."""
-    return _swapped({op: dict(zip(_ABOVE_AUTOGRAD, [kernel, kernel])) for op, kernel in kernels.items()})
+            op.py_kernels, op._dispatch_cache = before
+            op._dispatch_cache.clear()
 
 
 @contextlib.contextmanager
@@ -51,13 +61,19 @@ def fake_kernels(wrappers: Mapping[Any, Wrapper], is_active: Callable[[], bool])
 
         return kernel
 
-    keys = (*_ABOVE_AUTOGRAD, DispatchKey.Meta)
-    kernels = {op: {key: around(op, op.py_kernels[key]) for key in keys if key in op.py_kernels} for op in wrappers}
-    entries = {op: around(op, decomposition_table[op]) for op in wrappers if op in decomposition_table}
-    saved = {op: decomposition_table[op] for op in entries}
+    # A compile in another thread may have wrapped a table already.
+    tables = {op: getattr(op.py_kernels, "stock", op.py_kernels) for op in wrappers}
+    places = [(op, tables[op], key) for op in wrappers for key in (*_ABOVE_AUTOGRAD, DispatchKey.Meta)]
+    places += [(op, decomposition_table, op) for op in wrappers]
+    saved = [(op, table, key, table[key]) for op, table, key in places if key in table]
+
+    def assign(make: Callable[[Any, Any], Any]) -> None:
+        for op, table, key, stock in saved:
+            table[key] = make(op, stock)
+            op._dispatch_cache.clear()
+
     try:
-        decomposition_table.update(entries)
-        with _swapped(kernels):
-            yield
+        assign(around)
+        yield
     finally:
-        decomposition_table.update(saved)
+        assign(lambda op, stock: stock)

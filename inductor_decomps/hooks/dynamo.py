@@ -1,6 +1,5 @@
 """What the plugin asks of Dynamo. Importing this imports none of it."""
 
-import contextlib
 import functools
 import inspect
 import sys
@@ -8,8 +7,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-
-from .compatibility import torch_version
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -59,14 +56,6 @@ def _graph_being_traced() -> Any:
 def backend_being_traced_for() -> str | None:
     graph = _graph_being_traced()
     return getattr(graph and graph.compiler_fn, "_compiler_name", None)
-
-
-def omit_profiler_marker() -> None:
-    """Leaves "Pregraph bytecode" out of the current frame. Before torch 2.16 it is slow even with no profiler on."""
-    if (graph := _graph_being_traced()) and torch_version() < (2, 16):
-        setting = contextlib.ExitStack()
-        graph.add_cleanup_hook(setting.close)  # Dynamo reads the setting after the backend has returned
-        setting.enter_context(torch._dynamo.config.patch(record_runtime_overhead=False))
 
 
 def default_backend(mode: str | None, options: dict[str, Any] | None, name: str | None) -> tuple[Any, Any]:

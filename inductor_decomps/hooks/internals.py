@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
@@ -16,6 +16,7 @@ from torch._inductor.virtualized import V
 from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import StrictMinMaxConstraint
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import CeilDiv, FloorDiv, Max, Min
@@ -49,16 +50,20 @@ def real_tensors() -> Iterator[None]:
         yield
 
 
-def fake_tensors(examples: list[Any]) -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """A context in which ops run on fake tensors of the same kind as `examples`."""
-    mode = detect_fake_mode(examples)
+@contextlib.contextmanager
+def fake_tensors(examples: Any) -> Iterator[None]:
+    """Inside, ops run on fake tensors of the same kind as `examples`."""
+    mode = detect_fake_mode(examples) or contextlib.nullcontext()
+    with mode, enable_python_dispatcher(), torch.no_grad(), no_autocast():
+        yield
 
-    @contextlib.contextmanager
-    def context() -> Iterator[None]:
-        with mode, enable_python_dispatcher(), torch.no_grad(), no_autocast():
-            yield
 
-    return context
+def can_guard_on(*sizes: Any) -> bool:
+    """A package checks no guard. And if the user has promised a range of sizes, a narrower guard is an error."""
+    environment = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    contexts = (fake.symbolic_context for fake in getattr(environment, "tracked_fakes", None) or ())
+    promises = (each for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
+    return not (V.aot_compilation is True or any(isinstance(each, StrictMinMaxConstraint) for each in promises))
 
 
 def has_no_values(*tensors: torch.Tensor) -> bool:
@@ -84,17 +89,9 @@ def fixed_constant(node: torch.fx.Node) -> torch.Tensor | None:
     return tensor if type(tensor) is torch.Tensor else None
 
 
-def saved_positions(graph: torch.fx.Graph) -> list[int]:
-    """Which of a forward's results are tensors that the caller does not get. Empty if Inductor has not been told."""
-    output = graph.output_node()
-    visible = output.meta.get("user_visible_output_idxs")
-    results = enumerate(output.args[0]) if visible else ()
-    return [n for n, result in results if n > max(visible) and isinstance(result, torch.fx.Node)]
-
-
 def dense_strides(tensor: torch.Tensor) -> tuple[int, ...]:
     """Those of a fake tensor's copy."""
-    with fake_tensors([tensor])():
+    with fake_tensors([tensor]):
         return torch.empty_like(tensor).stride()
 
 

@@ -32,8 +32,6 @@ class Patch(enum.Enum):
         "The kernels that this registers take upsample ops apart above autograd, before any table sees them.")
     SUBGRAPHS = "torch._inductor.compile_fx:_recursive_joint_graph_passes", COMPILE, (
         "A pass is not told whose subgraph it has, and flex_attention's can hold no kernel.")
-    RUNTIME_WRAPPER = "torch._functorch._aot_autograd.runtime_wrappers:_create_runtime_wrapper", COMPILE, (
-        "Most inference graphs do not need it, and it takes as long as a small kernel.")
     CPP_FUSION = "torch._inductor.codegen.cpp:CppScheduling.can_fuse_vertical", COMPILE, (
         "Stock fuses into a template consumers that ours cannot take.")
     CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
@@ -43,7 +41,7 @@ class Patch(enum.Enum):
     CPP_VECTORS = "torch._inductor.codegen.cpp:TilingSelect.select_tiling", COMPILE, (
         "Stock takes a gathered row of two or three numbers as a masked vector, which is slower than scalar code.")
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (
-        "Stock builds each kernel by itself, at a second each. `inspect` also collects kernels here.")
+        "Stock builds each kernel by itself, at a second each, and a bad index in its parallel loops ends the process.")
     EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (
         "Lets a lowering look at what an operand reads before its layout is fixed, as Inductor's own do.")
     CPP_NAMES = "torch._inductor.codegen.cpp:get_fused_kernel_name", COMPILE, "Names a kernel after its primitive."

@@ -1,15 +1,21 @@
-from ..graph.concatenation import write_into_cat
+from ..graph.concatenation import writing_into_cat
+from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import decompose, lower, reference  # noqa: F401 (lowerings and references register themselves)
 from .ops import Resample
-from .passes.fold_crops import fold_crops
-from .passes.follow_memory_order import follow_memory_order
-from .passes.fuse_reductions import fuse_reductions
+from .rewrites import crops, layouts, reductions
 
 RULE = Rule(
     decompositions=decompose.TABLE,
     composites=decompose.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
-    joint_passes=(fold_crops, fuse_reductions, follow_memory_order),
-    post_grad_passes=(lambda graph: write_into_cat(graph, "resize", Resample),),
+    joint={
+        "Only what is read is computed, and it is not stored": (
+            crops.fold_crop,
+            reuse_size,
+            reductions.fuse_reductions,
+        ),
+        "Lines are read in memory order": (layouts.follow_memory_order,),
+    },
+    post_grad={"A resize goes straight into a cat": (writing_into_cat(Resample),)},
 )

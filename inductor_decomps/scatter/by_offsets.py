@@ -80,7 +80,13 @@ def embedding_bag(
         return (bag_for_training if trains else bag_for_inference)(table, tokens, offsets, *options)
 
     bags, edges = offsets.shape[0] - include_last_offset, tokens.shape[0]
-    bag, counts = _split(_ending_at(offsets, edges), edges)  # a spare bag takes what lies past a last offset
+    # Past a last offset, eager's fast kernel drops the indices but counts them in a mean. Its others keep them.
+    is_fast = table.is_cpu and table.dtype != torch.float64 and mode != MAX and padding_idx is None
+    drops_rest = include_last_offset and is_fast and all(t is None or t.stride(-1) == 1 for t in (table, weights))
+    offsets, given = offsets if drops_rest else offsets[:bags], offsets
+    bag, counts = _split(_ending_at(offsets, edges), edges)
+    if drops_rest and mode == MEAN:
+        counts = _ending_at(offsets[:bags], edges).diff(append=offsets.new_full([1], edges))
     is_real = None if padding_idx is None else tokens != padding
     if mode == MAX:
         result = _first_maxima(table, tokens, bag, offsets.shape[0], is_real)
@@ -95,8 +101,8 @@ def embedding_bag(
         result = values.new_zeros(offsets.shape[0], table.shape[1]).index_add(0, bag, values)
         result = result / counts.clamp(min=1)[:, None] if mode == MEAN else result
     with torch.no_grad():  # autograd's own bookkeeping, which is dropped unless the caller reads it
-        _, *others = bag_for_training(table, tokens, offsets, *options)
-    return (result[:bags].clone() if include_last_offset else result).to(table.dtype), *others
+        _, *others = bag_for_training(table, tokens, given, *options)
+    return (result[:bags].clone() if drops_rest else result).to(table.dtype), *others
 
 
 def _first_maxima(table: Tensor, tokens: Tensor, bag: Tensor, bags: int, is_real: Tensor | None) -> Tensor:

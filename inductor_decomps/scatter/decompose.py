@@ -24,22 +24,22 @@ aten = torch.ops.aten
 _INDEX_THEMSELVES = (aten.roll.default, aten.linalg_cross.default)
 
 
-def _scatter(op: Any, job: Scatter[Tensor]) -> Tensor:
-    if guard_or_false(job.values.numel() == 0):
-        return job.base.clone()
-    if guard_or_false(job.base.shape[job.dim] == 0):
+def _scatter(op: Any, scatter: Scatter[Tensor]) -> Tensor:
+    if guard_or_false(scatter.values.numel() == 0):
+        return scatter.base.clone()
+    if guard_or_false(scatter.base.shape[scatter.dim] == 0):
         raise Refused("index is out of bounds for a dimension with size 0")
-    if op is aten.scatter_add.default and job.index.dim() > 1 and same(job.index.shape[job.dim], 1):
+    if op is aten.scatter_add.default and scatter.index.dim() > 1 and same(scatter.index.shape[scatter.dim], 1):
         decisions.decomposed("scatter", "one value for each line, placed by a comparison", op)
-        return _compared(job)
-    return job.run()
+        return _compared(scatter)
+    return scatter.run()
 
 
-def _compared(job: Scatter[Tensor]) -> Tensor:
+def _compared(scatter: Scatter[Tensor]) -> Tensor:
     """The gradient of picking a class's score. As a pointwise op it fuses with the rest, and is never stored."""
-    index = checked(job.index, rows := job.base.shape[job.dim], False)
-    places = along(torch.arange(rows, device=index.device, dtype=index.dtype), job.dim, index.dim())
-    return torch.where(places == index, job.base + job.values, job.base)
+    index = checked(scatter.index, rows := scatter.base.shape[scatter.dim], False)
+    places = along(torch.arange(rows, device=index.device, dtype=index.dtype), scatter.dim, index.dim())
+    return torch.where(places == index, scatter.base + scatter.values, scatter.base)
 
 
 def checked(index: Tensor, size: int, wraps: bool) -> Tensor:

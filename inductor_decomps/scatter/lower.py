@@ -8,6 +8,7 @@ import torch
 
 from .. import decisions
 from ..codegen import inductor
+from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
 from ..codegen.inductor import Index, TensorBox, hint, ops
 from ..codegen.kernel import dense_layout
@@ -95,27 +96,14 @@ def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
     return _pointwise(source, [*size[:dim], *index.get_size(), *size[dim + 1 :]], body)
 
 
-@lowers(primitives.Stored)
-def _stored(call: primitives.Stored[TensorBox]) -> TensorBox:
-    values = Operand(call.values)
-    if call.across_edges and _backend(call.values) is cpu:
-        return cpu.in_edge_blocks(values)
-    copy = _pointwise(call.values, values.size, values.load)
-    return inductor.stored(copy, dense_layout(values.device, values.dtype, values.size))
+@lowers(primitives.StoredAcrossEdges)
+def _stored_across_edges(call: Stored[TensorBox]) -> TensorBox:
+    return cpu.in_edge_blocks(Operand(call.values)) if _backend(call.values) is cpu else lower_stored(call)
 
 
 @lowers(primitives.Reordered)
 def _reordered(call: primitives.Reordered[TensorBox]) -> TensorBox:
-    return _stored(primitives.Stored(_gather(primitives.Gather(call.values, 0, call.order)), True))
-
-
-@lowers(primitives.Rounded)
-def _rounded(call: primitives.Rounded[TensorBox]) -> TensorBox:
-    load, dtype = call.values.make_loader(), call.values.get_dtype()
-    bits = lambda at: ops.to_dtype_bitcast(load(at), torch.int16, dtype)
-    return _pointwise(
-        call.values, call.values.get_size(), lambda at: ops.to_dtype_bitcast(bits(at), dtype, torch.int16)
-    )
+    return _stored_across_edges(Stored(_gather(primitives.Gather(call.values, 0, call.order))))
 
 
 @lowers(primitives.SortEdges)
@@ -137,14 +125,6 @@ def _segment_reduce(call: primitives.SegmentReduce[TensorBox]) -> TensorBox:
     return _backend(call.values).segment_reduce(values, call.offsets, call.order, call.reduce)
 
 
-@lowers(primitives.CheckingSegmentReduce)
-def _checking_segment_reduce(call: primitives.CheckingSegmentReduce[TensorBox]) -> TensorBox:
-    values, check = cpu.checking(_folded(call.values), call)
-    if check:
-        decisions.applied("scatter", "an index checked while reducing", inductor.current_node())
-    return cpu.segment_reduce(values, call.offsets, None, call.reduce, **check)
-
-
 @lowers(primitives.StreamReduce)
 def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
     return cpu.stream_reduce(call, _folded(call.values), _promised()[1].dtype)
@@ -152,7 +132,7 @@ def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox,
 
 @lowers(primitives.AddRows)
 def _add_rows(call: primitives.AddRows[TensorBox]) -> TensorBox:
-    base = call.base if call.reuses_base else _stored(primitives.Stored(call.base, False))
+    base = call.base if call.reuses_base else lower_stored(Stored(call.base))
     cpu.add_rows(base, call.index, Operand(call.values))
     return base
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from ..codegen.copies import Stored
 from ..codegen.devices import FLOATS, compute_dtype
 from ..codegen.primitives import Primitive, Size, T
 
@@ -42,6 +43,10 @@ class Scatter(Primitive[T]):
     def folding(self) -> str:
         """How two values combine."""
         return "sum" if self.reduce == "mean" else self.reduce
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.reduce in ("amax", "amin")
 
     @property
     def needs_counts(self) -> bool:
@@ -92,6 +97,7 @@ class Gather(Primitive[T]):
     dim: int
     index: T
     is_cheap = True
+    copies = True
 
     def fake(self: "Gather[Tensor]") -> Tensor:
         shape = self.source.shape
@@ -104,6 +110,7 @@ class GatherElements(Primitive[T]):
     source: T
     index: T
     inlined = ("index",)
+    copies = True
 
     def fake(self: "GatherElements[Tensor]") -> Tensor:
         return self.source.new_empty(self.index.shape)
@@ -156,20 +163,13 @@ class SegmentReduce(Primitive[T]):
     index: T | None  # the plan's own, if `values` gathers by it
     inlined = ("values",)
 
+    @property
+    def is_extreme(self) -> bool:
+        return self.reduce in ("amax", "amin")
+
     def fake(self: "SegmentReduce[Tensor]") -> Tensor:
         outer, _, *features = self.values.shape
         return self.values.new_empty(outer, self.offsets.shape[0] - 1, *features, dtype=accumulator(self.values.dtype))
-
-
-class CheckingSegmentReduce(SegmentReduce[T]):
-    """The same, where `values` gathers by `checked`. A kernel may read `given` in its place, and check that itself."""
-
-    checked: T
-    given: T  # with `size` and `wraps`, the arguments of that `CheckedIndex`
-    size: Size
-    wraps: bool
-
-    fake = SegmentReduce.fake
 
 
 class StreamReduce(Primitive[T]):
@@ -204,25 +204,10 @@ class AddRows(Primitive[T]):
         return self.base.new_empty(self.base.shape)
 
 
-class Rounded(Primitive[T]):
-    """Half-precision values as they would be if stored; fused kernels otherwise keep them in float32."""
+class StoredAcrossEdges(Stored[T]):
+    """On the CPU, a copy made by a kernel of ours, which fills its vectors from several narrow rows."""
 
-    values: T
-    is_cheap = True
-
-    def fake(self: "Rounded[Tensor]") -> Tensor:
-        return torch.empty_like(self.values)
-
-
-class Stored(Primitive[T]):
-    """A contiguous copy that is really made."""
-
-    values: T
-    across_edges: bool  # whether a C++ kernel of ours makes it, which fills its vectors from several narrow rows
-    inlined = ("values",)
-
-    def fake(self: "Stored[Tensor]") -> Tensor:
-        return self.values.new_empty(self.values.shape)
+    fake = Stored.fake
 
 
 class EdgeSums(Primitive[T]):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from ..codegen.copies import stored_reference
 from ..codegen.primitives import reference_of
 from . import ops, signatures
 from .ops import Scatter, accumulator
@@ -34,36 +35,40 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     return vector if vector.dim() == rank else vector.view(vector.shape[0], *[1] * (rank - dim - 1))
 
 
-def combined(job: Scatter[Tensor], reduced: Tensor, count: Callable[[], Tensor]) -> Tensor:
+def combined(scatter: Scatter[Tensor], reduced: Tensor, count: Callable[[], Tensor]) -> Tensor:
     """The result, given each row's reduction in the accumulator's type, and its number of values."""
-    dtype, base = job.base.dtype, job.base.to(reduced.dtype)
-    result = COMBINE[job.folding](reduced, base) if job.include_self else reduced
-    if job.needs_counts:
-        counts = along(count(), job.dim, base.dim())
-        if job.reduce == "mean":
-            divisor = counts + 1 if job.include_self else counts.clamp(min=1)
+    dtype, base = scatter.base.dtype, scatter.base.to(reduced.dtype)
+    result = COMBINE[scatter.folding](reduced, base) if scatter.include_self else reduced
+    if scatter.needs_counts:
+        counts = along(count(), scatter.dim, base.dim())
+        if scatter.reduce == "mean":
+            divisor = counts + 1 if scatter.include_self else counts.clamp(min=1)
             result = result / divisor if dtype.is_floating_point else result.to(dtype).floor_divide(divisor)
-        result = result if job.include_self else torch.where(counts > 0, result, base)
+        result = result if scatter.include_self else torch.where(counts > 0, result, base)
     return result.to(dtype)
 
 
-def by_atomics(job: Scatter[Tensor]) -> Tensor:
-    """`job.index` is in range."""
+def by_atomics(scatter: Scatter[Tensor]) -> Tensor:
+    """`scatter.index` is in range."""
 
-    def reduced(reduce: str, values: Tensor = job.values, dim: int = job.dim) -> Tensor:
+    def reduced(reduce: str, values: Tensor = scatter.values, dim: int = scatter.dim) -> Tensor:
         wide, shape = accumulator(values.dtype), list(values.shape)
-        shape[dim] = job.base.shape[job.dim]
-        index = along(job.index.long(), dim, values.dim()).expand(values.shape)
+        shape[dim] = scatter.base.shape[scatter.dim]
+        index = along(scatter.index.long(), dim, values.dim()).expand(values.shape)
         start = values.new_full(shape, identity(reduce, wide), dtype=wide)
         return torch.ops.aten.scatter_reduce.two(start, dim, index, values.to(wide), reduce)
 
     def count() -> Tensor:
-        return reduced("sum", torch.ones_like(job.index, dtype=torch.int32), job.dim if job.index.dim() > 1 else 0)
+        return reduced(
+            "sum", torch.ones_like(scatter.index, dtype=torch.int32), scatter.dim if scatter.index.dim() > 1 else 0
+        )
 
-    if not job.needs_counts and job.base.dtype == accumulator(job.base.dtype):  # this saves a pass over the rows
-        index = along(job.index.long(), job.dim, job.values.dim()).expand(job.values.shape)
-        return torch.ops.aten.scatter_reduce.two(job.base, job.dim, index, job.values, job.reduce)
-    return combined(job, reduced(job.folding), count)
+    if not scatter.needs_counts and scatter.base.dtype == accumulator(
+        scatter.base.dtype
+    ):  # this saves a pass over the rows
+        index = along(scatter.index.long(), scatter.dim, scatter.values.dim()).expand(scatter.values.shape)
+        return torch.ops.aten.scatter_reduce.two(scatter.base, scatter.dim, index, scatter.values, scatter.reduce)
+    return combined(scatter, reduced(scatter.folding), count)
 
 
 def _checked(index: Tensor, size: int, wraps: bool) -> Tensor:
@@ -80,11 +85,11 @@ def _joined(parts: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
 
 
 @reference_of(Scatter)
-def _scatter(job: Scatter[Tensor]) -> Tensor:
-    if guard_or_false(job.values.numel() == 0):
-        return job.base.clone(memory_format=torch.contiguous_format)
-    index = _checked(job.index, job.base.shape[job.dim], True) if job.wraps else job.index
-    return by_atomics(job.replace(index=index)).contiguous()
+def _scatter(scatter: Scatter[Tensor]) -> Tensor:
+    if guard_or_false(scatter.values.numel() == 0):
+        return scatter.base.clone(memory_format=torch.contiguous_format)
+    index = _checked(scatter.index, scatter.base.shape[scatter.dim], True) if scatter.wraps else scatter.index
+    return by_atomics(scatter.replace(index=index)).contiguous()
 
 
 def _copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -147,7 +152,6 @@ def _sort_payloads(call: ops.SortPayloads[Tensor]) -> list[Tensor]:
     return [offsets, *(_reordered(ops.Reordered(each, order)) for each in call.payloads), *[order] * call.with_order]
 
 
-@reference_of(ops.CheckingSegmentReduce)
 @reference_of(ops.SegmentReduce)
 def _segment_reduce(call: ops.SegmentReduce[Tensor]) -> Tensor:
     values = call.values if call.order is None else _gather(ops.Gather(call.values, 1, call.order))
@@ -169,14 +173,7 @@ def _add_rows(call: ops.AddRows[Tensor]) -> Tensor:
     return _scatter(Scatter(call.base, 0, call.index, call.values, "sum", True, False))
 
 
-@reference_of(ops.Rounded)
-def _rounded(call: ops.Rounded[Tensor]) -> Tensor:
-    return call.values.view(torch.int16).clone().view(call.values.dtype)
-
-
-@reference_of(ops.Stored)
-def _stored(call: ops.Stored[Tensor]) -> Tensor:
-    return _copy(call.values)
+reference_of(ops.StoredAcrossEdges)(stored_reference)
 
 
 @reference_of(ops.EdgeSums)

@@ -99,12 +99,12 @@ def _by_rows(base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str,
 
 
 def index_add(how: Implementation, base: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> Tensor:
-    job = _by_rows(base, dim, index, source, "sum", True)
+    scatter = _by_rows(base, dim, index, source, "sum", True)
     if not base.is_floating_point() and not isinstance(alpha, int | torch.SymInt):
         raise Refused("alpha must be an integer for an integer tensor")
     if not (isinstance(alpha, int | float) and alpha == 1):
-        job = job.replace(values=job.values * alpha)
-    return how.scatter(job).reshape(base.shape).contiguous()
+        scatter = scatter.replace(values=scatter.values * alpha)
+    return how.scatter(scatter).reshape(base.shape).contiguous()
 
 
 def index_reduce(
@@ -142,8 +142,8 @@ def index_put(
     for own, wanted in zip(reversed(values.shape), reversed(shape)):
         _require(guard_or_false(own == 1) or own == wanted, mismatch)
     values = values.expand(shape).reshape(*before, math.prod(index.shape), *after)
-    job = Scatter(moved.flatten(first, first + count - 1), first, index.flatten(), values, "sum", True, count == 1)
-    return _like(base, how.scatter(job).reshape(moved.shape).movedim(list(range(first, first + count)), dims))
+    scatter = Scatter(moved.flatten(first, first + count - 1), first, index.flatten(), values, "sum", True, count == 1)
+    return _like(base, how.scatter(scatter).reshape(moved.shape).movedim(list(range(first, first + count)), dims))
 
 
 READERS: dict[Any, Callable[..., Tensor]] = {

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from ..codegen.schedules import chooses
+from ..graph.cost import WIDE_ROW
 
 
 class Strategy(enum.Enum):
@@ -16,8 +17,6 @@ class Strategy(enum.Enum):
     IN_PLACE = enum.auto()  # stock's own scatter, which touches only the rows that it changes
 
 
-# Narrower rows do not fill a vector or a cache line, so visiting them out of order costs more than it saves.
-WIDE_ROW = 8
 # In picoseconds, from sketches timed on an H100: what a plan saves on a value beside atomics, and costs for an edge.
 GPU_SAVING, GPU_SAVING_UNLESS_SUM, GPU_SORTING = 2.2, 6, 60
 # What its ten further launches cost, and by what factor the saving must exceed all that.
@@ -33,8 +32,6 @@ EDGES_PER_ROW_AND_PART = 8
 MOST_STREAMED_BYTES = 2**24
 # Reordering reads each index and weight out of order once, which is what one reduction would do anyway.
 PASSES_THAT_REPAY_REORDERING = 2
-# Work moves from edges to rows if there are this many edges for each row. It then takes a pass of its own.
-EDGES_THAT_REPAY_A_ROW = 2
 
 
 @dataclass(frozen=True)
@@ -57,9 +54,8 @@ class Facts:
     gathers: bool = False  # the values are read through an index, and so out of order under any strategy
     is_count: bool = False  # it sums a constant
     base_is_fresh: bool = False
-    updates_any_input: bool = False  # the base is an input, updated in place, and a later call may have any sizes
+    may_update_few: bool = False  # eager updates the base in place, and a later call may have far more rows than edges
     can_add_rows: bool = False  # `AddRows` can do it, and would copy its base no more than stock does
-    follows_unknown: bool = False  # it adds an unknown number of edges to another scatter's result, as experts do
     leader: int | None = None  # the first of the scatters whose edges can change order together with its own
 
 
@@ -79,8 +75,8 @@ def choose_alone(facts: Facts, alike: int) -> Strategy:
         return Strategy.SORTED if facts.by_rows or triton else Strategy.STREAMED
     sparse = RELUCTANT_ROWS_PER_EDGE if facts.base_is_fresh or facts.itemsize == 2 else ROWS_PER_EDGE
     is_large = facts.rows * elements > FREE_ELEMENTS
-    is_sparse = facts.updates_any_input or (is_large and facts.rows > sparse * facts.edges)
-    updates_few = is_large and not facts.base_is_fresh and (facts.rows >= facts.edges or facts.follows_unknown)
+    is_sparse = facts.may_update_few or (is_large and facts.rows > sparse * facts.edges)
+    updates_few = is_large and not facts.base_is_fresh and facts.rows >= facts.edges
     if facts.can_add_rows and (is_sparse or (updates_few and facts.itemsize > 2)):
         return Strategy.ADD_ROWS
     if is_sparse:
@@ -127,7 +123,7 @@ def choose_strategies(scatters: Sequence[Facts]) -> list[Choice]:
     for n, (facts, strategy) in enumerate(zip(scatters, alone)):
         order = scatters[leaders.get(n, n)].index
         has_plan = (
-            facts.index in planned and facts.by_rows and (strategy is Strategy.SORTED or not facts.updates_any_input)
+            facts.index in planned and facts.by_rows and (strategy is Strategy.SORTED or not facts.may_update_few)
         )
         in_order = order == facts.index and (facts.is_sorted or n in leaders)
         if has_plan and strategy is not Strategy.SORTED:
@@ -152,6 +148,6 @@ def _describe(facts: Facts, strategy: Strategy, plan: str, counts_only: bool) ->
     if strategy is Strategy.ADD_ROWS:
         return "C++ sum into the rows that change"
     if strategy is Strategy.IN_PLACE:
-        return f"it {'may update' if facts.updates_any_input else 'updates'} few rows of a large tensor"
+        return f"it {'may update' if facts.may_update_few else 'updates'} few rows of a large tensor"
     atomics = "stock's atomics, checked and summed in a wide type"
     return atomics if strategy is Strategy.ATOMICS else f"C++ streamed {facts.reduce}"

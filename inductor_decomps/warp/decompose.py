@@ -74,7 +74,7 @@ def _sample_backward(grad: Tensor, image: Tensor, grid: Tensor, options: Any, wa
     to_image = image_gradient(transposed).to(image.dtype) if wanted[0] else None
     if transposed.mode == ops.NEAREST:
         return to_image, grid.new_zeros(grid.shape)
-    slopes = ops.SampleSlopes(*where, image, grad).run()
+    slopes = ops.SampleGridGradient(*where, image, grad).run()
     if free_unbacked_symbols(grid):  # Inductor guards on the strides of a computed 4-D tensor that it hands to ATen
         return to_image, slopes.flatten(2).mT.to(grid.dtype).contiguous().view(grid.shape)
     return to_image, slopes.movedim(1, -1).to(grid.dtype).contiguous()

@@ -93,12 +93,12 @@ def _dots(warp: ops.WeightedSamples[TensorBox], what: str, rows: int, centres: A
 
 
 lowers(ops.SampleDot)(lambda warp: _dots(warp, "sum of samples over channels", 1))
-lowers(ops.SampleSlopes)(lambda warp: _dots(warp, "grid gradient", len(warp.points)))
-lowers(ops.SampleSlopesAndDot)(lambda warp: _dots(warp, "gradients of points and weights", len(warp.points) + 1))
+lowers(ops.SampleGridGradient)(lambda warp: _dots(warp, "grid gradient", len(warp.points)))
+lowers(ops.SampleGridGradientAndDot)(lambda warp: _dots(warp, "gradients of points and weights", len(warp.points) + 1))
 
 
-@lowers(ops.SampleMoments)
-def _sample_moments(warp: ops.SampleMoments[TensorBox]) -> TensorBox:
+@lowers(ops.SampleThetaGradient)
+def _sample_moments(warp: ops.SampleThetaGradient[TensorBox]) -> TensorBox:
     per_tile = _dots(warp, "theta's gradient", len(warp.points), warp.centres)
     return lower(aten.sum.dim_IntList, per_tile, [1])
 

@@ -77,26 +77,26 @@ class SampleDot(WeightedSamples[T]):
         return self.empty(1, *self.points)
 
 
-class SampleSlopes(WeightedSamples[T]):
+class SampleGridGradient(WeightedSamples[T]):
     """The derivatives of `SampleDot` along each axis: the grid's gradient, as (N, rank, *points)."""
 
-    def fake(self: "SampleSlopes[Tensor]") -> Tensor:
+    def fake(self: "SampleGridGradient[Tensor]") -> Tensor:
         return self.empty(len(self.points), *self.points)
 
 
-class SampleSlopesAndDot(WeightedSamples[T]):
-    """`SampleSlopes`, then `SampleDot`, along dimension 1."""
+class SampleGridGradientAndDot(WeightedSamples[T]):
+    """`SampleGridGradient`, then `SampleDot`, along dimension 1."""
 
-    def fake(self: "SampleSlopesAndDot[Tensor]") -> Tensor:
+    def fake(self: "SampleGridGradientAndDot[Tensor]") -> Tensor:
         return self.empty(len(self.points) + 1, *self.points)
 
 
-class SampleMoments(WeightedSamples[T]):
-    """Theta's gradient: the sums over all points of `SampleSlopes` times each of `centres`, and times one."""
+class SampleThetaGradient(WeightedSamples[T]):
+    """Theta's gradient: the sums over all points of `SampleGridGradient` times each of `centres`, and times one."""
 
     centres: list[T]
 
-    def fake(self: "SampleMoments[Tensor]") -> Tensor:
+    def fake(self: "SampleThetaGradient[Tensor]") -> Tensor:
         return self.empty(len(self.points), len(self.points) + 1)
 
 

@@ -154,26 +154,30 @@ def _sample_dot(warp: ops.WeightedSamples[Tensor]) -> Tensor:
     return (_unrounded(warp) * warp.weight).sum(1, keepdim=True).contiguous()
 
 
-@reference_of(ops.SampleSlopes)
-def _sample_slopes(warp: ops.WeightedSamples[Tensor]) -> Tensor:
+@reference_of(ops.SampleGridGradient)
+def _grid_gradient(warp: ops.WeightedSamples[Tensor]) -> Tensor:
     slopes: list[Any] = [0] * len(warp.points)
-    for index, inside, taps in _corners(warp, warp.image.shape):
-        dot = torch.where(inside, _pixels(warp.image, index, warp.points) * warp.weight, 0).sum(1, keepdim=True)
-        for axis in range(len(taps)):
-            slopes[axis] = slopes[axis] + dot * math.prod(
-                t.slope if a == axis else t.weight for a, t in enumerate(taps)
-            )
+    corners = list(_corners(warp, warp.image.shape))
+    pixels = [_pixels(warp.image, index, warp.points).where(inside, 0) for index, inside, _ in corners]
+    for (number, (_, inside, taps)), axis in itertools.product(enumerate(corners), range(len(slopes))):
+        terms = torch.where(inside, pixels[number] * warp.weight, 0)
+        if warp.mode == BILINEAR:  # subtracting neighbours first keeps the slope of an image with an offset accurate
+            if not number & (step := len(corners) >> (axis + 1)):
+                continue
+            terms = (pixels[number] - pixels[number - step]) * warp.weight
+        factor = math.prod(tap.slope if a == axis else tap.weight for a, tap in enumerate(taps))
+        slopes[axis] = slopes[axis] + terms.sum(1, keepdim=True) * factor
     return torch.cat(slopes, 1).contiguous()
 
 
-@reference_of(ops.SampleSlopesAndDot)
-def _sample_slopes_and_dot(warp: ops.SampleSlopesAndDot[Tensor]) -> Tensor:
-    return torch.cat([_sample_slopes(warp), _sample_dot(warp)], 1).contiguous()
+@reference_of(ops.SampleGridGradientAndDot)
+def _grid_gradient_and_dot(warp: ops.SampleGridGradientAndDot[Tensor]) -> Tensor:
+    return torch.cat([_grid_gradient(warp), _sample_dot(warp)], 1).contiguous()
 
 
-@reference_of(ops.SampleMoments)
-def _sample_moments(warp: ops.SampleMoments[Tensor]) -> Tensor:
-    slopes = _sample_slopes(warp)
+@reference_of(ops.SampleThetaGradient)
+def _theta_gradient(warp: ops.SampleThetaGradient[Tensor]) -> Tensor:
+    slopes = _grid_gradient(warp)
     return torch.stack([(slopes * factor).flatten(2).sum(2) for factor in (*warp.centres, 1)], -1)
 
 
@@ -259,7 +263,7 @@ def sample_backward(
 ) -> tuple[Tensor | None, Tensor]:
     where = _where(image, grid, mode, padding, align_corners)
     to_image = ops.SampleTransposed(*where, grad, image.shape, False, compute_dtype(image.dtype))
-    to_grid = _sample_slopes(ops.SampleSlopes(*where, image, grad)).movedim(1, -1).to(grid.dtype).contiguous()
+    to_grid = _grid_gradient(ops.SampleGridGradient(*where, image, grad)).movedim(1, -1).to(grid.dtype).contiguous()
     return _sample_transposed(to_image).to(image.dtype) if wanted[0] else None, to_grid
 
 

@@ -1,30 +1,29 @@
-from ..graph.sizes import reuse_sizes
+from ..graph.concatenation import writing_into_cat
+from ..graph.sizes import reuse_size
 from ..rules import Rule
-from . import decompose, lower  # noqa: F401 (lowerings register themselves)
-from .passes.fuse_theta_gradients import fuse_theta_gradients
-from .passes.fuse_weighted_sums import fuse_weighted_sums
-from .passes.inline_grids import recompute_grids, split_grids
-from .passes.join_samples import join_samples
-from .passes.prefer_channels_last import prefer_channels_last
-from .passes.recompute_columns import recompute_columns
-from .passes.replace_constant_images import replace_constant_images
-from .passes.share_dots import share_dots
+from . import decompose, lower, ops  # noqa: F401 (lowerings register themselves)
+from .rewrites import gradients, grids, layouts, masks, weighted_sums
 from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
     decompositions=WithTorchvision(decompose.TABLE),
     composites=decompose.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
-    joint_passes=(
-        fuse_theta_gradients,
-        replace_constant_images,
-        reuse_sizes,
-        fuse_weighted_sums,
-        share_dots,
-        split_grids,
-        prefer_channels_last,
-        recompute_grids,
-        recompute_columns,
-    ),
-    post_grad_passes=(join_samples,),
+    joint={
+        "A mask needs no image": (masks.sample_constant_image, masks.read_piece_of_samples, masks.compute_one_channel),
+        "Sums of samples move into the kernels": (
+            gradients.fuse_theta_gradient,
+            reuse_size,
+            weighted_sums.spell_out_products,
+            weighted_sums.fuse_weighted_sums,
+            gradients.share_weighted_sum_gradients,
+        ),
+        "Grids and samples are stored as little as they can be": (
+            grids.split_grids,
+            layouts.prefer_channels_last,
+            grids.recompute_grids,
+            grids.recompute_columns,
+        ),
+    },
+    post_grad={"Samples go straight into a cat": (layouts.join_before_reshaping, writing_into_cat(ops.Sample))},
 )

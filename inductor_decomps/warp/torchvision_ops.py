@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, guard_or_false, 
 
 from .. import decisions
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
-from ..graph.nodes import example
+from ..graph.cost import estimate
 from . import ops
 from .decompose import LONGEST_AXIS, image_gradient
 
@@ -105,7 +105,7 @@ class Deformable:
     def blocks(self) -> list[slice]:
         """Runs of the kernel's taps."""
         rows, columns = self.kernel
-        tap = example(self.offset[:, 0].numel() * self.image.shape[1]) * self.image.element_size()
+        tap = estimate(self.offset[:, 0].numel() * self.image.shape[1]) * self.image.element_size()
         step = columns if tap * columns <= ROW_COLUMN_BYTES else 1
         step = rows * columns if tap * rows * columns <= WHOLE_COLUMN_BYTES else step
         return [slice(first, first + step) for first in range(0, rows * columns, step)]
@@ -179,7 +179,7 @@ def _deform_conv_backward(grad: Tensor, *args: Any) -> Any:
         last, wide = statically_known_true(planes.stride(1) == 1), compute_dtype(grad.dtype)
         part = image_gradient(ops.SampleTransposed(*where, conv.masked(to_samples, taps), planes.shape, last, wide))
         to_image = part if to_image is None else to_image + part
-        slopes = ops.SampleSlopesAndDot(*where, planes, to_samples).run()
+        slopes = ops.SampleGridGradientAndDot(*where, planes, to_samples).run()
         per_tap = lambda tensor: tensor.unflatten(2, (-1, grad.shape[2]))
         to_offset.append(per_tap(conv.masked(slopes[:, :2].flip(1), taps)).transpose(1, 2))
         to_mask.append(per_tap(slopes[:, 2:])[:, 0])

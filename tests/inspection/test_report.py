@@ -193,7 +193,7 @@ def test_an_op_past_the_recompile_limit():
 
 
 def test_a_return_to_stock_names_its_ops(monkeypatch):
-    monkeypatch.setattr("inductor_decomps.graph.inlining.keep_inlined", lambda graph: 1 / 0)
+    monkeypatch.setattr("inductor_decomps.graph.inlining._roots", lambda kernel: 1 / 0)
     with compiling("generated"), pytest.warns(RuntimeWarning, match="as stock"):
         report = inspect(enlarge, torch.rand(1, 2, 5, 5))
     assert [(d.applied, d.op, "ZeroDivisionError" in d.detail) for d in report.decisions] == [

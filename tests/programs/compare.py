@@ -1,6 +1,11 @@
 """Runs a program in eager and compiled, and says whose fault a difference is."""
 
 import contextlib
+import gc
+import itertools
+import logging
+import random
+import re
 import sys
 import types
 import warnings
@@ -15,11 +20,15 @@ from torch._inductor.virtualized import V
 from inductor_decomps.hooks import compatibility
 from inductor_decomps.hooks.emulation import triton_without_gpu
 
+from .program import FIRST, generate
+
 # "references" and "generated" run the rewritten graph on the primitives' references, and build no kernel.
 # The first stops after the passes; the second also lowers the graph and generates its C++.
 MODES = ("references", "generated", "cpp", "triton")
-# As a share of a tensor's largest value. A program chains several sums, each rounded in its own order.
-TOLERANCE = {torch.float32: 2e-4, torch.float64: 1e-9}
+# The error against float64 may be this many times eager's, plus this share of a tensor's largest value.
+TIMES_EAGERS, TOLERANCE = 8, {torch.float32: 2e-5, torch.float64: 1e-9}
+# Matrix products may take this many times eager's multiplications.
+MOST_WORK = 2
 
 
 class Verdict(NamedTuple):
@@ -79,90 +88,153 @@ def _stock(module, inputs):
     return compile_fx.compile_fx(module, inputs, inner_compile=compile_fx.compile_fx_inner)
 
 
-def _outcome(program, wrap, noise=0.0):
-    """Outputs, gradients and the inputs as they end up, by name, for each call."""
-    function, found = program.function(), {}
-    version = None if program.frozen else wrap(function)
-    for growth in (0, 3) if program.sizes == "dynamic" and not program.frozen else (0,):
-        inputs = dict(zip((line.name for line in program.inputs()), program.arguments(growth)))
-        for tensor in (tensor for tensor in inputs.values() if noise and tensor.is_floating_point()):
-            tensor.data += noise * torch.randn_like(tensor)
-        first, *rest = inputs.values()
-        with torch.set_grad_enabled(program.training):
-            results = wrap(_Frozen(function, rest))(first) if program.frozen else version(first, *rest)
-        named = inputs | dict(zip(program.outputs, results))
-        found |= {(growth, name): tensor.detach().clone() for name, tensor in named.items()}
-        roots = [out for out in results if out.requires_grad and out.is_floating_point()]
-        leaves = {name: tensor for name, tensor in inputs.items() if tensor.requires_grad and tensor.is_leaf}
-        if roots and leaves:
-            loss = sum((out * torch.arange(out.numel()).cos().view(out.shape)).sum() for out in roots)
-            for name in program.overwritten:
-                named[name].detach().zero_()
-            gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
-            found |= {(growth, f"{name}'s gradient"): gradient for name, gradient in zip(leaves, gradients)}
+def _run(program, version, inputs):
+    """Outputs, gradients and the inputs as they end up, by name."""
+    inputs = dict(zip((line.name for line in program.inputs()), inputs))
+    with torch.set_grad_enabled(program.training):
+        results = version(*inputs.values())
+    named = inputs | dict(zip(program.outputs, results))
+    found = {name: tensor.detach().clone() for name, tensor in named.items()}
+    roots = [out for out in results if out.requires_grad and out.is_floating_point()]
+    leaves = {name: tensor for name, tensor in inputs.items() if tensor.requires_grad and tensor.is_leaf}
+    if roots and leaves:
+        loss = sum((out * torch.arange(out.numel()).cos().view(out.shape)).sum() for out in roots)
+        for name in program.overwritten:
+            named[name].detach().zero_()
+        gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
+        found |= {f"{name}'s gradient": gradient for name, gradient in zip(leaves, gradients)}
     return found
 
 
+def _multiplications(program, version, call):
+    inputs = program.arguments(call)
+    with torch.profiler.profile(with_flops=True) as profile:
+        _run(program, version, inputs)
+    return sum(event.flops for event in profile.events() if "mm" in event.name)
+
+
+class Expected(NamedTuple):
+    eager: dict
+    exact: dict  # in float64
+
+
 def _difference(program, got, want):
-    for (growth, name), w in want.items():
-        g = got[growth, name]
-        if (g.shape, g.dtype) != (w.shape, w.dtype):
-            return f"{name} is {g.dtype} {list(g.shape)}, not {w.dtype} {list(w.shape)}"
-        g, w = g.double(), w.double()
-        allowed = TOLERANCE[program.dtype] * max(float(w.nan_to_num(0, 0, 0).abs().max()) if w.numel() else 0, 1)
-        if not torch.allclose(g, w, rtol=0, atol=allowed, equal_nan=True):
-            return f"{name} differs by {float((g - w).abs().max()):.3g} in call {1 + bool(growth)}"
+    """Where eager's value is not finite, any will do. Elsewhere a NaN or an infinity is an error like any other."""
+    for name, eager in want.eager.items():
+        if (got[name].shape, got[name].dtype) != (eager.shape, eager.dtype):
+            return f"{name} is {got[name].dtype} {list(got[name].shape)}, not {eager.dtype} {list(eager.shape)}"
+        is_finite = eager.isfinite() & want.exact[name].isfinite()
+        ours, eager, exact = (each[name][is_finite].double() for each in (got, *want))
+        if exact.numel():
+            allowed = TIMES_EAGERS * (eager - exact).abs().max() + TOLERANCE[program.dtype] * max(exact.abs().max(), 1)
+            if not (error := (ours - exact).abs().max()) <= allowed:
+                return f"{name} differs by {float(error):.3g}, and may by {float(allowed):.3g}"
     return None
 
 
-def _fault(program, backend, mode, want):
+def _with_a_bad_index(program):
+    """The first call's inputs with one index far out of range, if eager refuses that."""
+    for number, line in enumerate(program.inputs()):
+        if re.match(r"torch.rand(int|perm)", line.code) and program.values[line.name].dtype == torch.int64:
+            spoiled = lambda inputs, number=number: (inputs[number].view(-1)[-1:].fill_(10**6), inputs)[1]
+            try:
+                _run(program, program.function(), spoiled(program.arguments()))
+            except (IndexError, RuntimeError):
+                return spoiled(program.arguments()), line.name
+    return None, None
+
+
+def _faults(program, version, mode, wants):
+    for call, want in wants.items():
+        if difference := _difference(program, _run(program, version, program.arguments(call)), want):
+            yield f"{difference} in {call}"
+        # The references of resizes and of torchvision's ops are made of matrix products.
+        is_countable = not re.search("interpolate|pool|torchvision", program.source())
+        if (call.giant or program.sizes == "data-dependent") and is_countable:
+            ours, eagers = (_multiplications(program, each, call) for each in (version, program.function()))
+            if ours > MOST_WORK * eagers > 0:
+                yield f"{ours} multiplications for eager's {eagers} in {call}"
+    inputs, name = _with_a_bad_index(program) if mode == "cpp" else (None, None)
+    if inputs:
+        with contextlib.suppress(IndexError, RuntimeError):
+            got = _run(program, version, inputs) | {name: wants[FIRST].eager[name]}
+            if _difference(program, got, wants[FIRST]):  # otherwise nothing that is returned depends on it
+                yield f"a bad index in {name} raised nothing"
+
+
+def _fault(program, backend, mode, wants):
     torch._dynamo.reset()
     compatibility._warned.clear()
     wrap = lambda function: torch.compile(function, backend=backend, dynamic=program.sizes == "dynamic")
+    function = program.function()
+    frozen = lambda first, *rest: wrap(_Frozen(function, rest))(first)
     with (
         compiling(mode),
         torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
-        torch._inductor.config.patch(freezing=program.frozen),
+        # Even these small loops then run in parallel, where an exception is hardest to carry out.
+        torch._inductor.config.patch({"freezing": program.frozen, "cpp.min_chunk_size": 1}),
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
         try:
-            difference = _difference(program, _outcome(program, wrap), want)
+            fault = next(_faults(program, frozen if program.frozen else wrap(function), mode, wants), None)
         except Exception as error:
             if "--trace" in sys.argv:
                 raise
             return f"{type(error).__name__}: {str(error).strip()[:400]}"
     as_stock = [str(warning.message)[:400] for warning in caught if "compiling as stock" in str(warning.message)]
-    return as_stock[0] if as_stock else difference
+    return as_stock[0] if as_stock else fault
 
 
 def _in_eager(program):
-    """Eager's outcome. The caller overwrites only what eager allows it to."""
+    """What to expect of each call that eager accepts. The caller overwrites only what eager allows it to."""
+    in_type = lambda call, dtype=None: _run(program, program.function(dtype), program.arguments(call, dtype))
     wanted, program.overwritten = program.overwritten, []
-    want = _outcome(program, lambda function: function)
     for name in wanted:
         program.overwritten.append(name)
         try:
-            want = _outcome(program, lambda function: function)
+            in_type(FIRST), in_type(FIRST, torch.float64)
         except RuntimeError:
             program.overwritten.pop()
-    return want
+    wants = {}
+    for call in program.calls:
+        with contextlib.suppress(*() if call == FIRST else (RuntimeError, IndexError)):
+            wants[call] = Expected(in_type(call), in_type(call, torch.float64))
+    return wants
+
+
+def _is_ill_conditioned(program, wants):
+    """At a kink, or a tie that only rounding makes, eager's own result changes as much when its inputs are nudged."""
+    for (call, want), size in itertools.product(wants.items(), (8, -8, 24)):
+        inputs = program.arguments(call)
+        for tensor in (tensor for tensor in inputs if tensor.is_floating_point()):
+            tensor.data += size * torch.finfo(program.dtype).eps * torch.randn_like(tensor)
+        if _difference(program, _run(program, program.function(), inputs), want):
+            return True
+    return False
 
 
 def judge(program, mode):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            want = _in_eager(program)
+            wants = _in_eager(program)
         except (RuntimeError, IndexError, ValueError) as error:
             return Verdict("refused", str(error))
-        if not (fault := _fault(program, "inductor_decomps", mode, want)):
+        if not (fault := _fault(program, "inductor_decomps", mode, wants)):
             return Verdict("right")
-        # At a tie or a kink, eager's own result changes as much when its inputs are rounded another way.
-        noise = 8 * torch.finfo(program.dtype).eps
-        nudged = (_outcome(program, lambda function: function, noise * sign) for sign in (1, -1, 3))
-        if " differs by " in fault and any(_difference(program, each, want) for each in nudged):
+        # A nudge would break the ties that were drawn on purpose.
+        if " differs by " in fault and program.data != "ties" and _is_ill_conditioned(program, wants):
             return Verdict("ill-conditioned", fault)
-        if theirs := _fault(program, _stock, mode, want):
+        if "bad index" not in fault and (theirs := _fault(program, _stock, mode, wants)):
             return Verdict("stock too", f"{fault}\nstock: {theirs}")
         return Verdict("ours", fault)
+
+
+def judge_seed(seed, mode, traces=False):
+    torch.set_num_threads(2)
+    gc.set_threshold(100_000)  # tracing makes many objects, and collecting them often is slow
+    if traces:
+        logging.basicConfig()
+        logging.getLogger("inductor_decomps").setLevel(logging.DEBUG)
+    return judge(generate(random.Random(seed)), mode)

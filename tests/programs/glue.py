@@ -75,6 +75,13 @@ def reduction(p):
 
 
 @glue
+def extreme_of_a_function(p):
+    x = _any(p)
+    y = p.let(p.choice("F.silu({})", "{}.exp()", "{}.sin()", "{}").format(x))
+    p.let(y + p.choice(f".amax({_dim(p, x)})", ".amin(-1)", ".max()[None]"))
+
+
+@glue
 def product(p):
     x = _any(p)
     weight = p.input(f"randn({x}.shape[-1], S({p.choice(1, 2, 9)})) / 3")

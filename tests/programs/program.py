@@ -1,15 +1,24 @@
 """Writes a random program a line at a time, running each in eager to learn its shapes and drop what eager refuses."""
 
 import copy
+import itertools
 import re
 import warnings
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
 OURS, GLUE = [], []
 MOST_ELEMENTS = 30_000
+# What a program's float inputs hold. All but the first spoil about half of the inputs in the given way.
+DATA = {
+    "tame": "{}",
+    "ties": "({} * 2).round() / 2",
+    "offsets": "{} + 1e5",
+    "holes": "with_holes({})",
+}
 
 
 def ours(step):
@@ -23,11 +32,30 @@ def glue(step):
     return step
 
 
-def namespace(dtype, growth=0):
-    """`S(n)` in an input's expression is a size that differs in the second call of a dynamic program."""
-    floats = {"randn": lambda *shape: torch.randn(*shape, dtype=dtype), "dtype": dtype}
+def with_holes(tensor):
+    """A NaN or an infinity in its last row, which indices often leave unread."""
+    tensor[(-1,) * min(tensor.dim(), 1 + tensor.numel() % 2)] = [torch.nan, torch.inf, -torch.inf][len(tensor) % 3]
+    return tensor
+
+
+def namespace(dtype):
+    floats = {"randn": lambda *shape: torch.randn(*shape, dtype=dtype), "dtype": dtype, "with_holes": with_holes}
     grid = lambda *shape: torch.rand(*shape, dtype=dtype) * 2.4 - 1.2
-    return {"torch": torch, "F": F, "S": lambda n: n + growth * (n > 1), "grid": grid, **floats}
+    return {"torch": torch, "F": F, "S": int, "grid": grid, **floats}
+
+
+class Call(NamedTuple):
+    """`S(n)` in an input's expression is a size that differs between the calls of a dynamic program."""
+
+    growth: int = 0
+    giant: str | None = None  # the input whose first such size is a hundred times larger
+
+    def sizes(self, name):
+        factors = itertools.chain([100] * (name == self.giant), itertools.repeat(1))
+        return lambda n: (n + self.growth * (n > 1)) * next(factors)
+
+
+FIRST = Call()
 
 
 @dataclass
@@ -45,6 +73,8 @@ class Program:
     training: bool
     sizes: str  # "static", "dynamic" or "data-dependent"
     frozen: bool  # whether the second input on are a module's buffers, under `freezing`
+    data: str = "tame"
+    calls: list = field(default_factory=lambda: [FIRST])
     lines: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
     overwritten: list = field(default_factory=list)  # by the caller, before the backward
@@ -68,6 +98,8 @@ class Program:
 
     def input(self, code, trained=None, kind="input"):
         """A new argument. `code` may ask earlier values for their shapes."""
+        if code.startswith("randn(") and self.chance(0.5):
+            code = DATA[self.data].format(code)
         trained = self.training and (self.chance(0.7) if trained is None else trained)
         return self._add(Line(f"a{len(self.lines)}", code, kind, trained))
 
@@ -110,20 +142,21 @@ class Program:
         sizes = (f"{name}.shape[{dim}]" if self.chance(0.7) else "1" for dim in range(len(self.shape(name))))
         return self.input(f"randn({', '.join(sizes)})")
 
-    def arguments(self, growth=0):
+    def arguments(self, call=FIRST, dtype=None):
         """Inputs for one call. They are the same each time, and no earlier call has touched them."""
-        values = self.run_all(growth)
-        fresh = namespace(self.dtype, growth)
+        values, fresh = self.run_all(call), namespace(self.dtype)
         for line in self.inputs():
             made = eval(line.code, fresh) if line.kind == "alias" else values[line.name, "at first"]
+            made = made.to(dtype) if dtype and made.dtype == self.dtype else made
             fresh[line.name] = made.requires_grad_(line.trained and made.is_floating_point())
         return [fresh[line.name] for line in self.inputs()]
 
-    def run_all(self, growth=0):
-        values = namespace(self.dtype, growth)
+    def run_all(self, call=FIRST):
+        values = namespace(self.dtype)
         for line in self.lines:
+            values["S"] = call.sizes(line.name)
             _run(line, values)
-        return values
+        return values | {"S": int}
 
     def inputs(self):
         return [line for line in self.lines if line.kind in ("input", "alias")]
@@ -135,13 +168,15 @@ class Program:
         header = f"def program({', '.join(line.name for line in self.inputs())}):"
         return "\n    ".join([header, *body, f"return [{', '.join(self.outputs)}]"])
 
-    def function(self):
-        values = namespace(self.dtype)
+    def function(self, dtype=None):
+        values = namespace(dtype or self.dtype)
         exec(compile(self.source(), "<generated>", "exec"), values)
         return values["program"]
 
     def __str__(self):
-        options = f"# {self.dtype}, {self.sizes}, frozen={self.frozen}, the caller overwrites {self.overwritten}"
+        options = (
+            f"# {self.dtype}, {self.sizes} {self.calls}, frozen={self.frozen}, the caller overwrites {self.overwritten}"
+        )
         inputs = (f"# {line.name} = {line.code}{', trained' * line.trained}" for line in self.inputs())
         shapes = " ".join(f"{line.name}{list(self.shape(line.name))}" for line in self.lines if line.name)
         return "\n".join([options, *inputs, f"# {shapes}", self.source()])
@@ -163,9 +198,11 @@ def generate(random):
         random,
         dtype=random.choice([torch.float32, torch.float32, torch.float64]),
         training=training,
-        sizes=random.choice(["static"] * 8 + ["dynamic", "data-dependent"]),
+        sizes=random.choice(["static"] * 6 + ["dynamic", "dynamic", "data-dependent"]),
         frozen=not training and random.random() < 0.12,
+        data=random.choice(["tame", "tame", *DATA]),
     )
+    program.dtype = torch.float32 if program.data == "offsets" else program.dtype  # float64 is the judge
     program.values = namespace(program.dtype)
     steps = [OURS] * random.choice([1, 1, 2, 2, 3]) + [GLUE] * random.randint(1, 4)
     random.shuffle(steps)
@@ -181,6 +218,9 @@ def generate(random):
     if training and random.random() < 0.4:
         names = [*(line.name for line in program.inputs()), *program.outputs]
         program.overwritten = random.sample(names, min(len(names), 3))
+    if program.sizes == "dynamic" and not program.frozen:
+        giants = [Call(3, line.name) for line in program.inputs() if "S(" in line.code]
+        program.calls += [Call(3), *random.sample(giants, min(len(giants), 2))]
     return program
 
 

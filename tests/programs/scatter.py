@@ -5,9 +5,11 @@ def _index(p, rows, count=None):
     """An input, a constant, or one whose length depends on data."""
     if count is None and p.chance(0.15):
         return p.let(p.choice("torch.tensor([0])", "torch.tensor([0, 0, 0])", f"torch.arange({rows})"))
+    rows = p.choice(rows, f"max({rows} - 1, 1)")  # the last row may be unread, or get nothing
     index = p.input(f"torch.randint({rows}, ({count or f'S({p.choice(1, 3, 20, 90)})'},))")
     if count is None and p.sizes == "data-dependent":
-        return p.let(f"{index}[{p.input(f'torch.arange(len({index})) % 3 != 1')}]")
+        kept = p.input(f"torch.arange(len({index})) % {p.choice('3 != 1', '50 == 0')}")
+        return p.let(f"{index}[{kept}]")
     return p.let(f"{index}.sort().values") if p.chance(0.1) else index
 
 
@@ -50,6 +52,43 @@ def scatter(p):
     p.let(_scattered(p, p.choice(base, base, f"torch.zeros_like({base})"), dim, index, values))
     if p.chance(0.3):
         p.do(f"{base}.zero_()")
+
+
+def _functions_of(p, x):
+    """Steps that scalar and vector code may round differently."""
+    y = p.like(x)
+    forms = (
+        "{0}.exp()",
+        "torch.atan2({0}, {1})",
+        "F.silu({0})",
+        "{0} * (-{1} * {1}).exp()",
+        "{0} * {1} + {1}",
+        "{0}.erf()",
+    )
+    return p.let(p.choice(*forms, "{0}.sin() * {1}", "({0}.abs() + 1).log() - {1}").format(x, y))
+
+
+@ours
+def extreme_of_messages(p):
+    x = p.input(f"randn(S(9), {p.choice(1, 2, 3, 4, 5, 16)})")
+    source, messages = _gathered(p, x, 0)
+    messages, target = _functions_of(p, messages), _index(p, f"len({x})", f"len({source})")
+    spread = f"{target}[:, None].expand_as({messages})"
+    top = p.let(
+        f"{x}.scatter_reduce(0, {spread}, {messages}, {p.choice('amax', 'amin')!r}, include_self={p.chance(0.3)})"
+    )
+    if p.chance(0.3):
+        p.let(f"({messages} == {top}[{target}]).to(dtype)")
+
+
+@ours
+def assignment(p):
+    x = p.tensor(2, channels=(1, 3, 16))
+    index = p.input(f"torch.randperm(len({x}))[: S(3)].clone()")
+    rows = p.input(f"randn(len({index}), {x}.shape[1])")
+    spread = f"{index}[:, None].expand_as({rows})"
+    forms = f"index_put(({index},), {rows})", f"index_copy(0, {index}, {rows})", f"scatter(0, {spread}, {rows})"
+    p.let(f"{x}.{p.choice(*forms, f'index_fill(0, {index}, 2)')}")
 
 
 @ours
@@ -110,6 +149,7 @@ def neighbours(p):
     rows = p.let(
         p.choice(f"{x}[{near}]", f"F.embedding({near}, {x}, {p.choice(None, 0)})", f"{x}[{near}] - {x}[:, None]")
     )
+    rows = _functions_of(p, rows) if p.chance(0.4) else rows
     p.let(rows + p.choice(".sum(1)", ".mean(1, True)", ".amax(1)", ".min(1).values"))
 
 
@@ -130,7 +170,7 @@ def by_offsets(p):
 @ours
 def edge_layer(p):
     x = _table(p)
-    source = _index(p, f"len({x})", f"S({p.choice(40, 90)})")
+    source = _index(p, f"len({x})", p.choice(None, "S(40)", "S(90)"))
     target, e = _index(p, f"len({x})", f"len({source})"), p.input(f"randn(len({source}), 3)")
     a, b = f"{x}[{source}]", f"{x}[{target}]"
     outer = f"torch.einsum('ec,em->ecm', {a}, {e}).flatten(1)"
@@ -139,6 +179,8 @@ def edge_layer(p):
             f"torch.cat([{b}, {a} - {b}], 1)",
             f"torch.cat([{a}, {e}], 1)",
             f"2 * {a} + {b}",
+            f"{a} - {b}",
+            a,
             f"(lambda rows: rows[:, :3] * rows[:, -3:])({a})",
             f"{a} - {b}.sin().sum(0)",
             f"torch.cat([{a}, {outer}], 1)",

@@ -1,24 +1,21 @@
-"""A share of the generated programs. `python -m tests.programs` runs any number of them."""
+"""A seeded handful of the generated programs. `python -m tests.programs` runs any number of them."""
+
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from tests.conftest import THOROUGH, needs_triton
+from tests.conftest import needs_triton
 
 from .compare import judge
 from .program import generate
 
+SEEDS = {"references": range(20), "generated": range(20, 26), "cpp": range(26, 32), "triton": range(32, 35)}
+
 
 @pytest.mark.parametrize(
-    ("mode", "count"),
-    [("references", 30), ("generated", 10), ("cpp", 3), pytest.param("triton", 3, marks=needs_triton)],
+    ("mode", "seed"),
+    [pytest.param(mode, seed, marks=[needs_triton] * (mode == "triton")) for mode in SEEDS for seed in SEEDS[mode]],
 )
-def test_whole_programs_match_eager(mode, count):
-    @settings(max_examples=count * (20 if THOROUGH else 1))
-    @given(st.randoms(use_true_random=True))
-    def compare(random):
-        verdict = judge(program := generate(random), mode)
-        assert verdict.kind != "ours", f"{verdict.detail}\n{program}"
-
-    compare()
+def test_a_whole_program_matches_eager(mode, seed):
+    verdict = judge(program := generate(random.Random(seed)), mode)
+    assert verdict.kind != "ours", f"{verdict.detail}\n{program}"

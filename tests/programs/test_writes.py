@@ -7,7 +7,7 @@ from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
 
 from inductor_decomps import decisions
-from inductor_decomps.codegen.snapshot import StridedSnapshot
+from inductor_decomps.codegen.copies import StridedSnapshot
 from inductor_decomps.hooks.recording import recorded
 from tests.conftest import full_on, quick
 from tests.programs.compare import compiling

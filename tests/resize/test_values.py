@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps.resize.cpu.schedule import Passes, Tiles
 from inductor_decomps.resize.cuda.schedule import Gather
-from inductor_decomps.resize.passes.follow_memory_order import IN_MEMORY_ORDER
+from inductor_decomps.resize.rewrites.layouts import IN_MEMORY_ORDER
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
 from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of

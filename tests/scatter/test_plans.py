@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from inductor_decomps.scatter.cuda.schedule import RadixSort, Tiles, TorchSort
-from inductor_decomps.scatter.passes import expansions
+from inductor_decomps.scatter.rewrites.planning import expansions
 from tests.conftest import full, needs_triton, reaches
 from tests.support import check, run
 

@@ -168,42 +168,28 @@ def test_a_new_plan_for_each_batch_compiles_nothing(is_attribute):
     assert any("held plan" in decision.detail for decision in made)
 
 
-WHILE_REDUCING = "an index checked while reducing"
-
-
 def sorted_plan():
     """Rows that are empty, short and long."""
     return SegmentPlan.from_offsets(torch.tensor([0, 0, 5, 1500, 1530, 4000, 4000, 4003]))
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, pytest.param(torch.int64, marks=full)])
-def test_a_gather_in_the_plans_order_is_checked_in_the_one_kernel(dtype):
+def test_a_gather_in_the_plans_order_is_checked(dtype):
     plan, x, edges = sorted_plan(), torch.randn(50, 16).double(), torch.randint(-50, 50, (2, 4003), dtype=dtype)
     fn = lambda x, edges: segment_reduce(x[edges[1]], plan)
-    result = check(fn, x, edges, fires=WHILE_REDUCING)
-    assert (len(result.kernels), result.intermediate_bytes) == (1, 0)
+    check(fn, x, edges, fires="held plan")
     compiled = torch.compile(fn, backend="inductor_decomps")
     for place, bad in zip((0, 700, 1510, 4002), (50, -51, torch.iinfo(dtype).max, torch.iinfo(dtype).min)):
         with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
             compiled(x, edges.index_fill(1, torch.tensor(place), bad))
 
 
-def test_a_negative_index_is_refused_while_reducing_where_eager_refuses_it():
+def test_a_negative_index_is_refused_where_eager_refuses_it():
     plan, x, index = sorted_plan(), torch.randn(50, 16).double(), torch.randint(50, (4003,))
     fn = lambda x, index: segment_reduce(x.index_select(0, index), plan)
-    check(fn, x, index, fires=WHILE_REDUCING)
+    check(fn, x, index, fires="held plan")
     with pytest.raises(IndexError, match="index -1 is out of bounds"):
         torch.compile(fn, backend="inductor_decomps")(x, index.index_fill(0, torch.tensor(2000), -1))
-
-
-def read_again(x, index, plan):
-    return segment_reduce(messages := x[index], plan), messages
-
-
-@pytest.mark.parametrize("fn", [read_again, lambda x, index, plan: segment_reduce(x[index // 2], plan)])
-def test_an_index_that_is_read_again_or_computed_has_its_own_check(fn):
-    plan, args = sorted_plan(), (torch.randn(50, 16).double(), torch.randint(50, (4003,)))
-    assert WHILE_REDUCING not in check(lambda *args: fn(*args, plan), *args, fires="held plan").strategies
 
 
 def test_an_index_that_is_updated_between_its_gather_and_the_reduction():

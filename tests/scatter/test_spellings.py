@@ -4,9 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from inductor_decomps.scatter.passes.flatten_batches import FLATTENED
-from inductor_decomps.scatter.passes.move_linear_layers import MOVED
-from inductor_decomps.scatter.passes.turn_planes import TURNED
+from inductor_decomps.scatter.rewrites.batches import FLATTENED
+from inductor_decomps.scatter.rewrites.layouts import CHANNELS_LAST
+from inductor_decomps.scatter.rewrites.linear_layers import MOVED
 from tests.conftest import full, needs_gpu, needs_triton
 from tests.scatter.support import checked_on, spread
 from tests.support import run
@@ -14,8 +14,7 @@ from tests.support import run
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
-BROADCAST = "broadcast gather"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, TURNED, BROADCAST)
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, CHANNELS_LAST)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -150,11 +149,11 @@ FIRES = {
         lambda x, s, t: x.scatter_add(1, wide(t, x), x.gather(1, wide(s, x)).tanh() * x[:, :1]),
     ),
     "splat": (STORED, planes, splat),
-    "lifted planes": (TURNED, cameras, lifted),
-    "rows summed into planes": (TURNED, cameras, unlifted),
-    "rows gathered from planes": (TURNED, clouds, propagated),
-    "planes scattered as rows": (TURNED, columns, lambda x, i, _: x.new_zeros(7, 9).index_add(0, i, x.T)),
-    "a position bias": (BROADCAST, windows, position_bias),
+    "lifted planes": (CHANNELS_LAST, cameras, lifted),
+    "rows summed into planes": (CHANNELS_LAST, cameras, unlifted),
+    "rows gathered from planes": (CHANNELS_LAST, clouds, propagated),
+    "planes scattered as rows": (CHANNELS_LAST, columns, lambda x, i, _: x.new_zeros(7, 9).index_add(0, i, x.T)),
+    "a position bias": ("streamed", windows, position_bias),
     "voxel mean": (
         ON_ROWS,
         planes,
@@ -184,8 +183,7 @@ FIRES = {
     ),
     "edge convolution": (MOVED, edges, edge_convolution),
     "towers": (MOVED, edges, towers),
-    "product on the right": (MOVED, edges, lambda x, s, t, e, w, b: ((2 * x[s] + x[t]) @ w.T[:12]).sin()),
-    "product after the sum": (MOVED, edges, lambda x, s, t, e, w, b: summed(x, t, F.linear(e.sin(), w[:, :8], b))),
+    "product on the right": (MOVED, edges, lambda x, s, t, e, w, b: (x[s] @ w.T[:12]).sin()),
     "outer products": (PIECES, lambda n: edges(n, torch.float32), outer_products),
     "rotations": (SMALL, edges, rotations),
     "a bias on the edges": (ALL_EDGES, edges, lambda x, s, t, e, w, b: summed(x, t, (x[s] + w[0, :12]).sin())),
@@ -258,6 +256,8 @@ MISSES = {
         lambda x, s, *_: x.detach().float()[s].sum(0, dtype=torch.float64),
     ),
     "a layer on narrow rows": (MOVED, edges, lambda x, s, t, e, w, b: (x[s, :3] - x[t, :3]) @ w.T[:3]),
+    "a layer on a difference": (MOVED, edges, lambda x, s, t, e, w, b: (x.detach()[s] - x.detach()[t]) @ w.T[:12]),
+    "a layer before a sum": (MOVED, edges, lambda x, s, t, e, w, b: summed(x, t, F.linear(e.detach(), w[:, :8], b))),
     "a layer after a nonlinearity": (MOVED, edges, lambda x, s, t, e, w, b: x[s].relu() @ w.T[:12]),
     "a layer after a cast": (
         MOVED,
@@ -293,12 +293,14 @@ MISSES = {
     ),
     "two classes": ("comparison", planes, lambda x, cell, _: x.gather(1, cell.repeat(1, 2, 1) % 5)),
     "a cheap weight": (STORED, planes, lambda x, cell, weight: x.scatter_add(2, cell.expand_as(x), x * weight)),
-    "planes that stream": (TURNED, columns, lambda x, i, _: x.new_zeros(2, 9).index_add(0, i % 2, x.T)),
-    "few rows of planes": (TURNED, columns, lambda x, i, _: x.detach().T[i]),
-    "a position bias for one window": (BROADCAST, windows, lambda t, scores, i: position_bias(t, scores[:1], i)),
-    "wide rows for every item": (BROADCAST, tokens, lambda table, i: table[i[0]] + table[i]),
-    "few lifted planes": (TURNED, cameras, lambda x, d, cell: lifted(x[:, :3], d, cell)),
-    "integers summed into planes": (TURNED, cameras, lambda x, d, cell: unlifted((9 * x).int(), (9 * d).int(), cell)),
+    "planes that stream": (CHANNELS_LAST, columns, lambda x, i, _: x.new_zeros(2, 9).index_add(0, i % 2, x.T)),
+    "few rows of planes": (CHANNELS_LAST, columns, lambda x, i, _: x.detach().T[i]),
+    "few lifted planes": (CHANNELS_LAST, cameras, lambda x, d, cell: lifted(x[:, :3], d, cell)),
+    "integers summed into planes": (
+        CHANNELS_LAST,
+        cameras,
+        lambda x, d, cell: unlifted((9 * x).int(), (9 * d).int(), cell),
+    ),
     "bags with no gradient": (OFFSETS, bags, lambda t, i, o, w: F.embedding_bag(i, t.detach(), o)),
     "segments along another axis": (
         OFFSETS,

@@ -1,6 +1,5 @@
 """Launches the C++ scatter kernels."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -16,8 +15,9 @@ from ...codegen.inductor import Index, TensorBox, hint, ops, static
 from ...codegen.kernel import Variables, dense_layout
 from ...codegen.operand import Operand
 from ...codegen.prefetch import LONGEST_PREFETCH
-from ..ops import CheckingSegmentReduce, StreamReduce, accumulator
-from ..strategy import EDGES_PER_ROW_AND_PART, WIDE_ROW
+from ...graph.cost import WIDE_ROW
+from ..ops import StreamReduce, accumulator
+from ..strategy import EDGES_PER_ROW_AND_PART
 from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream
 
 COMBINE = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
@@ -90,28 +90,10 @@ def sort_payloads(index: TensorBox, rows: sympy.Expr, payloads: Sequence[TensorB
     return [offsets, *map(field, payloads, starts)]
 
 
-def segment_reduce(
-    values: Operand, offsets: TensorBox, order: TensorBox | None, reduce: str, **check: Any
-) -> TensorBox:
+def segment_reduce(values: Operand, offsets: TensorBox, order: TensorBox | None, reduce: str) -> TensorBox:
     size = [values.size[0], offsets.get_size()[0] - 1, *values.size[2:]]
     plan = {"offsets": Operand.stored(offsets), "order": order and Operand.stored(order), "rows": size[1]}
-    return _kernel("segments", accumulator(values.dtype), size, True, values=values, reduce=reduce, **plan, **check)
-
-
-def checking(values: Operand, call: CheckingSegmentReduce[TensorBox]) -> tuple[Operand, dict[str, Any]]:
-    """`values` by the index as it was given, and what a kernel needs to check that, if it reads every entry there.
-
-    The kernel only prefetches by the given index. It loads `by_checked(row)`, once it has checked the edge's row.
-    """
-    given, name = Operand(call.given), call.checked.get_name()
-    given.settle_layouts()
-    trace = values.trace([v.outer, v.edge, *values.symbols()[2:]])
-    positions = {load.args[1] for load in trace.loads() if load.args[0] == name}
-    if positions != {v.edge} or values.size[0] != 1 or not (run := _run_of(given)):
-        return values, {}
-    check = {"given": given, "run": run, "limit": sympy.sympify(call.size), "wraps": call.wraps}
-    check |= {"by_checked": functools.partial(values.knowing, name, v.edge), "raises_index_error": True}
-    return values.indexed_by(given, name), check
+    return _kernel("segments", accumulator(values.dtype), size, True, values=values, reduce=reduce, **plan)
 
 
 def gathering_by_row(values: Operand, index: TensorBox) -> Operand:

@@ -72,11 +72,4 @@ DECOMPS_INLINE void check(int64_t* indices, int64_t count, int64_t size, bool wr
   }
 }
 
-// The same for one index. A branch that is seldom taken costs less than wrapping every index.
-DECOMPS_INLINE int64_t check(int64_t index, int64_t size, bool wraps) {
-  if (__builtin_expect(uint64_t(index) < uint64_t(size), true)) return index;
-  if (!wraps || index >= 0 || index < -size) throw_out_of_range(index, size);
-  return index + size;
-}
-
 }  // namespace decomps::scatter

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...codegen.schedules import chooses
-from ..strategy import WIDE_ROW
+from ...graph.cost import WIDE_ROW
 
 # The elements that a kernel evaluates at a time: with what it stages for them, they stay in the first-level cache.
 BLOCK_ELEMENTS = 1024

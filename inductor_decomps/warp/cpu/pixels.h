@@ -147,9 +147,14 @@ DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, 
         DECOMPS_PRAGMA(GCC unroll 4)
         for (int64_t c = 0; c < channels; c += LANES) {
           const Vec<T> factor = load<T>(other + (i + l) * channels + c, channels - c);
-          UNROLLED(t, AT_ONCE)
-            sums[t] =
-                mad(load<T>(first + w.offset[l] + Taps<W>::step(image, top + t) + c, channels - c), factor, sums[t]);
+          Vec<T> box[AT_ONCE];
+          UNROLLED(t, AT_ONCE) box[t] = load<T>(first + w.offset[l] + Taps<W>::step(image, top + t) + c, channels - c);
+          if constexpr (W::SUBTRACTS_FIRST) {
+            if (w.placement == EDGE)
+              UNROLLED(t, 4) box[t] = w.live[1][t / 2][l] & w.live[0][t % 2][l] ? box[t] : Vec<T>{};
+            to_differences(box);
+          }
+          UNROLLED(t, AT_ONCE) sums[t] = mad(box[t], factor, sums[t]);
         }
         UNROLLED(t, AT_ONCE) partial[t][l] = sums[t];
       }

@@ -89,6 +89,12 @@ DECOMPS_INLINE void sample_planes(const S* first, int64_t group_stride, int grou
   }
 }
 
+// From a 2 x 2 box, row by row, to its first pixel, its differences along x and along y, and their difference.
+template <class V> DECOMPS_INLINE void to_differences(V* box) {
+  box[3] -= box[2], box[2] -= box[0], box[1] -= box[0];
+  box[3] -= box[1];
+}
+
 // Adds to each tap's dot product over channels, dots[vector][row][slot], the terms of `groups` groups.
 template <int C, bool InRuns, class W, class S, class G, class T, class Fetch>
 DECOMPS_INLINE void dot_planes(const S* first, int64_t group_stride, int groups, const G image, const W* windows,
@@ -103,16 +109,22 @@ DECOMPS_INLINE void dot_planes(const S* first, int64_t group_stride, int groups,
       Vec<T> sums[ROWS_AT_ONCE * K] = {};
       if (!start)
         UNROLLED(tap, ROWS_AT_ONCE * K) sums[tap] = dots[top * K + tap];
-      UNROLLED_BY(1, g, groups)
-        UNROLLED(r, ROWS_AT_ONCE) {
-          const S* row = first + g * group_stride + image.row_step(top + r);
-          if (r == 0) prefetch_below(row, w, image);
-          Vec<T> taps[K * C];
-          load_row<C, InRuns, true>(row, w, image, taps);
-          UNROLLED(c, C)
-            UNROLLED(s, K)
-              sums[r * K + s] = mad(taps[s * C + c], load<T>(rows + (g * C + c) * pitch + i), sums[r * K + s]);
+      UNROLLED_BY(1, g, groups) {
+        Vec<T> taps[ROWS_AT_ONCE][K * C];
+        prefetch_below(first + g * group_stride + image.row_step(top), w, image);
+        UNROLLED(r, ROWS_AT_ONCE)
+          load_row<C, InRuns, true>(first + g * group_stride + image.row_step(top + r), w, image, taps[r]);
+        UNROLLED(c, C) {
+          Vec<T> box[ROWS_AT_ONCE * K];
+          UNROLLED(tap, ROWS_AT_ONCE * K) box[tap] = taps[tap / K][tap % K * C + c];
+          if constexpr (W::SUBTRACTS_FIRST) {
+            if (w.placement == EDGE)
+              UNROLLED(tap, 4) box[tap] = keep(w.row_live(tap / 2) & w.live[0][tap % 2], box[tap]);
+            to_differences(box);
+          }
+          UNROLLED(tap, ROWS_AT_ONCE * K) sums[tap] = mad(box[tap], load<T>(rows + (g * C + c) * pitch + i), sums[tap]);
         }
+      }
       UNROLLED(tap, ROWS_AT_ONCE * K) dots[top * K + tap] = sums[tap];
     }
   }
@@ -186,13 +198,16 @@ DECOMPS_INLINE void spread_planes(T* first, int64_t plane_stride, const G image,
 template <class W, class V> DECOMPS_INLINE V blend(const W& w, const V* dots, int axis = -1) {
   V total = {};
   if (w.placement == OUTSIDE) return total;
-  auto factor = [&](int a, int s)
-                    DECOMPS_LAMBDA { return a == axis ? w.slope[axis < 0 ? 0 : a][axis < 0 ? 0 : s] : w.weight[a][s]; };
+  auto factor = [&](int a, int s) DECOMPS_LAMBDA {
+    const V* of_taps = a == axis ? w.slope[axis < 0 ? 0 : a] : w.weight[a];
+    return W::SUBTRACTS_FIRST && s == 0 ? of_taps[0] + of_taps[W::TAPS - 1] : of_taps[s];
+  };
+  const bool masks = w.placement == EDGE && !W::SUBTRACTS_FIRST;  // differences are of taps that were masked
   UNROLLED_BY(4, row, W::ROWS) {
     V sum = {};
     UNROLLED(s, W::TAPS) {
       const V dot = dots[row * W::TAPS + s];
-      sum = mad(w.placement == EDGE ? keep(w.row_live(row) & w.live[0][s], dot) : dot, factor(0, s), sum);
+      sum = mad(masks ? keep(w.row_live(row) & w.live[0][s], dot) : dot, factor(0, s), sum);
     }
     if constexpr (W::RANK == 3) sum *= factor(2, W::slot(row, 2));
     total = mad(sum, factor(1, W::slot(row, 1)), total);

@@ -246,7 +246,7 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
   }
 
   // sums[axis] becomes the sums over a tile of that row of `slopes` times each row of `centres`, and times one.
-  static DECOMPS_INLINE void moments(const T* slopes, const T* centres, int64_t count, T* sums) {
+  static DECOMPS_INLINE void theta_sums(const T* slopes, const T* centres, int64_t count, T* sums) {
     for (int axis = 0; axis < R; axis++) {
       Vec<T> lanes[LANES] = {};
       for (int64_t i = 0; i < count; i += LANES) {

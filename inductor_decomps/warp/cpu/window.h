@@ -16,6 +16,9 @@ template <class T, int L, int R, int K, Use U> struct Window {
   using V = Vec<T, L>;
   using M = Mask<T, L>;
   static constexpr int POINTS = L, RANK = R, TAPS = K, ROWS = R == 2 ? K : K * K;
+  // Eager's 2-D bilinear gradient subtracts neighbouring pixels before it multiplies them, which keeps the slope of an
+  // image with a large offset accurate. See `to_differences`.
+  static constexpr bool SUBTRACTS_FIRST = U == Use::grid_gradient && R == 2 && K == 2;
   int64_t offset[L];
   V weight[R][K];
   Placement placement;

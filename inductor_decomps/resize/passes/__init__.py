@@ -1,1 +1,0 @@
-"""Rewrites that fold a resize's consumers into it."""

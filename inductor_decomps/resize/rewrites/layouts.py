@@ -1,0 +1,45 @@
+"""Shrinks a permuted image, such as a volume in Fortran order, with its axes in the order that they have in memory."""
+
+import math
+
+from torch import Tensor
+from torch.fx import Node
+
+from ...codegen.devices import uses_triton
+from ...graph.cost import estimate
+from ...graph.nodes import same, value
+from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ..cpu.schedule import MOST_SPLIT_CHANNELS
+from ..ops import Resample
+
+IN_MEMORY_ORDER = "axes taken in memory order"
+
+
+@rewrite(Resample)
+def follow_memory_order(node: Node) -> Outcome:
+    """Resample(x.mT)  ->  Resample(x).mT
+
+    C++ would read its lines an element at a time. Now only the smaller result is transposed.
+    Axes can change places unless the result is rounded after each, as uint8 is.
+    """
+    resize: Resample[Node] = Resample.read(node)
+    image = value(resize.image)
+    sizes, strides = [*map(estimate, image.shape)], [*map(estimate, image.stride())]
+    is_plain = min(sizes[2:]) > 1 and min(strides[2:]) > 0 and (image.is_floating_point() or resize.picks)
+    if uses_triton(image.device) or estimate(value(node).numel()) > math.prod(sizes) or not is_plain:
+        return None
+    order = sorted(range(image.dim() - 2), key=lambda axis: -strides[2 + axis])
+    # A batch that is stored last, such as a video's time axis, is treated as a pixel's channels.
+    folds = sizes[0] > MOST_SPLIT_CHANNELS and strides[0] == 1
+    folds = folds and (same(image.shape[1], 1) or same(image.stride(1), image.shape[0]))
+    gains = folds or order[-1] != len(order) - 1
+    return Replacement(node, traced(_in_order, resize, order, folds), IN_MEMORY_ORDER) if gains else None
+
+
+def _in_order(resize: Resample[Tensor], order: list[int], folds: bool) -> Tensor:
+    dims = [*((1, 0) if folds else (0, 1)), *(2 + axis for axis in order)]
+    image, fields = resize.image.permute(dims), ("scales", "size", "crop_start", "crop_size")
+    by_axis = {field: [getattr(resize, field)[axis] for axis in order] for field in fields}
+    result = resize.replace(image=image.flatten(0, 1)[None] if folds else image, **by_axis).run()
+    result = result[0].unflatten(0, image.shape[:2]) if folds else result
+    return result.permute([dims.index(dim) for dim in range(len(dims))])

@@ -1,0 +1,137 @@
+"""Computes a resize inside the reductions that it feeds, such as a loss or an argmax, and again inside their gradient.
+
+What must hold: every tensor of its size that follows from it, in the backward too, is read only by pointwise ops, by
+views that keep or merge dimensions, by reductions over the channels, by sums over all pixels, or by the transposed
+resize. The graph writes to nothing that they read.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+
+import torch
+from torch.fx import Graph, Node
+
+from ...graph.builder import Builder, inverse
+from ...graph.cost import estimate
+from ...graph.nodes import calls, same, users, value
+from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
+from ...graph.safety import is_overwritten
+from .. import programs
+from ..ops import ReduceResampled, Resample
+from . import axis_maps
+from .axis_maps import AxisMap
+from .consumers import MEANS, Consumers, Reduction, Writer
+
+aten = torch.ops.aten
+
+# Each kernel resizes again, so beyond this many it is cheaper to store the result once.
+MOST_KERNELS = 4
+# Shorter lines do not fill a vector.
+SHORTEST_LINE = 8
+
+
+def _kernels(found: Consumers) -> list[list[Node]]:
+    """The reductions that can share a kernel, last first. A gradient has its own, whose tasks overlap."""
+    groups: dict[tuple[bool, int, int], list[Node]] = {}
+    for position, (node, reduction) in enumerate(found.reductions.items()):
+        groups.setdefault((*found.rounds[node], position * (reduction.op == programs.GRADIENT) or -1), []).append(node)
+    return [groups[key] for key in sorted(groups, reverse=True)]
+
+
+def _pays(found: Consumers) -> bool:
+    if all(each.op == programs.ARGMAX and each.input is found.root for each in found.reductions.values()):
+        return True
+    enlarges = estimate(value(found.root).numel()) >= estimate(value(found.resize.image).numel())
+    return enlarges and estimate(found.sizes[-1]) >= SHORTEST_LINE and len(_kernels(found)) <= MOST_KERNELS
+
+
+def _write(found: Consumers, group: list[Node]) -> tuple[Writer, dict[Node, int]]:
+    writer = Writer(found, found.rounds[group[0]])
+    reductions = {node: found.reductions[node] for node in group}
+    steps = {node: writer.write_reduction(node, each, found.maps[each.input]) for node, each in reductions.items()}
+    return writer, steps
+
+
+def _reads_what_is_overwritten(found: Consumers) -> bool:
+    operands = (node for group in _kernels(found) for node, _ in _write(found, group)[0].operands)
+    return any(map(is_overwritten, [found.resize.image, *operands]))
+
+
+@graph_rewrite(Resample)
+def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
+    """Resample(x).log_softmax(1).gather(1, y).sum()  ->  ReduceResampled(x, program of those steps, y)"""
+    for root in calls(graph, Resample):
+        if not root.users or Resample.read(root).transposed or not value(root).is_floating_point():
+            continue
+        found = Consumers(root)
+        if found.obstacle and found.reductions:
+            yield Miss(f"a resize is stored before it is reduced, since {found.obstacle.target} reads all of it", root)
+        elif found.is_closed and found.reductions and _pays(found):
+            if _reads_what_is_overwritten(found):
+                yield Miss("a resize is stored before it is reduced, since the graph overwrites an operand", root)
+                continue
+            for group in _kernels(found):
+                if live := [node for node in group if node.users]:
+                    yield _fused(found, live)
+
+
+def _fused(found: Consumers, group: list[Node]) -> Replacement:
+    writer, steps = _write(found, group)
+    inside = {node for node, _ in writer.written} - {node for node, _ in writer.operands} | set(group)
+    inside |= {pair for node in group if node.target is operator.getitem for pair in node.all_input_nodes}
+    small = (node for node in sorted(inside) if node in found.maps and not found.is_large(node) and node not in steps)
+    steps |= {node: writer.written[node, found.maps[node]] for node in small if node.target is not aten.max.dim}
+    results = {node: number for node, number in steps.items() if not users(node) <= inside}
+    return Replacement(list(results), functools.partial(_build, found, writer, results, max(group)), at=max(group))
+
+
+def _build(found: Consumers, writer: Writer, results: dict[Node, int], last: Node, builder: Builder) -> list[Node]:
+    operands = [_as_image(builder, node, axes, found.sizes) for node, axes in writer.operands]
+    numbers, origin = sorted(set(results.values())), last if writer.round[0] else found.root
+    given = {"program": programs.encode(writer.steps), "operands": operands, "numbers": writer.numbers}
+    fused = builder.primitive(ReduceResampled(**vars(found.resize), **given, results=numbers), like=origin)
+    items = {number: builder.call(operator.getitem, fused, at, like=origin) for at, number in enumerate(numbers)}
+
+    def finished(node: Node, item: Node) -> Node:
+        builder.origin = dict(node.meta)
+        if (reduction := found.reductions.get(node)) and reduction.op == programs.TOTAL:
+            return _finish_total(builder, item, node, reduction, found.maps[reduction.input], found.sizes)
+        return _like(builder, item, axis_maps.dims(found.maps.get(node, ())), node)
+
+    return [finished(node, items[number]) for node, number in results.items()]
+
+
+def _as_image(builder: Builder, node: Node, axes: AxisMap, sizes: list[int]) -> Node:
+    """A view of `node` that broadcasts to the resized image."""
+    order, shape = (
+        axis_maps.dims(axes),
+        [size if (dim in axis_maps.dims(axes)) else 1 for dim, size in enumerate(sizes)],
+    )
+    if order != sorted(order):
+        node = builder.permute(builder.call(aten.view.default, node, [sizes[dim] for dim in order]), inverse(order))
+    return (
+        node
+        if not value(node).dim() or same(value(node).shape, shape)
+        else builder.call(aten.view.default, node, shape)
+    )
+
+
+def _like(builder: Builder, result: Node, order: list[int], wanted: Node) -> Node:
+    """`result`, with its dimensions in `order` and then those of size 1, in the shape and dtype of `wanted`."""
+    order = order + [dim for dim in range(value(result).dim()) if dim not in order]
+    if (sized := [dim for dim in order if not same(value(result).shape[dim], 1)]) != sorted(sized):
+        result = builder.permute(result, order)
+    return builder.reshape(builder.cast(result, value(wanted).dtype), value(wanted).shape)
+
+
+def _finish_total(
+    builder: Builder, totals: Node, node: Node, total: Reduction, axes: AxisMap, sizes: list[int]
+) -> Node:
+    totals = totals if value(node).is_floating_point() else builder.cast(totals, value(node).dtype)
+    if rest := [dim for dim in total.dims if dim < 2]:
+        totals = builder.call(aten.sum.dim_IntList, totals, rest, True)
+    if node.target in MEANS:
+        totals = builder.call(aten.div.Tensor, totals, math.prod(sizes[dim] for dim in total.dims))
+    return _like(builder, totals, [dim for dim in axis_maps.dims(axes) if dim not in total.dims], node)

@@ -1,0 +1,110 @@
+"""Brings every way of gathering to one form: a `Gather` by a flat, checked index."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from ...codegen.devices import uses_triton
+from ...graph.builder import Builder
+from ...graph.cost import at_most, estimate, is_wide
+from ...graph.nodes import arguments, calls, is_fresh, same, value
+from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ...graph.views import long_axes, without_copies
+from ..decompose import checked, joined
+from ..ops import INDEX_TYPES, CheckedIndex, Gather, GatherElements, Scatter
+from ..signatures import side_by_side
+from .batches import FLATTENED, rows_of_batches
+from .indices import compact, repeated_dims
+from .planning.expansions import three_dimensional
+from .queries import ATEN_GATHERS
+
+aten = torch.ops.aten
+
+# A gather of this many elements for each index hides the cost of checking the index first.
+CHECK_IS_FREE = 16
+# An index that this many channels share repays a C++ kernel that checks and narrows it once.
+SHARING_CHANNELS = 4
+
+
+@rewrite(*ATEN_GATHERS)
+def check_and_flatten_gather(node: Node) -> Outcome:
+    """x[i], x[i, j], x.gather(dim, i), F.embedding(i, x)  ->  Gather(x, CheckedIndex(flat index))
+
+    The indices must be integer tensors on the source's device. A `gather` must cover its source in every other
+    dimension.
+    """
+    source, given = _indices(node)
+    dims, parts, result = list(given), list(given.values()), value(node)
+    is_plain = lambda part: value(part).dtype in INDEX_TYPES and value(part).device == result.device
+    is_constant = lambda part: is_fresh(part) or without_copies(part).target is aten.lift_fresh_copy.default
+    is_empty = same(result.numel(), 0) or same(value(source).numel(), 0)
+    if is_empty or result.is_complex() or not all(map(is_plain, parts)) or all(map(is_constant, parts)):
+        return None
+    repeated = repeated_dims(parts[0], dims[0]) if node.target is aten.gather.default else []
+    shape = torch.broadcast_shapes(*(value(part).shape for part in parts))
+    picks = math.prod(size for dim, size in enumerate(shape) if dim not in repeated)
+    width = estimate(result.numel()) // max(estimate(picks), 1)
+    # Flattening copies a source that is not contiguous.
+    is_dense = value(source).is_contiguous() and dims[-1] - dims[0] < len(dims)
+    can_flatten = lambda: is_dense or at_most(value(source).numel(), result.numel())
+
+    by_one: Callable[..., Tensor]
+    if len(parts) > 1:
+        fits = width >= CHECK_IS_FREE and can_flatten()
+        return Replacement(node, traced(_by_several, source, dims, parts), FLATTENED) if fits else None
+    if node.target is not aten.gather.default or len(repeated) == result.dim() - 1:
+        # Stock's `embedding` takes a negative index, which eager refuses.
+        fits = width >= CHECK_IS_FREE or node.target is aten.embedding.default or bool(calls(node.graph, Scatter))
+        by_one, note = functools.partial(_by_one, wraps=node.target is aten.index.Tensor), ""
+    elif set(long_axes(shape)) - set(repeated) <= set(range(dims[0] + 1)) and is_wide(*shape[dims[0] + 1 :]):
+        fits, by_one, note = can_flatten(), _by_batches, FLATTENED
+    else:
+        fits = width >= SHARING_CHANNELS and not uses_triton(result.device) and can_flatten()
+        by_one, note = _by_elements, "C++ gather, with one index for many channels"
+
+    def build(builder: Builder) -> Node:
+        return builder.trace(by_one, source, dims[0], compact(parts[0], dims[0], builder) if repeated else parts[0])
+
+    return Replacement(node, build, note) if fits else None
+
+
+def _indices(node: Node) -> tuple[Node, dict[int, Node]]:
+    """What `node` gathers from, and the index of each dimension that has one."""
+    call = arguments(node)
+    if node.target is aten.embedding.default:
+        return call.weight, {0: call.indices}
+    if node.target is aten.index.Tensor:
+        return call.input, {dim: index for dim, index in enumerate(call.indices) if index is not None}
+    shape, whole = value(node).shape, value(call.input).shape
+    dim = call.dim % max(len(whole), 1)
+    covers = shape and whole and same([*shape[:dim], whole[dim], *shape[dim + 1 :]], whole)
+    return call.input, {dim: call.index} if covers else {}
+
+
+def _gathered(source: Tensor, dim: int, flat: Tensor, shape: Sequence[int]) -> Tensor:
+    rows = Gather(source, dim, flat).run()
+    return rows if len(shape) == 1 else rows.view((*source.shape[:dim], *shape, *source.shape[dim + 1 :]))
+
+
+def _by_one(source: Tensor, dim: int, index: Tensor, wraps: bool) -> Tensor:
+    return _gathered(source, dim, CheckedIndex(index.flatten(), source.shape[dim], wraps).run(), index.shape)
+
+
+def _by_several(source: Tensor, dims: list[int], parts: list[Tensor]) -> Tensor:
+    (moved, first), index = side_by_side(source, dims), joined(parts, [source.shape[dim] for dim in dims])
+    return _gathered(moved.flatten(first, first + len(dims) - 1), first, index.flatten(), index.shape)
+
+
+def _by_batches(source: Tensor, dim: int, index: Tensor) -> Tensor:
+    rows = rows_of_batches(index, source, dim)
+    return _gathered(source.flatten(0, dim), 0, rows.flatten(), rows.shape)
+
+
+def _by_elements(source: Tensor, dim: int, index: Tensor) -> Tensor:
+    shape = (*source.shape[:dim], index.shape[dim], *source.shape[dim + 1 :])
+    spread = checked(index, source.shape[dim], False).expand(shape)
+    return GatherElements(three_dimensional(source, dim), three_dimensional(spread, dim)).run().view(shape)

@@ -1,0 +1,48 @@
+"""Lets `AddRows` write into its base: another one's result or an input being updated, if nothing else reads it."""
+
+import torch
+from torch.fx import Node
+
+from ....graph import safety
+from ....graph.nodes import RESHAPES, consumers, is_view, operand, same, users, value
+from ....graph.rewrite import Outcome, Replacement, rewrite
+from ....hooks.internals import storage
+from ...ops import AddRows, Scatter
+
+aten = torch.ops.aten
+
+_UPDATES = (Scatter.op, AddRows.op, aten.index_put.default)
+# What functionalisation puts between the update of a view and the write to its input.
+_WRITE_BACKS = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy.default, aten.clone.default)
+
+
+def is_written_back(node: Node) -> bool:
+    """Whether an update's result, with no more than further updates, is what the graph leaves in its base."""
+    base = node
+    while is_view(base) or base.target in _UPDATES:
+        base = operand(base)
+    writers = {writer for writer, memory in safety.writes(node.graph).items() if memory == storage(value(base))}
+    while writers and not writers & users(node):
+        follower, *others = users(node) or [node.graph.output_node()]
+        updates = follower.target in _UPDATES and operand(follower) is node
+        if others or not (updates or is_view(follower) or follower.target in _WRITE_BACKS):
+            return False
+        node = follower
+    return bool(writers)
+
+
+def is_only_read_by(base: Node, node: Node) -> bool:
+    is_write = lambda user: user.target is aten.copy_.default and operand(user) is base
+    return value(base).is_contiguous() and all(user is node or is_write(user) for user in users(base))
+
+
+@rewrite(AddRows)
+def reuse_base(node: Node) -> Outcome:
+    """AddRows(x, ...).view_as(x)  ->  AddRows(x, ..., reuses_base=True)"""
+    call: AddRows[Node] = AddRows.read(node)
+    is_ours = call.base.target is AddRows.op or (call.base.op == "placeholder" and is_written_back(node))
+    reuses = is_ours and is_only_read_by(call.base, node) and call.values is not call.base
+    # Inductor drops the write to an input only if it is given that very tensor.
+    olds = sorted(consumers([node], lambda n: n.target in RESHAPES and same(value(n).shape, value(node).shape)))
+    build = lambda builder: [builder.primitive(call.replace(reuses_base=reuses), like=node)] * len(olds)
+    return Replacement(olds, build, at=node)

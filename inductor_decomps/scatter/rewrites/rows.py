@@ -1,0 +1,56 @@
+"""Moves pointwise work from the edges to the rows, of which there are fewer."""
+
+from torch import Tensor
+from torch.fx import Node
+
+from ...graph.builder import Builder
+from ...graph.cost import repays
+from ...graph.nodes import is_pointwise, same, tensor_inputs, value
+from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ...graph.views import is_constant_along, long_axes, without_reshapes
+from ..ops import Gather, GatherElements, Scatter
+
+
+@rewrite(where=is_pointwise, needs=(Gather, GatherElements))
+def combine_before_gathering(node: Node) -> Outcome:
+    """a[i] / b[i]  ->  (a / b)[i]
+
+    Only for floats, which raise nothing on a row that no edge reads.
+    """
+    origins = {each: without_reshapes(each) for each in tensor_inputs(node)}
+    if len({*origins.values()}) < 2 or any(o.target not in (Gather.op, GatherElements.op) for o in origins.values()):
+        return None
+    gathers: dict[Node, Gather[Node]] = {each: Gather.read(origin) for each, origin in origins.items()}
+    first, shape = next(iter(gathers.values())), value(node).shape
+    are_floats = all(value(each).is_floating_point() and same(value(each).shape, shape) for each in (node, *gathers))
+    pick_alike = all(
+        each.replace(source=first.source).args == first.args
+        and same(value(each.source).shape, value(first.source).shape)
+        for each in gathers.values()
+    )
+    if not (are_floats and pick_alike and repays(value(first.source).numel(), value(node).numel())):
+        return None
+
+    def build(builder: Builder) -> Node:
+        combined = builder.again(node, {each: gather.source for each, gather in gathers.items()})
+        return builder.reshape(builder.primitive(first.replace(source=combined)), shape)
+
+    return Replacement(node, build, "computed on rows, before the gather")
+
+
+@rewrite(Scatter)
+def scatter_once_for_all_channels(node: Node) -> Outcome:
+    """Scatter(zeros(N, F), i, ones(E, F))  ->  Scatter(zeros(N, 1), i, ones(E, 1)).expand(N, F)
+
+    The base, the index and the values must all repeat along that dimension.
+    """
+    scatter: Scatter[Node] = Scatter.read(node)
+    operands = [scatter.base, scatter.values, *[scatter.index] * (value(scatter.index).dim() > 1)]
+    repeats = lambda dim: dim != scatter.dim and all(is_constant_along(each, dim) for each in operands)
+    dims = [*filter(repeats, long_axes(value(node).shape))]
+    return Replacement(node, traced(_narrowed, scatter, dims)) if dims else None
+
+
+def _narrowed(scatter: Scatter[Tensor], dims: list[int]) -> Tensor:
+    first = tuple(slice(1) if dim in dims else slice(None) for dim in range(scatter.base.dim()))
+    return scatter.replace(base=scatter.base[first], values=scatter.values[first]).run().expand(scatter.base.shape)

@@ -1,1 +1,0 @@
-"""Rewrites of the joint graph. rule.py has their order."""
