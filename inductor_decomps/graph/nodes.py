@@ -79,7 +79,7 @@ def is_pointwise(node: Node) -> bool:
 
 
 def _is_alias(node: Node) -> bool:
-    return node.target in RESHAPES or getattr(node.target, "is_view", False)
+    return (node.target in RESHAPES or getattr(node.target, "is_view", False)) and bool(node.all_input_nodes)
 
 
 def is_view(node: Node) -> bool:

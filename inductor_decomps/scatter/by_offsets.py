@@ -121,7 +121,8 @@ def _first_maxima(table: Tensor, tokens: Tensor, bag: Tensor, bags: int, is_real
     keys = keys if is_real is None else keys.where(is_real[:, None], -math.inf)
     is_top = keys == reduced(keys, -math.inf, "amax").index_select(0, bag)
     winner = reduced(position[:, None].where(is_top, edges), edges, "amin")
-    return table.gather(0, F.pad(tokens.long(), (0, 1))[winner.long()]).where(winner < edges, 0)
+    # `gather` saves its input, which eager's bag lets the caller overwrite.
+    return table.clone().gather(0, F.pad(tokens.long(), (0, 1))[winner.long()]).where(winner < edges, 0)
 
 
 def _segments(edges: int, lengths: Tensor | None, offsets: Tensor | None) -> tuple[Tensor, tuple[int, int]]:

@@ -12,7 +12,6 @@ from torch.fx.traceback import get_current_meta
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES, FLOATS
-from ..graph.nodes import same
 from . import signatures
 from .ops import INDEX_TYPES, CheckedIndex, Gather, JoinedIndex, Scatter
 from .reference import along
@@ -29,7 +28,8 @@ def _scatter(op: Any, scatter: Scatter[Tensor]) -> Tensor:
         return scatter.base.clone()
     if guard_or_false(scatter.base.shape[scatter.dim] == 0):
         raise Refused("index is out of bounds for a dimension with size 0")
-    if op is aten.scatter_add.default and scatter.index.dim() > 1 and same(scatter.index.shape[scatter.dim], 1):
+    lengths = (each.shape[scatter.dim] for each in (scatter.index, scatter.values))
+    if op is aten.scatter_add.default and scatter.index.dim() > 1 and all(type(n) is int and n == 1 for n in lengths):
         decisions.decomposed("scatter", "one value for each line, placed by a comparison", op)
         return _compared(scatter)
     return scatter.run()

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -195,8 +195,8 @@ def _sample_transposed(warp: ops.SampleTransposed[Tensor]) -> Tensor:
 def theta_gradient(theta: ops.ThetaGradient[Tensor]) -> Tensor:
     grad, axes = theta.grad.to(compute_dtype(theta.grad.dtype)), list(range(1, theta.grad.dim() - 1))
     centres = pixel_centres(grad.shape[1:-1], theta.align_corners, grad)
-    moments = [(grad * centre[..., None]).sum(axes) for centre in centres]
-    return torch.stack([*moments, grad.sum(axes)], -1).to(theta.grad.dtype)
+    sums = [(grad * centre[..., None]).sum(axes) for centre in centres]
+    return torch.stack([*sums, grad.sum(axes)], -1).to(theta.grad.dtype)
 
 
 def _bin_weights(pool: ops.Boxes[Tensor], axis: int, size: int) -> tuple[Tensor, Tensor]:
@@ -224,7 +224,7 @@ def _bin_weights(pool: ops.Boxes[Tensor], axis: int, size: int) -> tuple[Tensor,
 
 
 def _pooling_matrices(pool: ops.Boxes[Tensor], size: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Each box's weights of the batch's lines, and of their columns. Being dense, they spread a NaN further."""
+    """Each box's weights of the batch's lines, and of their columns."""
     items, _, height, width = size
     (lines, down), (columns, across) = _bin_weights(pool, 1, height), _bin_weights(pool, 0, width)
     item = pool.boxes[:, :1, None]
@@ -233,16 +233,30 @@ def _pooling_matrices(pool: ops.Boxes[Tensor], size: Sequence[int]) -> tuple[Ten
     return dense(lines, down, items * height), dense(columns, across, width)
 
 
+def _with_nans_contained(dense: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """A dense product would multiply a value that is not finite by the zero weight of every other bin or pixel."""
+    is_finite = values.isfinite()
+    return dense(values.where(is_finite, 0)).masked_fill(dense((~is_finite).to(values.dtype)) > 0, math.nan)
+
+
 @reference_of(ops.RoiAlign)
 def _roi_align(pool: ops.RoiAlign[Tensor]) -> Tensor:
+    return _with_nans_contained(lambda image: _pooled(pool.replace(image=image)), pool.image)
+
+
+@reference_of(ops.RoiAlignTransposed)
+def _roi_align_transposed(pool: ops.RoiAlignTransposed[Tensor]) -> Tensor:
+    return _with_nans_contained(lambda grad: _spread(pool.replace(grad=grad)), pool.grad)
+
+
+def _pooled(pool: ops.RoiAlign[Tensor]) -> Tensor:
     (down, across), (items, channels, height, width) = _pooling_matrices(pool, pool.image.shape), pool.image.shape
     lines = down.flatten(0, 1) @ pool.image.to(down.dtype).transpose(1, 2).reshape(items * height, channels * width)
     bins = torch.bmm(lines.view(down.shape[0], pool.bins[0] * channels, width), across.mT)
     return bins.unflatten(1, (pool.bins[0], channels)).transpose(1, 2).contiguous()
 
 
-@reference_of(ops.RoiAlignTransposed)
-def _roi_align_transposed(pool: ops.RoiAlignTransposed[Tensor]) -> Tensor:
+def _spread(pool: ops.RoiAlignTransposed[Tensor]) -> Tensor:
     (down, across), (items, channels, height, width) = _pooling_matrices(pool, pool.size), pool.size
     lines = torch.bmm(pool.grad.to(down.dtype).transpose(1, 2).flatten(1, 2), across)
     image = down.flatten(0, 1).T @ lines.view(down.shape[0] * pool.bins[0], channels * width)

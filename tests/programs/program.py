@@ -96,9 +96,9 @@ class Program:
             raise RuntimeError("an unsuitable size")
         return line.name
 
-    def input(self, code, trained=None, kind="input"):
-        """A new argument. `code` may ask earlier values for their shapes."""
-        if code.startswith("randn(") and self.chance(0.5):
+    def input(self, code, trained=None, kind="input", is_tame=False):
+        """A new argument. `code` may ask earlier values for their shapes. Eager's warps need tame coordinates."""
+        if code.startswith("randn(") and not is_tame and self.chance(0.5):
             code = DATA[self.data].format(code)
         trained = self.training and (self.chance(0.7) if trained is None else trained)
         return self._add(Line(f"a{len(self.lines)}", code, kind, trained))

@@ -12,7 +12,7 @@ def _grid(p, x, rank=2):
     points = ", ".join(f"S({p.choice(1, 3, 4, 9)})" for _ in range(rank))
     how = p.choice("given", "given", "affine", "flow", "assigned", "stacked")
     if how == "affine":
-        theta = p.input(f"randn({x}.shape[0], {rank}, {rank + 1}) / 2")
+        theta = p.input(f"randn({x}.shape[0], {rank}, {rank + 1}) / 2", is_tame=True)
         return p.let(f"F.affine_grid({theta}, {x}.shape, align_corners=False)")
     if how == "given":
         grid = p.input(f"grid({x}.shape[0], {points}, {rank})")
@@ -68,7 +68,7 @@ def weighted_sum(p):
 def attention(p):
     x = p.tensor(3)
     heads = p.let(f"torch.cat([{x}, {x}.cos()], 2).mT.reshape(2 * len({x}), -1, {x}.shape[1], 1)")
-    grid = p.input(f"randn(len({heads}), S(3), 4, 2).tanh()")
+    grid = p.input(f"randn(len({heads}), S(3), 4, 2).tanh()", is_tame=True)
     weights = p.input(f"randn(len({heads}), 1, *{grid}.shape[1:3])")
     sums = p.let(f"(F.grid_sample({heads}, {grid}, {_options(p)}) * {weights}).sum(-1)")
     p.let(f"{sums}.reshape(len({x}), -1, {grid}.shape[1]).mT.contiguous()")
@@ -96,7 +96,7 @@ def extra_channel(p):
 def pixel_coordinates(p):
     x = p.tensor(4)
     places = f"torch.stack(torch.meshgrid([torch.arange(n) for n in {x}.shape[2:]], indexing='ij')[::-1])"
-    at = p.let(f"{places} + {p.input(f'randn({x}.shape[0], 2, *{x}.shape[2:])')}")
+    at = p.let(f"{places} + {p.input(f'randn({x}.shape[0], 2, *{x}.shape[2:])', is_tame=True)}")
     if p.chance(0.5):
         for axis, part in enumerate(p.choice(("0", "1"), (":1", "1:"))):
             p.do(f"{at}[:, {part}] = {at}[:, {part}].clone() * 2 / {x}.shape[{3 - axis}] - 1")
@@ -135,6 +135,8 @@ if importlib.util.find_spec("torchvision"):
     @ours
     def deform_conv(p):
         x = p.tensor(4)
-        offset, mask = (p.input(f"randn({x}.shape[0], {count}, *{x}.shape[2:])") for count in (6, 3))
+        offset, mask = (
+            p.input(f"randn({x}.shape[0], {count}, *{x}.shape[2:])", is_tame=count == 6) for count in (6, 3)
+        )
         tensors = f"{x}, {p.input(f'randn(4, {x}.shape[1], 3, 1)')}, {offset}, {mask}, {p.input('randn(4)')}"
         p.let(f"torch.ops.torchvision.deform_conv2d({tensors}, 1, 1, 1, 0, 1, 1, 1, 1, True)")

@@ -24,6 +24,9 @@ from .queries import gathers_behind, is_row_gather
 
 aten = torch.ops.aten
 
+# Eager sums many edges pairwise. Runs of this many, summed one by one, keep the error near to that.
+LONGEST_RUN = 128
+
 _REDUCTIONS = {aten.sum.dim_IntList: "sum", aten.mean.dim: "mean", aten.amax.default: "amax", aten.amin.default: "amin"}
 _WITH_POSITIONS = {aten.max.dim: aten.amax.default, aten.min.dim: aten.amin.default}
 
@@ -111,7 +114,7 @@ def reduce_neighbours(node: Node) -> Outcome:
 
 @rewrite(aten.sum.dim_IntList, needs=[Gather])
 def sum_all_edges(node: Node) -> Outcome:
-    """(g[i] * w).sum(0)  ->  SegmentReduce(g[i] * w, offsets=[0, E]), in C++. A bias's gradient is such a sum."""
+    """(g[i] * w).sum(0)  ->  SegmentReduce(g[i] * w, runs of edges).sum(0), in C++. A bias's gradient is such a sum."""
     values, dims = value(operand(node)), reduced_dims(node)
     if not dims or dims != [*range(len(dims))] or not same(values.shape[1 : len(dims)], [1] * (len(dims) - 1)):
         return None
@@ -120,8 +123,16 @@ def sum_all_edges(node: Node) -> Outcome:
     is_gathered = any(same(each, (values.shape[0], values.numel())) for each in sizes)
     if not (fits and is_gathered and is_wide(*values.shape[1:])) or same(values.numel(), 0):
         return None
-    total = lambda values, *shape: _reduced(values, 1, values.shape[0], "sum", values.dtype).reshape(shape)
-    return Replacement(node, traced(total, operand(node), *value(node).shape), "C++ sum over all edges")
+    return Replacement(node, traced(_total, operand(node), *value(node).shape), "C++ sum over all edges")
+
+
+def _total(values: Tensor, *shape: int) -> Tensor:
+    edges = values.shape[0]
+    runs = torch.arange(
+        (edges + LONGEST_RUN - 1) // LONGEST_RUN + 1, device=values.device, dtype=index_dtype(2 * edges)
+    )
+    sums = SegmentReduce(values[None], (runs * LONGEST_RUN).clamp(max=edges), None, "sum", None).run()
+    return sums.sum(1).to(values.dtype).reshape(shape)
 
 
 def _reduced(values: Tensor, rows: int, neighbours: int, reduce: str, dtype: torch.dtype) -> Tensor:
