@@ -46,7 +46,7 @@ def pipeline(names: Sequence[str]) -> tuple[list[tuple[str, "Stages"]], list[tup
 
 
 def overlay_of(names: Sequence[str]) -> "Overlay":
-    from .codegen import neighbours
+    from .codegen import stock_loops
     from .codegen.devices import thread_count
     from .graph import driver, references
     from .hooks.compiler import Overlay
@@ -63,7 +63,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
         to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
-        wrappers=neighbours.WRAPPERS,
+        wrappers=stock_loops.WRAPPERS,
     )
 
 

@@ -55,9 +55,11 @@ class SegmentPlan(torch.nn.Module):
             raise ValueError("the index was declared sorted, but it decreases")
         keys, order = (index, None) if ascending else index.sort(stable=True)
         offsets = torch.searchsorted(keys, torch.arange(segments + 1, device=index.device))
-        self._hold(index, _narrowed(offsets, len(index)), order if order is None else _narrowed(order, len(index)))
+        self._set_tensors(
+            index, _narrowed(offsets, len(index)), order if order is None else _narrowed(order, len(index))
+        )
 
-    def _hold(self, index: Tensor, offsets: Tensor, order: Tensor | None) -> None:
+    def _set_tensors(self, index: Tensor, offsets: Tensor, order: Tensor | None) -> None:
         super().__init__()
         self._index, self._offsets, self._order = index, offsets, order
 
@@ -112,7 +114,7 @@ class SegmentPlan(torch.nn.Module):
 
 def _trusted(tensors: Iterable[Any]) -> SegmentPlan:
     plan = SegmentPlan.__new__(SegmentPlan)
-    plan._hold(*tensors)
+    plan._set_tensors(*tensors)
     return plan
 
 

@@ -51,7 +51,7 @@ def _packaging_routed() -> contextlib.AbstractContextManager[None]:
     return patches.wrapped({patches.Patch.PACKAGING: route})
 
 
-def _tracing_mended(name: str) -> contextlib.AbstractContextManager[None]:
+def _fake_kernels_wrapped(name: str) -> contextlib.AbstractContextManager[None]:
     from .hooks import dispatch
 
     def is_active() -> bool:
@@ -68,11 +68,13 @@ def _set(names: tuple[str, ...], on: set[str]) -> None:
         default = _on.difference(names) | on
         named = [name for name in _rules.NAMES if not _open_disabled_blocks[name]]
         if is_routed := bool(default) and compatibility.is_usable():
-            patches.hold(patches.Patch.DEFAULT_BACKEND, True, _default_backend_routed)
-        patches.hold(patches.Patch.PACKAGING, is_routed, _packaging_routed)
+            patches.set_installed(patches.Patch.DEFAULT_BACKEND, True, _default_backend_routed)
+        patches.set_installed(patches.Patch.PACKAGING, is_routed, _packaging_routed)
         for name in _rules.NAMES:
             is_on = (name in default or (_serves_named_backend and name in named)) and not compatibility.unsupported()
-            patches.hold((patches.Patch.FAKE_KERNELS, name), is_on, functools.partial(_tracing_mended, name))
+            patches.set_installed(
+                (patches.Patch.FAKE_KERNELS, name), is_on, functools.partial(_fake_kernels_wrapped, name)
+            )
         _on.difference_update(names)
         _on.update(on)
         for_default_backend, for_named_backend = " ".join(n for n in _rules.NAMES if n in _on), " ".join(named)

@@ -26,9 +26,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from inductor_decomps import decisions, rules
 from inductor_decomps.compiler import overlay_of
-from inductor_decomps.hooks import emulation
 from inductor_decomps.hooks.compiler import compile_with
-from inductor_decomps.hooks.recording import Graph, recorded
+from inductor_decomps.hooks.inspecting import emulation
+from inductor_decomps.hooks.inspecting.recording import Graph, recorded
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _an_h100() -> Iterator[list[emulation.Kernel]]:
     h100, real_to = DeviceProperties("cuda", 0, 132, 90, 9, 65536, 2048, warp_size=32), torch.Tensor.to
 
     def generate_only(lowered: Any) -> Any:
-        lowered.codegen()
+        GraphLowering.save_output_code(lowered.codegen()[0].value)
         return types.SimpleNamespace(call=lambda *_: None, key="", __file__="")
 
     def to(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:  # a constant, on its way to the GPU

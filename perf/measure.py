@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from inductor_decomps import decisions
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from inductor_decomps.inspection.profiling import profile
 from inductor_decomps.inspection.running import interleaved_medians
 

@@ -1,5 +1,6 @@
 """Graphs as short text, for the tests that show what a rewrite does."""
 
+import collections
 import contextlib
 import itertools
 import operator
@@ -27,6 +28,8 @@ class Names(dict):
 def _argument(argument, names):
     if isinstance(argument, list | tuple):
         return f"[{', '.join(_argument(each, names) for each in argument)}]"
+    if isinstance(argument, str) and len(argument) > 60:  # a program of steps, or an ATen call
+        return "..."
     return names[argument] if isinstance(argument, Node) else str(argument).removeprefix("torch.")
 
 
@@ -41,32 +44,34 @@ def _line(node, names):
         kwargs = {name: each for name, each in node.kwargs.items() if name in ("alpha", "start", "step")}
         given = [_argument(each, names) for each in node.args] + [f"{name}={each}" for name, each in kwargs.items()]
     call = f"{given[0]}[{given[1]}]" if node.target is operator.getitem else f"{op}({', '.join(given)})"
-    policy = {"MUST_RECOMPUTE": "  # recomputed", "MUST_SAVE": "  # saved"}
-    return f"{names[node]} = {call}{policy.get(getattr(node.meta.get('recompute'), 'name', None), '')}"
+    policy = {"MUST_RECOMPUTE": "recomputed", "MUST_SAVE": "saved"}.get(getattr(node.meta.get("recompute"), "name", ""))
+    return f"{names[node]} = {call}" + f"  # {policy}" * bool(policy)
 
 
-def lines(graph, names=None):
-    names = Names() if names is None else names
+def lines(graph, names):
     for node in graph.find_nodes(op="placeholder"):
         names[node]
-    return [_line(node, names) for node in graph.nodes if node.op != "placeholder"]
+    return {node: _line(node, names) for node in graph.nodes if node.op != "placeholder"}
 
 
-def signature(graph):
+def text(graph):
     names, kind = Names(), lambda v: f"{str(v.dtype)[6:]}{list(v.shape)}" if isinstance(v, torch.Tensor) else "size"
-    return ", ".join(f"{names[node]}: {kind(node.meta['val'])}" for node in graph.find_nodes(op="placeholder"))
+    inputs = ", ".join(f"{names[node]}: {kind(node.meta['val'])}" for node in graph.find_nodes(op="placeholder"))
+    return "\n    ".join([f"def graph({inputs}):", *lines(graph, names).values()])
 
 
 @contextlib.contextmanager
 def changes():
-    """Yields a list that gains (a rewrite's name, the lines before, the lines after) whenever one changes a graph."""
-    found, stock = [], driver._run_rewrite
+    """Yields each rewrite's changes so far, by its name: the nodes that it removed, added or marked."""
+    found, stock = collections.defaultdict(list), driver._run_rewrite
 
     def watched(rule, rewrite, graph):
         before = lines(graph, names := Names())
         stock(rule, rewrite, graph)
-        if (after := lines(graph, names)) != before:
-            found.append((rewrite.name, before, after))
+        after, policy = lines(graph, names), lambda line: line.partition("#")[2]
+        found[rewrite.name] += [f"- {line}" for node, line in before.items() if node not in after]
+        is_new = lambda node: node not in before or policy(before[node]) != policy(after[node])
+        found[rewrite.name] += [f"+ {line}" for node, line in after.items() if is_new(node)]
 
     with mock.patch.object(driver, "_run_rewrite", watched):
         yield found

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from dataclasses import dataclass
 
 import torch
@@ -11,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 from inductor_decomps import decisions
 from inductor_decomps.codegen.schedules import using
-from inductor_decomps.hooks.emulation import triton_without_gpu
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.emulation import triton_without_gpu
+from inductor_decomps.hooks.inspecting.recording import recorded
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (torch.float32, torch.float64, *HALVES)
@@ -137,18 +136,3 @@ def gapped(tensor):
 
 
 LAYOUTS = {"contiguous": torch.clone, "channels_last": channels_last, "gapped": gapped}
-
-
-def skeleton(source):
-    """A template kernel without headers or the parts that Inductor writes, which vary with torch and the CPU."""
-    source = re.sub(r"(?s)#ifndef (INDUCTOR_DECOMPS\w+).*?#endif  // \1\n", "", source)
-    if "@triton.jit" in source:
-        lines = source[source.index("@triton.jit") :].splitlines()[2:]
-        lines = [re.sub(r"tmp\d+", "tmp", line) for line in lines if not re.match(r"\s*(tmp\d+ =|xindex|x\d+ =)", line)]
-        lines = [re.sub(r"tl\.store\(.*", "<store>", line) for line in lines]
-    else:
-        lines = re.sub(
-            r"(?ms)^( *)\{\n\1    \S.*?^\1\}$", r"\1<loop>", source[source.index('extern "C"') :]
-        ).splitlines()[1:]
-    text = "\n".join(line.rstrip() for line in lines if line.strip())
-    return re.sub(r"static_cast<int64_t>|(?<=\d)L+\b", "", text) + "\n"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from inductor_decomps import decisions
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
 RULES = {"segmentation": "resize", "registration": "warp", "graphs": "scatter", "serving": "resize"}

@@ -1,91 +1,192 @@
-"""What is generated: a short summary for each kind of case.
+"""What each main use compiles to: the rewritten graph, the wrapper's allocations and calls, and the kernels.
 
-After an intended change, run with EXPECTTEST_ACCEPT=1.
+The files in expected/ are for torch 2.14 with AVX2 vectors. After an intended change, run with EXPECTTEST_ACCEPT=1.
 """
+
+import contextlib
+import os
+import pathlib
+import platform
+import re
+import textwrap
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
-from expecttest import assert_expected_inline
+from expecttest import assert_eq
+from torch._inductor.graph import GraphLowering
+from torchvision.ops import roi_align
 
+import inductor_decomps
+from inductor_decomps.codegen.kernel import templates
+from inductor_decomps.hooks.compatibility import torch_version
+from inductor_decomps.resize.cuda.schedule import Strips
+from inductor_decomps.scatter.strategy import Strategy
+from tests import graphs
 from tests.conftest import needs_triton
+from tests.programs.compare import compiling
 from tests.support import channels_last, check, run
+
+EXPECTED = pathlib.Path(__file__).parent / "expected"
+IS_AS_RECORDED = torch_version() == (2, 14) and platform.machine() == "x86_64"
 
 
 def leaf(*shape):
     return torch.rand(shape, requires_grad=True)
 
 
-def warp(x, theta):
-    return F.grid_sample(x, F.affine_grid(theta, x.shape, align_corners=True), align_corners=True)
+def warp(x, grid):
+    return F.grid_sample(x, grid, align_corners=False)
 
 
-def scatter(x, source, target):
-    return torch.zeros_like(x).index_add(0, target, x[source])
+def affine_warp(x, theta):
+    return warp(x, F.affine_grid(theta, x.shape, align_corners=False)).relu()
 
 
-def strategies(target):
-    cases = [
-        (warp, leaf(2, 3, 8, 8), leaf(2, 2, 3)),
-    ]
-    return "\n".join(f"{d.op}: {d.detail}" for case in cases for d in run(*case, target=target).decisions)
+def graph_layer(x, source, target, weight):
+    messages = x[source] * weight[:, None]
+    return torch.zeros_like(x).scatter_add(0, target[:, None].expand_as(messages), messages).relu()
 
 
-def test_cpp_strategies():
-    assert_expected_inline(
-        strategies("cpp"),
-        """\
-aten.grid_sampler_2d: C++ sampling, points across the lanes
-aten.grid_sampler_2d_backward: C++ image gradient, each thread owning its part
-aten.affine_grid_generator_backward: C++ theta's gradient, points across the lanes""",
-    )
+def graph(nodes, edges, features):
+    return torch.rand(nodes, features), *torch.randint(nodes, (2, edges)), torch.rand(edges)
 
 
-@needs_triton
-def test_triton_strategies():
-    assert_expected_inline(
-        strategies("triton"),
-        """\
-aten.grid_sampler_2d: Triton sampling, points across the threads
-aten.grid_sampler_2d_backward: Triton image gradient, atomic sums, points across the threads
-aten.affine_grid_generator_backward: Triton theta's gradient, points across the threads""",
-    )
+def attention_scores(x, a, source, target):
+    scores = (a[source] + a[target]).exp()
+    return torch.zeros_like(a).index_add(0, target, scores), scores.sum(), (x[source] * x[target]).sum(-1)
 
 
-def everything(x, theta, weight, source, target):
-    y = warp(x, theta).relu()
-    grid = theta[:, None, None, :, 0] * weight.movedim(1, -1)
-    deep = F.grid_sample(channels_last(x.repeat(1, 3, 1, 1)), grid, "bicubic", "reflection", False)
-    z = F.interpolate(y, scale_factor=2, mode="bicubic").flatten(0, 2)
-    top = z.scatter_reduce(0, target[:, None].expand(-1, z.shape[1]), z[source], "amax")
-    return (deep * weight).sum(-1), scatter(z, source, target), top
+# Each is a function, what makes its arguments, and options for `check`.
+CASES = {
+    "affine_warp": (affine_warp, lambda: (torch.rand(2, 3, 32, 64), torch.rand(2, 2, 3)), {}),
+    "affine_warp_backward": (affine_warp, lambda: (leaf(2, 3, 32, 64).double(), leaf(2, 2, 3).double()), {}),
+    "deformable_attention": (
+        lambda x, grid, weight: (warp(x, 2 * grid - 1) * weight).sum(-1),
+        lambda: (channels_last(torch.rand(2, 16, 8, 8)), torch.rand(2, 8, 4, 2), torch.rand(2, 1, 8, 4)),
+        {},
+    ),
+    "roi_align": (
+        lambda x, boxes: roi_align(x, boxes, 2, sampling_ratio=2),
+        lambda: (torch.rand(1, 8, 16, 16), torch.tensor([[0, 1.0, 2, 9, 12]])),
+        {},
+    ),
+    "resize_and_sum": (
+        lambda top, side: (F.interpolate(top, side.shape[2:], mode="bilinear") + side).relu(),
+        lambda: (torch.rand(1, 2, 16, 16), torch.rand(1, 2, 32, 32)),
+        {"schedules": [Strips()]},
+    ),
+    "resize_dynamic": (
+        lambda x: F.interpolate(x, (16, 32), mode="bilinear", antialias=True) / 255,
+        lambda: (torch.rand(1, 3, 50, 70),),
+        {"dynamic": True},
+    ),
+    "resize_into_loss": (
+        lambda x, labels: F.cross_entropy(F.interpolate(x, scale_factor=4, mode="bilinear"), labels),
+        lambda: (torch.rand(1, 5, 8, 8), torch.randint(5, (1, 32, 32))),
+        {},
+    ),
+    "resize_whole_pixels": (
+        lambda x: F.interpolate(x, scale_factor=2),
+        lambda: (channels_last(torch.rand(1, 16, 4, 4)),),
+        {},
+    ),
+    "scatter_sorted": (graph_layer, lambda: graph(24, 400, 16), {"schedules": [Strategy.SORTED]}),
+    "scatter_streamed": (
+        lambda x, index: x.new_zeros(4, 16).index_add(0, index, x * 2).relu(),
+        lambda: (torch.rand(400, 16), torch.randint(4, (400,))),
+        {},
+    ),
+    "scatter_attention_scores": (
+        attention_scores,
+        lambda: (torch.rand(24, 16), torch.rand(24, 4), *torch.randint(24, (2, 400))),
+        {},
+    ),
+    "scatter_few_rows": (
+        lambda x, index, rows: x.index_add(0, index, rows * 2),
+        lambda: (torch.rand(4000, 16), torch.randint(4000, (8,)), torch.rand(8, 16)),
+        {},
+    ),
+    "segments_by_lengths": (
+        lambda x, lengths: torch.segment_reduce(x, "sum", lengths=lengths),
+        lambda: (torch.rand(12, 16), torch.tensor([5, 0, 7])),
+        {},
+    ),
+}
+# Triton has no kernel of ours for these.
+ONLY_IN_CPP = ("resize_whole_pixels", "scatter_streamed", "scatter_attention_scores", "scatter_few_rows")
 
 
-@needs_triton
-@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.float64, True)])
-def test_every_triton_kernel_assembles_for_sm_90(dtype, dynamic):
-    x, theta, weight = (
-        leaf(*shape).to(dtype).detach().requires_grad_(not dynamic) for shape in ((2, 3, 7, 8), (2, 2, 3), (2, 1, 5, 4))
-    )
-    result = check(
-        everything,
-        x,
-        theta,
-        weight,
-        *torch.randint(9, (2, 30)),
-        fires="Triton",
-        target="triton",
-        assemble=True,
-        dynamic=dynamic,
-    )
-    assert {decision.rule for decision in result.decisions} >= {"warp", "resize", "scatter"}
+def _kernel(kernel):
+    """Without the pasted headers, and Triton's decorator, which describes the machine."""
+    source = re.sub(r"(?s)#ifndef (INDUCTOR_DECOMPS\w+).*?#endif  // \1\n", "", kernel.source)
+    source = source[source.index("@triton.jit" if kernel.language == "Triton" else 'extern "C"') :]
+    return "\n".join(line.rstrip() for line in source.splitlines() if line.strip())
 
 
-@needs_triton
-def test_half_precision_and_deterministic_kernels_assemble_for_sm_90(deterministic):
-    def fn(x, grid, bytes_):
-        small = F.interpolate(bytes_, size=(3, 3), mode="bilinear", antialias=True)
-        return F.grid_sample(x, grid, "nearest", "border", False), small
+def _wrapper(graph):
+    call = re.search(r"(?ms)^    def call\(self, args\):\n.*?(?=^\S)|^def call\(args\):\n.*?(?=^\S)", graph.source)[0]
+    return textwrap.dedent(re.sub(r"(?m)^ *(#.*)?\n", "", call)).rstrip()
 
-    x, grid = leaf(1, 2, 3, 4, 5).bfloat16(), torch.rand(1, 2, 3, 4, 3).bfloat16()
-    check(fn, x, grid, torch.randint(256, (1, 3, 9, 9)).byte(), fires="fixed-point", target="triton", assemble=True)
+
+@contextlib.contextmanager
+def _lowered_graphs():
+    found, stock = [], GraphLowering.run
+
+    def noting(lowered, *args):
+        found.append(graphs.text(lowered.module.graph))
+        return stock(lowered, *args)
+
+    with mock.patch.object(GraphLowering, "run", noting):
+        yield found
+
+
+def generated(name, target):
+    """The text of a case, and the templates that it renders."""
+    fn, make, options = CASES[name]
+    args = [each.detach().requires_grad_(each.requires_grad) for each in make()]
+    with (
+        compiling("generated"),
+        torch._inductor.config.patch({"cpp.simdlen": 256, "cpp.threads": 2}),
+        _lowered_graphs() as rewritten,
+        mock.patch.object(templates(), "_load_template", wraps=templates()._load_template) as load,
+    ):
+        result = check(fn, *args, fires="", target=target, **options)
+    parts = []
+    for text, graph in zip(rewritten, result.graphs, strict=True):
+        parts += [f"==== {graph.phase}: the graph after the rewrites\n{text}", f"---- wrapper\n{_wrapper(graph)}"]
+        parts += [f"---- {kernel.language} kernel\n{_kernel(kernel)}" for kernel in graph.kernels]
+    return "\n\n".join(parts) + "\n", {call.args[0] for call in load.call_args_list}
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [(name, "cpp") for name in CASES]
+    + [pytest.param(name, "triton", marks=needs_triton) for name in CASES if name not in ONLY_IN_CPP],
+)
+def test_generated_code(name, target):
+    text, used = generated(name, target)
+    text, path = f"templates: {', '.join(sorted(used))}\n\n{text}", EXPECTED / f"{name}.{target}.txt"
+    if not IS_AS_RECORDED:
+        pytest.skip("the values are eager's; Inductor's own text differs on this torch or processor")
+    if os.environ.get("EXPECTTEST_ACCEPT"):
+        path.write_text(text)
+    assert_eq(path.read_text(), text, msg="EXPECTTEST_ACCEPT=1 accepts an intended change")
+
+
+def test_every_template_is_in_an_expected_file():
+    package = pathlib.Path(inductor_decomps.__file__).parent
+    shown = {name for path in EXPECTED.iterdir() for name in re.findall(r"[\w/.]+\.jinja", path.read_text())}
+    assert {path.relative_to(package).as_posix() for path in package.glob("*/c*/*.jinja")} == shown
+
+
+@pytest.mark.parametrize("name", ["affine_warp", "resize_into_loss", "scatter_sorted"])
+def test_off_is_stock(name):
+    fn, make, _ = CASES[name]
+    args = make()
+    kernels = lambda backend: [kernel.source for kernel in run(fn, *args, backend=backend).kernels]
+    with compiling("generated"):
+        stock, on = kernels("inductor"), kernels("inductor_decomps")
+        with inductor_decomps.disabled():
+            assert kernels("inductor_decomps") == stock != on

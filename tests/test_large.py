@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from inductor_decomps import decisions
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import needs_gpu
 from tests.support import assert_matches, check, on
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from inductor_decomps import decisions
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from perf import models
 from perf.measure import agrees, step_of
 from tests.conftest import full

@@ -9,7 +9,7 @@ HALVES = (torch.float16, torch.bfloat16)
 
 
 def uses_triton(device: torch.device) -> bool:
-    """True on CUDA, and on the CPU when it stands in for a GPU (see hooks/emulation.py)."""
+    """True on CUDA, and on the CPU when it stands in for a GPU (see hooks/inspecting/emulation.py)."""
     return device.type == "cuda" or config.cpu_backend == "triton"
 
 

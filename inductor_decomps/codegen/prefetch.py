@@ -15,21 +15,21 @@ from .trace import Step
 LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
 SHORTEST_WALKED_ROW = 128
-# Most of a smaller tensor stays in the second-level cache. Requests for more than a row's first line then cost time.
+# Most of a smaller tensor stays in the second-level cache. Prefetches of more than a row's first line then cost time.
 MOST_NEARBY_BYTES = 2**22
 LINE_BYTES = 64
 # A larger tensor is taken to come from main memory.
 MOST_CACHED_BYTES = 2**25
 # A stride of more rows would fetch mostly gaps.
 WIDEST_FETCHED_STRIDE = 4
-# The most interleaved channels of a result that is requested before it is stored.
+# The most interleaved channels of a result that is prefetched before it is stored.
 WIDEST_STORED_STRIDE = 8
 
 
 def prefetches(
     kernel: Any, operand: Operand, index: Sequence[Any], near: str, far: str | None, edge: sympy.Symbol, in_order: str
 ) -> str:
-    """Requests the rows that `operand` reads at `edge = near`, and the indices that it follows at `edge = far`.
+    """Prefetches the rows that `operand` reads at `edge = near`, and the indices that it follows at `edge = far`.
 
     The last dimensions of `index` are left out: they make up the row. `in_order` is a C++ condition that holds while
     the edges follow each other. If they always do, `far` is None: the hardware follows a stream of short rows.
@@ -82,9 +82,9 @@ def prefetches(
 def next_run(
     kernel: Any, reads: Sequence[tuple[Operand, Any]], along: sympy.Symbol, skip: str, width: int, stores: Sequence[Any]
 ) -> str:
-    """A C++ lambda of `i` that requests what each operand reads for eight rows, from `skip + i` past its index.
+    """A C++ lambda of `i` that prefetches what each operand reads for eight rows, from `skip + i` past its index.
 
-    It also requests the result, from `i` past each index in `stores`, so that a later burst of stores does not wait.
+    It also prefetches the result, from `i` past each index in `stores`, so that a later burst of stores does not wait.
     """
     strides = {}
     for index in stores:
@@ -96,7 +96,7 @@ def next_run(
         for name, offset in (load.args for load in trace.loads() if not load.masked):
             stride, size = static(sympy.expand(offset).coeff(along)) or 0, V.graph.get_dtype(name).itemsize
             if 0 < stride <= WIDEST_FETCHED_STRIDE * width and not offset.has(*trace.indirect):
-                start = offset - offset.as_coeff_Add()[0] % stride  # interleaved reads share their requests
+                start = offset - offset.as_coeff_Add()[0] % stride  # interleaved reads share their prefetches
                 strides[f"{kernel.args.input(name)} + {kernel.expr(start)} + {stride} * {skip}"] = stride, size
     captures = ", ".join(f"run{n} = {start}" for n, start in enumerate(strides))
     calls = (f"prefetch<{8 * step * size}>(run{n} + {step} * i); " for n, (step, size) in enumerate(strides.values()))

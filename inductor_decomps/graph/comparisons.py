@@ -74,7 +74,7 @@ def _is_exact(node: Node) -> bool:
     if _name(node) not in _SUMS:
         return _name(node) in _PRODUCTS
     terms = reached(_inputs(node), lambda each: _inputs(each) if _picks(each) else ())
-    return node.kwargs.get("alpha", 1) == 1 and not any(_name(term) in _PRODUCTS for term in terms)
+    return "alpha" not in node.kwargs and not any(_name(term) in _PRODUCTS for term in terms)
 
 
 def _compares_with_an_extreme(comparison: Node) -> bool:

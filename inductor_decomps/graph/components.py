@@ -120,7 +120,7 @@ class Components:
         if node.target is aten.constant_pad_nd.default and dim == rank - 1 and len(call.pad) == 2:
             before, count = call.pad[0], value(call.input).shape[dim]
             if isinstance(before, int) and isinstance(count, int):
-                where = {"dtype": value(node).dtype, "device": value(node).device}
+                where: Any = {"dtype": value(node).dtype, "device": value(node).device}
                 filled = lambda: self.builder.call(aten.full.default, [1] * rank, call.value, **where)
                 build = lambda k: self.take(call.input, dim, k - before) if 0 <= k - before < count else filled()
                 return _Route([(call.input, dim)], build)

@@ -67,7 +67,7 @@ def _replace(replacement: Replacement, olds: list[Node], builder: Builder, write
         made = builder.primitive(by) if isinstance(by, Primitive) else by if isinstance(by, Node) else by(builder)
     except MissingSize as error:
         return str(error)
-    news = [made] if isinstance(replacement.old, Node) else made
+    news: list[Node] = made if isinstance(made, list) else [made]
     if any(_kind(old) != _kind(new) for old, new in zip(olds, news, strict=True)):
         return "its rewrite would change a shape or a dtype"
     news = [_with_strides_of(old, new, builder) for old, new in zip(olds, news)]

@@ -14,7 +14,7 @@ from .safety import is_overwritten
 aten = torch.ops.aten
 
 # These keep all of their operand's elements, in the same order.
-REGROUPING = (*RESHAPES, aten.alias.default, aten.unsqueeze.default)
+REGROUPING: tuple[Any, ...] = (*RESHAPES, aten.alias.default, aten.unsqueeze.default)
 REGROUPING += (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 
 # Some axes of an operand, and the axes of the result that hold the same elements in the same order.

@@ -35,6 +35,11 @@ def unsupported() -> str | None:
     return None
 
 
+def require_for_reports() -> None:
+    if missing := missing_names(for_reports=True):
+        raise RuntimeError(f"inspection cannot run, since torch {torch.__version__} has no {', '.join(missing)}")
+
+
 def _warn_once(cause: str) -> None:
     if cause not in _warned:
         _warned.add(cause)
@@ -57,6 +62,8 @@ def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any], note: Cal
     except (RestartAnalysis, SkipFrame):
         raise
     except Exception as error:
+        if "is out of bounds for dimension" in str(error):  # a bad index in a constant, on which stock would abort
+            raise
         logging.getLogger("inductor_decomps").debug("the plugin failed to compile a graph", exc_info=True)
         compiled = stock()  # if the program itself is at fault, this raises torch's own error
         inner = getattr(error, "inner_exception", error)

@@ -51,7 +51,7 @@ class _Chain(custom_graph_pass.CustomGraphPass):
     def run(self, graph: Graph, extra: dict[str, bool]) -> None:
         for step in self.theirs:
             step(graph, **(extra if _AWARE and isinstance(step, _AWARE) else {}))
-        for step in [self.to_plain_aten] if graph.owning_module.meta.get(_FOREIGN) else self.ours:
+        for step in [self.to_plain_aten] if _FOREIGN in getattr(graph.owning_module, "meta", ()) else self.ours:
             step(graph)
 
     def uuid(self) -> Any:
@@ -74,8 +74,8 @@ def _mark_foreign_subgraphs(stock: Callable[..., Any], module: GraphModule, *arg
     for node in module.graph.find_nodes(op="get_attr"):
         subgraph = getattr(module, node.target, None)
         owners = [getattr(user.target, "__name__", "") for user in node.users]
-        if isinstance(subgraph, GraphModule):
-            subgraph.meta[_FOREIGN] = module.meta.get(_FOREIGN) or not set(owners) <= set(_HOLD_KERNELS)
+        if isinstance(subgraph, GraphModule) and (_FOREIGN in module.meta or not set(owners) <= set(_HOLD_KERNELS)):
+            subgraph.meta[_FOREIGN] = True
     return stock(module, *args, **kwargs)
 
 

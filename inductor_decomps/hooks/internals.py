@@ -83,9 +83,9 @@ def storage(tensor: torch.Tensor) -> int:
 
 def fixed_constant(node: torch.fx.Node) -> torch.Tensor | None:
     """The tensor that `node` names, if it never changes. A package's parameters and buffers do, unless it is frozen."""
-    if node.op != "get_attr" or not (config.freezing or node.target.startswith("_tensor_constant")):
+    if node.op != "get_attr" or not (config.freezing or str(node.target).startswith("_tensor_constant")):
         return None
-    tensor = operator.attrgetter(node.target)(node.graph.owning_module)
+    tensor = operator.attrgetter(str(node.target))(node.graph.owning_module)
     return tensor if type(tensor) is torch.Tensor else None
 
 

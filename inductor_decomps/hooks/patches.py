@@ -46,18 +46,15 @@ class Patch(enum.Enum):
         "Lets a lowering look at what an operand reads before its layout is fixed, as Inductor's own do.")
     CPP_NAMES = "torch._inductor.codegen.cpp:get_fused_kernel_name", COMPILE, "Names a kernel after its primitive."
     TRITON_NAMES = "torch._inductor.codegen.triton:get_fused_kernel_name", COMPILE, "As for CPP_NAMES."
-    GRAPHS = "torch._inductor.graph:GraphLowering.codegen", REPORT, "Collects each graph's source."
+    OUTPUT_CODE = "torch._inductor.graph:GraphLowering.save_output_code", REPORT, "torch's hook for a graph's source."
     TRITON_KERNELS = "torch._inductor.codegen.triton:TritonScheduling.define_kernel", REPORT, "Collects kernels."
     FRAMES = "torch._dynamo.convert_frame:_compile", REPORT, "Notes the frames to forget, and those refused."
     SHAPE_HISTORY = "torch._dynamo.pgo:_CODE_STATE", REPORT, "Keeps the user's own function from turning dynamic."
     TRITON_HASH = "torch.utils._triton:triton_hash_with_backend", REPORT, "It asks the driver of a GPU."
     DEVICE = "torch._inductor.runtime.hints:DeviceProperties.create", REPORT, "Describes an H100 where there is none."
-    CPU_DRIVER = "torch._inductor.runtime.triton_helpers:set_driver_to_cpu", REPORT, "There is no driver."
-    GPU_DRIVER = "torch._inductor.runtime.triton_helpers:set_driver_to_gpu", REPORT, "There is no driver."
+    DRIVERS = "torch._inductor.runtime.triton_helpers", REPORT, "There is no driver to select."
     AUTOTUNERS = "torch._inductor.runtime.triton_heuristics", REPORT, "Kernels go to Triton's interpreter."
     TRITON_BUILD = "torch._inductor.async_compile:AsyncCompile.triton", REPORT, "Kernels are loaded, and not built."
-    MODULES = "torch._inductor.codecache:PyCodeCache.modules", REPORT, "No emulated kernel may be served later."
-    PLAIN_MODULES = "torch._inductor.codecache:PyCodeCache.modules_no_attr", REPORT, "As for MODULES."
     # fmt: on
 
     def __init__(self, target: str, lifetime: Lifetime, why: str) -> None:
@@ -67,7 +64,7 @@ class Patch(enum.Enum):
 # Takes torch's own function, and then that function's arguments.
 Wrapper = Callable[..., Any]
 
-_held: dict[Any, contextlib.ExitStack] = {}
+_installed: dict[Any, contextlib.ExitStack] = {}
 
 
 def replaced(patch: Patch, new: Any) -> contextlib.AbstractContextManager[Any]:
@@ -89,18 +86,18 @@ def wrapped(wrappers: Mapping[Patch, Wrapper]) -> Iterator[None]:
         yield
 
 
-def hold(key: Any, is_wanted: bool, patches: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
+def set_installed(key: Any, is_wanted: bool, patches: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
     """Makes or undoes patches that outlast a block. `key` names them."""
-    if is_wanted and key not in _held:
+    if is_wanted and key not in _installed:
         with contextlib.ExitStack() as stack:
             stack.enter_context(patches())
-            _held[key] = stack.pop_all()
-    elif not is_wanted and key in _held:
-        _held.pop(key).close()
+            _installed[key] = stack.pop_all()
+    elif not is_wanted and key in _installed:
+        _installed.pop(key).close()
 
 
 @atexit.register
-def _undo_held() -> None:
+def _undo_installed() -> None:
     """Left to the garbage collector, they would be undone after torch's modules are gone."""
-    while _held:
-        _held.popitem()[1].close()
+    while _installed:
+        _installed.popitem()[1].close()

@@ -7,7 +7,7 @@ import inspect
 import pathlib
 from collections.abc import Iterator
 
-from .patches import Patch
+from .patches import REPORT, Patch
 
 
 def names_in(source: str) -> Iterator[str]:
@@ -45,11 +45,26 @@ def _exists(path: str) -> bool:
     return True
 
 
+# What hooks/partitioner.py writes in a node's metadata, and the function of torch's partitioner that reads it.
+_PARTITIONER_READS = {
+    "recompute": "must_recompute",
+    "ac_graph_id": "cleanup_recompute_tags",
+    "must_be_in_backward": "_has_tag_must_be_in_backward",
+}
+
+
 @functools.cache
-def missing_names() -> list[str]:
+def missing_names(for_reports: bool = False) -> list[str]:
+    """Of those that the plugin needs, or else of those that only `inspect` and the emulation of a GPU do."""
     import torch._inductor.compile_fx  # noqa: F401 (Inductor's modules import each other, and not all can go first)
 
-    package = pathlib.Path(__file__).parents[1]
-    files = [file for folder in ("hooks", "codegen") for file in (package / folder).glob("*.py")]
+    package, folders = pathlib.Path(__file__).parents[1], ["hooks/inspecting"] if for_reports else ["hooks", "codegen"]
+    files = [file for folder in folders for file in (package / folder).glob("*.py")]
     names = {name for file in files for name in names_in(file.read_text(encoding="utf-8"))}
-    return sorted(name for name in names | {patch.target.replace(":", ".") for patch in Patch} if not _exists(name))
+    names |= {patch.target.replace(":", ".") for patch in Patch if (patch.lifetime is REPORT) == for_reports}
+    missing = sorted(name for name in names if not _exists(name))
+    partitioner = importlib.import_module("torch._functorch.partitioners")
+    constants = lambda reader: getattr(partitioner, reader, lambda: None).__code__.co_consts
+    return missing + [
+        f"{key!r} in its partitioner" for key, at in _PARTITIONER_READS.items() if key not in constants(at)
+    ]

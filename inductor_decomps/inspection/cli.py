@@ -9,7 +9,7 @@ import platform
 import runpy
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from rich.console import Console
@@ -17,7 +17,7 @@ from rich.console import Console
 from .. import decisions, rules, sparse, switch
 from ..hooks import compatibility
 from ..hooks.eager import cpp_compiler
-from ..hooks.recording import recorded
+from ..hooks.inspecting.recording import recorded
 from .examples import example
 from .report import Report, inspect
 from .tables import Table, drawn, printable
@@ -39,6 +39,10 @@ def _compiler() -> str:
 def _require_tools(triton: bool) -> None:
     if cause := compatibility.unsupported():
         raise Failure(f"the plugin cannot run: {cause}")
+    try:
+        compatibility.require_for_reports()
+    except RuntimeError as error:
+        raise Failure(str(error)) from None
     _compiler()
     if triton and importlib.util.find_spec("triton") is None:
         raise Failure("Triton is not installed; run: pip install triton")
@@ -72,7 +76,7 @@ def _demo(options: argparse.Namespace, out: Console, progress: Console) -> int:
     return 0
 
 
-def _aten_calls(function: object, args: Sequence[torch.Tensor]) -> str:
+def _aten_calls(function: Callable[..., object], args: Sequence[torch.Tensor]) -> str:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     nodes = make_fx(function, tracing_mode="fake")(*args).graph.nodes
@@ -80,7 +84,7 @@ def _aten_calls(function: object, args: Sequence[torch.Tensor]) -> str:
 
 
 def _inspect(options: argparse.Namespace, out: Console, progress: Console) -> int:
-    from ..hooks.emulation import triton_without_gpu
+    from ..hooks.inspecting.emulation import triton_without_gpu
     from .missed import watched
 
     if not os.path.isfile(options.script):

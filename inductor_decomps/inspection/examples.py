@@ -13,7 +13,7 @@ _ROTATION = [[0.8, 0.3, 0.0], [-0.3, 0.8, 0.1]]
 
 
 def rotate(images: Tensor, theta: Tensor) -> Tensor:
-    return F.grid_sample(images, F.affine_grid(theta, images.shape, align_corners=False), align_corners=False)
+    return F.grid_sample(images, F.affine_grid(theta, [*images.shape], align_corners=False), align_corners=False)
 
 
 def enlarge(images: Tensor) -> Tensor:

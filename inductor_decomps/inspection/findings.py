@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..decisions import Decision
-from ..hooks.recording import Graph, Kernel
+from ..hooks.inspecting.recording import Graph, Kernel
 
 # A smaller gain is within the noise of a timing.
 SMALLEST_GAIN = 1.05

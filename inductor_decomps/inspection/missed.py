@@ -9,26 +9,26 @@ from typing import Any
 
 from .. import decisions, rules
 from ..decisions import Decision
-from ..hooks import frames
 from ..hooks.dynamo import never_traced
+from ..hooks.inspecting import tracing
 
 _BREAK_ADVICE = "Remove the break, or move it out of the loop, `try` or `with` around it; fullgraph=True finds them."
 
 
-def _why(op: str, stack: list[FrameType], refusals: frames.Refusals) -> tuple[str, str] | None:
+def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[str, str] | None:
     """The reason and what to change. None for a call from generated code, which a rule has already explained."""
-    is_generated = any(map(frames.is_generated, stack))
+    is_generated = any(map(tracing.is_generated, stack))
     if op.startswith("inductor_decomps."):  # a primitive, met while a backward is compiled
         return None
     if op.partition(".")[0] not in ("aten", "torchvision"):
         return "it is a custom op, which no compiler can look into", "Write it in plain torch: see docs/segments.md."
     if is_generated:
         return None
-    if (mode := frames.dynamo_mode(stack)) is None:
+    if (mode := tracing.dynamo_mode(stack)) is None:
         return "it ran outside torch.compile", "Compile the function that calls it."
     if mode == "disabled":
         return "it is under torch.compiler.disable", "Narrow the disabled function so that this op is outside it."
-    causes = [refusals.frames.get((frame.f_code.co_filename, frame.f_code.co_name)) for frame in stack]
+    causes = [refusals.causes.get((frame.f_code.co_filename, frame.f_code.co_name)) for frame in stack]
     if any("recompile" in cause.lower() for cause in causes if cause):
         return "its function is past the recompile limit", "Pass dynamic=True, or raise Dynamo's recompile_limit."
     if found := refusals.graph_break(stack):
@@ -46,9 +46,9 @@ def watched() -> Iterator[list[Decision]]:
     def note(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call":
             is_torch = (getattr(function, "__module__", None) or function.__qualname__).startswith(("torch", "Tensor"))
-            op = f"aten.{function.__name__}" if is_torch and not frames.called_op(frame) else None
+            op = f"aten.{function.__name__}" if is_torch and not tracing.called_op(frame) else None
         else:
-            op = frames.called_op(frame) if event == "call" else None
+            op = tracing.called_op(frame) if event == "call" else None
         if op and (rule := rules.rule_for(op)):
             stack = list(traceback.walk_stack(frame))
             if why := _why(op, [each for each, _ in stack], refusals):
@@ -56,7 +56,7 @@ def watched() -> Iterator[list[Decision]]:
                 missed.append(decisions.placed(Decision(rule, op, False, *why, "", 0), places))
 
     before = sys.getprofile()
-    with frames.refusals() as refusals:
+    with tracing.refusals() as refusals:
         sys.setprofile(note)
         try:
             yield missed

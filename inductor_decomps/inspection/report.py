@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..hooks import compatibility
 from .findings import Findings
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ def inspect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Repo
 
     The model, the inputs, the random state and other compiled functions are left as they were.
     """
-    from ..hooks.frames import uncompiled
+    compatibility.require_for_reports()
+    from ..hooks.inspecting.tracing import uncompiled
     from .running import Call
 
     if not callable(function):

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from .. import decisions
 from ..backend import backend
-from ..hooks.eager import autograd_clock, recorded_since, tree_leaves
-from ..hooks.emulation import triton_without_gpu
-from ..hooks.frames import compiled_apart, stock_backend
-from ..hooks.recording import recorded
+from ..hooks.eager import tree_leaves
+from ..hooks.inspecting.autograd import autograd_clock, recorded_since
+from ..hooks.inspecting.emulation import triton_without_gpu
+from ..hooks.inspecting.recording import recorded
+from ..hooks.inspecting.tracing import compiled_apart, stock_backend
 from . import profiling
 from .missed import watched
 from .state import Snapshot, preserved

@@ -10,7 +10,8 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from ..hooks.eager import module_tables, set_versions, tree_leaves, version_of
+from ..hooks.eager import tree_leaves
+from ..hooks.inspecting.autograd import module_tables, set_versions, version_of
 
 
 def _reachable(function: Any) -> list[Any]:

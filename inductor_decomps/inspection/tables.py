@@ -43,7 +43,7 @@ def _names(ops: Any) -> str:
     return ", ".join(op.removeprefix("aten.") for op in ops)
 
 
-def _job(kernel: str) -> str:
+def _primitive(kernel: str) -> str:
     ours = re.search(r"decomps_(\w+?)_fused", kernel)
     return ours[1].replace("_", " ") if ours else "Inductor's"
 
@@ -83,7 +83,7 @@ def tables(report: Findings) -> list[Table]:
             "Kernels",
             ["graph", "language", "kernel", "fused ops"],
             [
-                [title, kernel.language, _job(kernel.name), _names(kernel.ops)]
+                [title, kernel.language, _primitive(kernel.name), _names(kernel.ops)]
                 for title, graph in graphs
                 for kernel in graph.kernels
             ],

@@ -97,7 +97,7 @@ class Formula:
     def double(self) -> "Formula":
         return self.to(torch.float64)
 
-    def clamp(self, min: Any = None, max: Any = None) -> "Formula":
+    def clamp(self: Any, min: Any = None, max: Any = None) -> Any:
         raised = self if min is None else torch.where(self < min, min, self)
         return raised if max is None else torch.where(raised > max, max, raised)
 
@@ -119,6 +119,6 @@ def printed(axis: Axis, language: Language, prefix: str = "t") -> str:
     source, target, general_kernel, output, slot = given
     tap = place(axis._replace(source=source, target=target, general_kernel=general_kernel), output, slot)
     lines = [(value.name, value.dtype, text) for text, value in printer.known.items()]
-    lines += [(name, value.dtype, value) for name, value in zip(tap._fields, (*tap[:3], tap.peak or tap.weight))]
+    lines += [(name, value.dtype, str(value)) for name, value in zip(tap._fields, (*tap[:3], tap.peak or tap.weight))]
     form = language.assignment
     return "\n".join(form.format(name=name, type=language.types[dtype], text=text) for name, dtype, text in lines)

@@ -71,6 +71,6 @@ class ReduceResampled(Resample[T]):
         shapes = {programs.GRADIENT: image, programs.TOTAL: image[:2]}
         return list(shapes.get(step.op, (image[0], 1, *self.crop_size)))
 
-    def fake(self: "ReduceResampled[Tensor]") -> list[Tensor]:
+    def fake(self: "ReduceResampled[Tensor]") -> list[Tensor]:  # type: ignore[override]
         image, steps = self.image, programs.decode(self.program)
         return [image.new_empty(self.shape_of(steps[n], image.shape), dtype=steps[n].dtype) for n in self.results]

@@ -50,7 +50,7 @@ class Tap(NamedTuple):
     """An output is the sum, over slots below `count`, of weight * source[start + slot]. Windows never move back."""
 
     start: Tensor
-    count: Tensor
+    count: Tensor  # type: ignore[assignment]
     weight: Tensor
     peak: Tensor | None = None  # what eager takes for the largest weight, where that is not simply the maximum
 

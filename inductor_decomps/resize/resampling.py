@@ -68,7 +68,7 @@ def constant_table(axis: Axis, device: torch.device, is_last: bool) -> StoredTab
     with real_tensors():
         wanted = torch.arange(known.length + LANES, device="cpu").clamp(max=known.length - 1) + known.first
         start, count, weight, bits = table_of(known, wanted)
-        window = torch.stack([start, count, torch.full_like(start, 0 if bits is None else bits)]).int()
+        window = torch.stack([start, count, torch.full_like(start, 0 if bits is None else int(bits))]).int()
         taps = max(int(count.max()), 1)
         spare = -taps % TAP_GROUP if taps > 2 and is_last and not uses_triton(device) else 0
         weight = torch.cat([weight[:taps], weight.new_zeros(spare, len(wanted))])

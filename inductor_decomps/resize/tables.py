@@ -19,7 +19,7 @@ class Table(NamedTuple):
     """Output i is the sum over k < count[i] of weight[k, i] * source[start[i] + k]."""
 
     start: Tensor
-    count: Tensor
+    count: Tensor  # type: ignore[assignment]
     weight: Tensor  # zero from count[i] on
     bits: Tensor | None = None  # of a fixed-point weight's fraction
 
@@ -32,7 +32,7 @@ def place(axis: Axis, output: Any, slot: Any) -> Tap:
         return tap
     # Eager copies an axis that keeps its size, so its zero weights must not spread a NaN.
     same = axis.source == axis.target
-    start, count, weight = (torch.where(same, copy, own) for copy, own in zip((output, 1, 1), tap))
+    start, count, weight = (torch.where(same, copy, own) for copy, own in zip([output, 1, 1], tap[:3]))
     return Tap(start, count, weight, tap.peak)
 
 
@@ -83,7 +83,7 @@ def table_of(axis: Axis, wanted: Tensor) -> Table:
 
 def _forward(axis: Axis, outputs: Tensor) -> Tap:
     slots = torch.arange(most_taps(axis._replace(transposed=False)), device=outputs.device)[:, None]
-    sizes = {name: outputs.new_full((), getattr(axis, name)) for name in ("source", "target", "general_kernel")}
+    sizes: Any = {name: outputs.new_full((), getattr(axis, name)) for name in ("source", "target", "general_kernel")}
     tap = place(axis._replace(**sizes), outputs, slots)
     weight = torch.where(slots < tap.count, tap.weight, 0)
     return tap._replace(weight=weight / weight.sum(0) if is_normalised(axis) else weight)

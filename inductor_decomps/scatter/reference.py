@@ -15,7 +15,7 @@ from . import ops, signatures
 from .ops import Scatter, accumulator
 from .signatures import Implementation, Refused, Unsupported
 
-COMBINE = {"sum": torch.add, "prod": torch.mul, "amax": torch.maximum, "amin": torch.minimum}
+COMBINE: dict[str, Any] = {"sum": torch.add, "prod": torch.mul, "amax": torch.maximum, "amin": torch.minimum}
 
 
 def identity(reduce: str, dtype: torch.dtype) -> float:

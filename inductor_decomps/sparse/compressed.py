@@ -38,7 +38,7 @@ def _copied_runs(offsets: Tensor, plain: Tensor, values: Tensor, index: Tensor) 
         raise RuntimeError(_DAMAGED)
     if total > torch.iinfo(offsets.dtype).max:
         return _copied_runs(offsets.long(), plain.long(), values, index)
-    (new_plain,), new_values = allocate(plain[None], values, total)
+    (new_plain,), new_values = allocate(plain[None], values, int(total))
     _kernel()(*given, new_plain, new_values, *sizes, new_values.nbytes // max(total, 1), True)
     return new_offsets, new_plain, new_values
 

@@ -34,7 +34,7 @@ def _entries(
 
 
 def _assembled(indices: Tensor, values: Tensor, shape: Sequence[int], is_coalesced: bool) -> Tensor:
-    return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False, is_coalesced=is_coalesced)
+    return torch.sparse_coo_tensor(indices, values, [*shape], check_invariants=False, is_coalesced=is_coalesced)
 
 
 def _select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:

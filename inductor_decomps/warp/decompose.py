@@ -70,14 +70,14 @@ def _sample_backward(grad: Tensor, image: Tensor, grid: Tensor, options: Any, wa
         return image.new_zeros(image.shape) if wanted[0] else None, grid.new_zeros(grid.shape)
     where = _where(grid, *options)
     last = statically_known_true(image.stride(1) == 1)
-    transposed = ops.SampleTransposed(*where, grad, image.shape, last, compute_dtype(image.dtype))
+    transposed = ops.SampleTransposed(*where, grad, [*image.shape], last, compute_dtype(image.dtype))
     to_image = image_gradient(transposed).to(image.dtype) if wanted[0] else None
     if transposed.mode == ops.NEAREST:
         return to_image, grid.new_zeros(grid.shape)
-    slopes = ops.SampleGridGradient(*where, image, grad).run()
+    to_grid = ops.SampleGridGradient(*where, image, grad).run()
     if free_unbacked_symbols(grid):  # Inductor guards on the strides of a computed 4-D tensor that it hands to ATen
-        return to_image, slopes.flatten(2).mT.to(grid.dtype).contiguous().view(grid.shape)
-    return to_image, slopes.movedim(1, -1).to(grid.dtype).contiguous()
+        return to_image, to_grid.flatten(2).mT.to(grid.dtype).contiguous().view(grid.shape)
+    return to_image, to_grid.movedim(1, -1).to(grid.dtype).contiguous()
 
 
 def _native_backward(op: Any, grad: Tensor, image: Tensor, grid: Tensor, *rest: Any) -> Any:

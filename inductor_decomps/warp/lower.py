@@ -85,7 +85,7 @@ def _sample_sum(warp: ops.SampleSum[TensorBox]) -> TensorBox:
 
 
 def _dots(warp: ops.WeightedSamples[TensorBox], what: str, rows: int, centres: Any = ()) -> TensorBox:
-    """One row is the dot product. More are its slope along each axis, and then the dot product if there is room."""
+    """One row is the dot product. More are its derivatives along the axes, and then that product if there is room."""
     sampling = _sampling(warp)
     arguments = warp.image, Operand(warp.weight), rows, [*map(Operand, centres)]
     result, strategy = _backend(warp.image).dots(sampling, *arguments)

@@ -47,7 +47,7 @@ def pixel_centres(sizes: Sequence[int], align_corners: bool, like: Tensor) -> li
         span = torch.sym_max(size - 1, 1) if align_corners else size
         offsets = steps - (size - 1) / 2
         # Triton would work out a symbolic reciprocal in float32, whatever the dtype.
-        centre = offsets * (2 / span) if isinstance(span, int) else offsets / (span / 2)
+        centre: Any = offsets * (2 / span) if isinstance(span, int) else offsets / (span / 2)
         centres.append(centre.view(size, *[1] * axis))
     return centres
 
@@ -63,10 +63,10 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tens
 
 
 class Tap(NamedTuple):
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]
     inside: Tensor
     weight: Tensor
-    slope: Tensor  # of the weight, with respect to the coordinate
+    derivative: Tensor  # of the weight, with respect to the coordinate
 
 
 def _pad(x: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tensor, Tensor]:
@@ -75,7 +75,7 @@ def _pad(x: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tenso
     if padding == REFLECTION:
         low, period = (0.0, 2 * torch.sym_max(size - 1, 1)) if align_corners else (-0.5, 2 * size)
         distance = (x - low).abs()
-        phase = distance - (distance / period).floor() * period
+        phase = distance - distance.div(period).floor() * period
         returning = phase > period - phase
         gain = torch.where(returning != (x < low), -gain, gain)
         x = torch.where(returning, period - phase, phase) + low
@@ -95,18 +95,18 @@ def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap
     t, one = x - first, torch.ones_like(x)
     u = 1 - t
     if mode == NEAREST:
-        places, weights, slopes = [first], [one], [one * 0]
+        places, weights, derivatives = [first], [one], [one * 0]
     elif mode == BILINEAR:
-        places, weights, slopes = [first, first + 1], [u, t], [-one, one]
+        places, weights, derivatives = [first, first + 1], [u, t], [-one, one]
     else:
         places = [_pad(first + step, size, padding, align_corners)[0] for step in (-1, 0, 1, 2)]
         near = lambda d: (1.25 * d - 2.25) * d * d + 1
         weights = [-0.75 * t * u * u, near(t), near(u), -0.75 * u * t * t]
-        slopes = [0.75 * u * (2 * t - u), (3.75 * t - 4.5) * t, (4.5 - 3.75 * u) * u, 0.75 * t * (t - 2 * u)]
+        derivatives = [0.75 * u * (2 * t - u), (3.75 * t - 4.5) * t, (4.5 - 3.75 * u) * u, 0.75 * t * (t - 2 * u)]
     taps = []
-    for place, weight, slope in zip(places, weights, slopes):
+    for place, weight, derivative in zip(places, weights, derivatives):
         inside = (place >= 0) & (place <= size - 1)
-        taps.append(Tap(torch.where(inside, place, 0).long(), inside, weight, slope * gain * scale))
+        taps.append(Tap(torch.where(inside, place, 0).long(), inside, weight, derivative * gain * scale))
     return taps
 
 
@@ -156,18 +156,20 @@ def _sample_dot(warp: ops.WeightedSamples[Tensor]) -> Tensor:
 
 @reference_of(ops.SampleGridGradient)
 def _grid_gradient(warp: ops.WeightedSamples[Tensor]) -> Tensor:
-    slopes: list[Any] = [0] * len(warp.points)
+    gradient: list[Any] = [0] * len(warp.points)
     corners = list(_corners(warp, warp.image.shape))
     pixels = [_pixels(warp.image, index, warp.points).where(inside, 0) for index, inside, _ in corners]
-    for (number, (_, inside, taps)), axis in itertools.product(enumerate(corners), range(len(slopes))):
+    for (number, (_, inside, taps)), axis in itertools.product(enumerate(corners), range(len(gradient))):
         terms = torch.where(inside, pixels[number] * warp.weight, 0)
-        if warp.mode == BILINEAR:  # subtracting neighbours first keeps the slope of an image with an offset accurate
+        if (
+            warp.mode == BILINEAR
+        ):  # subtracting neighbours first keeps the derivative of an image with an offset accurate
             if not number & (step := len(corners) >> (axis + 1)):
                 continue
             terms = (pixels[number] - pixels[number - step]) * warp.weight
-        factor = math.prod(tap.slope if a == axis else tap.weight for a, tap in enumerate(taps))
-        slopes[axis] = slopes[axis] + terms.sum(1, keepdim=True) * factor
-    return torch.cat(slopes, 1).contiguous()
+        factor = math.prod(tap.derivative if a == axis else tap.weight for a, tap in enumerate(taps))
+        gradient[axis] = gradient[axis] + terms.sum(1, keepdim=True) * factor
+    return torch.cat(gradient, 1).contiguous()
 
 
 @reference_of(ops.SampleGridGradientAndDot)
@@ -177,8 +179,9 @@ def _grid_gradient_and_dot(warp: ops.SampleGridGradientAndDot[Tensor]) -> Tensor
 
 @reference_of(ops.SampleThetaGradient)
 def _theta_gradient(warp: ops.SampleThetaGradient[Tensor]) -> Tensor:
-    slopes = _grid_gradient(warp)
-    return torch.stack([(slopes * factor).flatten(2).sum(2) for factor in (*warp.centres, 1)], -1)
+    gradient = _grid_gradient(warp)
+    terms = [*(gradient * centre for centre in warp.centres), gradient]
+    return torch.stack([term.flatten(2).sum(2) for term in terms], -1)
 
 
 @reference_of(ops.SampleTransposed)
@@ -276,7 +279,7 @@ def sample_backward(
     grad: Tensor, image: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
     where = _where(image, grid, mode, padding, align_corners)
-    to_image = ops.SampleTransposed(*where, grad, image.shape, False, compute_dtype(image.dtype))
+    to_image = ops.SampleTransposed(*where, grad, [*image.shape], False, compute_dtype(image.dtype))
     to_grid = _grid_gradient(ops.SampleGridGradient(*where, image, grad)).movedim(1, -1).to(grid.dtype).contiguous()
     return _sample_transposed(to_image).to(image.dtype) if wanted[0] else None, to_grid
 

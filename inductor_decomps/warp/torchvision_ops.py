@@ -177,12 +177,12 @@ def _deform_conv_backward(grad: Tensor, *args: Any) -> Any:
         to_weight.append(products.view(batch, *conv.weight.shape[:2], taps.stop - taps.start).sum(0))
         to_samples = torch.bmm(conv.weights(taps).mT, rows).view(*planes.shape[:2], *where[1])
         last, wide = statically_known_true(planes.stride(1) == 1), compute_dtype(grad.dtype)
-        part = image_gradient(ops.SampleTransposed(*where, conv.masked(to_samples, taps), planes.shape, last, wide))
+        part = image_gradient(ops.SampleTransposed(*where, conv.masked(to_samples, taps), [*planes.shape], last, wide))
         to_image = part if to_image is None else to_image + part
-        slopes = ops.SampleGridGradientAndDot(*where, planes, to_samples).run()
+        gradients = ops.SampleGridGradientAndDot(*where, planes, to_samples).run()
         per_tap = lambda tensor: tensor.unflatten(2, (-1, grad.shape[2]))
-        to_offset.append(per_tap(conv.masked(slopes[:, :2].flip(1), taps)).transpose(1, 2))
-        to_mask.append(per_tap(slopes[:, 2:])[:, 0])
+        to_offset.append(per_tap(conv.masked(gradients[:, :2].flip(1), taps)).transpose(1, 2))
+        to_mask.append(per_tap(gradients[:, 2:])[:, 0])
     like = lambda tensor, given: _regrouped(tensor.to(given.dtype), given.shape)
     return (
         like(to_image, conv.image),

@@ -12,7 +12,7 @@ import inductor_decomps
 from inductor_decomps import decisions
 from inductor_decomps.codegen import vectors
 from inductor_decomps.hooks import probe
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import needs_triton, quick
 from tests.hooks.test_modes import arguments, assert_all_fired, model
 from tests.programs.compare import compiling
@@ -28,7 +28,7 @@ def modules_outside(*folders):
 
 
 def test_torch_has_every_name():
-    assert probe.missing_names() == []
+    assert probe.missing_names() == probe.missing_names(for_reports=True) == []
 
 
 def test_only_hooks_and_codegen_name_anything_private_in_torch():
@@ -42,7 +42,7 @@ def test_only_hooks_and_codegen_name_anything_private_in_torch():
 def test_only_the_table_patches_torch():
     """The interpreter's patches are to Triton."""
     for file, text in modules_outside().items():
-        if file not in ("hooks/patches.py", "hooks/interpreter.py"):
+        if file not in ("hooks/patches.py", "hooks/inspecting/interpreter.py"):
             assert "mock" not in text, file
             assigned = (node for node in ast.walk(ast.parse(text)) if isinstance(getattr(node, "ctx", 0), ast.Store))
             assert not [name for name in map(ast.unparse, assigned) if name.startswith("torch.")], file

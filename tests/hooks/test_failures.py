@@ -15,7 +15,7 @@ from torchvision.ops import deform_conv2d, roi_align
 from inductor_decomps import compiler, rules
 from inductor_decomps.codegen.primitives import PRIMITIVES
 from inductor_decomps.hooks import compatibility
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full
 from tests.hooks.test_modes import arguments, model
 from tests.programs.compare import compiling

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from inductor_decomps import decisions
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full, needs_gpu
 from tests.support import assert_matches, check, eager, outputs_and_gradients, run
 

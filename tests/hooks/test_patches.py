@@ -35,7 +35,7 @@ def test_only_the_switch_itself_stays_after_an_interrupt_and_a_compile():
     in_a_new_process("""
 import inductor_decomps
 from inductor_decomps import decisions
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 warnings.filterwarnings("error", "inductor_decomps is")
 torch.compile(lambda x: x + 1, backend="aot_eager")(x)
 before = state()

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 import inductor_decomps
 from inductor_decomps import decisions, disable, disabled, enable, enabled, rules, switch
 from inductor_decomps.hooks import compatibility, compiler
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 
 aten = torch.ops.aten
 

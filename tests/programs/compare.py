@@ -18,7 +18,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.virtualized import V
 
 from inductor_decomps.hooks import compatibility
-from inductor_decomps.hooks.emulation import triton_without_gpu
+from inductor_decomps.hooks.inspecting.emulation import triton_without_gpu
 
 from .program import FIRST, generate
 
@@ -63,7 +63,9 @@ def _rewritten(module, inputs, is_inference=False, **_):
 
 
 def _generated(lowered):
-    lowered.codegen()
+    source = lowered.codegen()[0].value
+    if GraphLowering.save_output_code:
+        GraphLowering.save_output_code(source)
     return types.SimpleNamespace(call=_interpreter(lowered.module), key="", __file__=__file__)
 
 
@@ -144,7 +146,7 @@ def _with_a_bad_index(program):
     return None, None
 
 
-def _faults(program, version, mode, wants):
+def _faults(program, version, spoils_an_index, wants):
     for call, want in wants.items():
         if difference := _difference(program, _run(program, version, program.arguments(call)), want):
             yield f"{difference} in {call}"
@@ -154,7 +156,7 @@ def _faults(program, version, mode, wants):
             ours, eagers = (_multiplications(program, each, call) for each in (version, program.function()))
             if ours > MOST_WORK * eagers > 0:
                 yield f"{ours} multiplications for eager's {eagers} in {call}"
-    inputs, name = _with_a_bad_index(program) if mode == "cpp" else (None, None)
+    inputs, name = _with_a_bad_index(program) if spoils_an_index else (None, None)
     if inputs:
         with contextlib.suppress(IndexError, RuntimeError):
             got = _run(program, version, inputs) | {name: wants[FIRST].eager[name]}
@@ -177,7 +179,8 @@ def _fault(program, backend, mode, wants):
     ):
         warnings.simplefilter("always")
         try:
-            fault = next(_faults(program, frozen if program.frozen else wrap(function), mode, wants), None)
+            version, spoils = frozen if program.frozen else wrap(function), mode == "cpp" and backend is not _stock
+            fault = next(_faults(program, version, spoils, wants), None)
         except Exception as error:
             if "--trace" in sys.argv:
                 raise
@@ -226,7 +229,7 @@ def judge(program, mode):
         # A nudge would break the ties that were drawn on purpose.
         if " differs by " in fault and program.data != "ties" and _is_ill_conditioned(program, wants):
             return Verdict("ill-conditioned", fault)
-        if "bad index" not in fault and (theirs := _fault(program, _stock, mode, wants)):
+        if theirs := _fault(program, _stock, mode, wants):
             return Verdict("stock too", f"{fault}\nstock: {theirs}")
         return Verdict("ours", fault)
 

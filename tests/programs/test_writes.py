@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from inductor_decomps import decisions
 from inductor_decomps.codegen.copies import StridedSnapshot
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full_on, quick
 from tests.programs.compare import compiling
 from tests.support import check, gapped

@@ -19,7 +19,9 @@ aten = torch.ops.aten
     ("rank", "dtype", "options"),
     [
         (2, torch.uint8, {"mode": "bicubic", "antialias": True}),
-        pytest.param(2, torch.float32, {"mode": "bilinear", "antialias": True}, marks=reaches(Passes.EITHER, on="cpp")),
+        pytest.param(
+            2, torch.float32, {"mode": "bilinear", "antialias": True}, marks=reaches(Passes.EITHER_ORDER, on="cpp")
+        ),
         pytest.param(2, torch.float32, {"mode": "nearest-exact"}, marks=full_on("triton")),
         only_full(2, torch.uint8, {"mode": "bicubic"}),
         only_full(2, torch.float32, {"mode": "bicubic", "align_corners": True}),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from inductor_decomps import sparse
-from inductor_decomps.hooks import emulation, interpreter
+from inductor_decomps.hooks.inspecting import emulation, interpreter
 from inductor_decomps.sparse import cpu, cuda
 
 

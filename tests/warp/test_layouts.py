@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from inductor_decomps.hooks.recording import recorded
+from inductor_decomps.hooks.inspecting.recording import recorded
 from inductor_decomps.inspection.profiling import profile
 from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes, schedule
 from inductor_decomps.warp.operands import WarpShape

@@ -234,7 +234,7 @@ def test_bad_input_raises_as_in_eager(x, grid, message):
 @pytest.mark.parametrize(
     ("consumer", "requested"), [(torch.relu, 3), pytest.param(lambda y: y, 0, marks=full)], ids=["staged", "direct"]
 )
-def test_planes_that_are_stored_in_a_burst_are_requested_first(consumer, requested):
+def test_planes_that_are_stored_in_a_burst_are_prefetched_first(consumer, requested):
     fn = lambda x, grid: consumer(F.grid_sample(x, grid, align_corners=True))
     (kernel,) = check(fn, torch.randn(2, 3, 9, 11), torch.rand(2, 7, 13, 2) * 2 - 1, fires="C++").kernels
     assert len(re.findall(r"run\d+ = out_ptr", kernel.source)) == requested

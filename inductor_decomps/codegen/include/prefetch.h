@@ -1,9 +1,9 @@
-// Requests for memory that a kernel is about to need.
+// Prefetches of memory that a kernel is about to need.
 #include "codegen/include/lanes.h"
 
 namespace decomps {
 
-// What is `Distant`, in main memory, is requested for the second-level cache, which keeps more misses in flight.
+// What is `Distant`, in main memory, is prefetched for the second-level cache, which keeps more misses in flight.
 // Otherwise every second line of a row of whole lines is enough, since the hardware fetches its neighbour.
 template <int Bytes, bool Distant = false> DECOMPS_INLINE void prefetch(const void* at) {
   constexpr int STEP = Distant || Bytes % 64 ? 64 : 128;
@@ -18,7 +18,7 @@ constexpr int64_t STREAMS = 1;
 constexpr int64_t STREAMS = 4;
 #endif
 
-// A long walk through memory calls `walk_ahead` on the bytes it has reached, to request their share of the next block,
+// A long walk through memory calls `walk_ahead` on the bytes it has reached, to prefetch their share of the next block,
 // in a part for each stream.
 constexpr int64_t WALK_STEP = 256;
 DECOMPS_INLINE void walk_ahead(const void* at, int64_t bytes = WALK_STEP) {
@@ -30,8 +30,8 @@ DECOMPS_INLINE void walk_ahead(const void* at, int64_t bytes = WALK_STEP) {
   }
 }
 
-// Requests `rows` runs of memory, a slice for each call. A loop that only computes calls it, so that the loop after it,
-// which only loads, does not wait.
+// Prefetches `rows` runs of memory, a slice for each call. A loop that only computes calls it, so that the loop after
+// it, which only loads, does not wait.
 struct Fetcher {
   const char* at = nullptr;
   int64_t rows = 0, pitch = 0, slice = 0;

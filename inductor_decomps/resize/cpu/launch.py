@@ -15,6 +15,9 @@ from ..tables import is_normalised, most_taps
 from . import schedule
 from .schedule import Passes
 
+# As resample.cpp.jinja names them.
+_AXIS_SYMBOLS = sympy.symbols("line_step column_step line_taps column_taps")
+
 
 class BoundTable(NamedTuple):
     """A table as tables.cpp.jinja binds it: a constant, or the placement that fills it."""
@@ -60,7 +63,7 @@ def _copy_pixels(r: Resampling) -> TensorBox:
     has_consumers = any(user.op != "output" for user in current_node().users)
     if has_consumers and static(r.channels) and all(r.constants):
         return gather.resample(r, r.constants)[0]
-    arguments = {"image": Operand(r.image), "tables": tables_of(r), "size": r.size, "dtype": r.dtype}
+    arguments: Any = {"image": Operand(r.image), "tables": tables_of(r), "size": r.size, "dtype": r.dtype}
     return cpp_kernel("resize/cpu/pixels.cpp.jinja", r.layout(), **arguments)
 
 
@@ -88,8 +91,8 @@ def resample(r: Resampling) -> tuple[TensorBox, str]:
         dtype=r.dtype,
         line_dtype=line_dtype,
         source_dtype=source.stored_dtype if source else line_dtype,
-        passes=passes.name,
-        shuffle_cost=schedule.SHUFFLE_COST,
+        algorithm=passes.name.lower(),
+        mixing_first_is_cheaper=sympy.cxxcode(schedule.mixing_first_is_cheaper(shape.inner, *_AXIS_SYMBOLS)),
         enlarges=shape.steps[-1] <= 1 or not shape.is_static,
         averages=shape.filter == "area" and not shape.transposed,
         tile=tile,

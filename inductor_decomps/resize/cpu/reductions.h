@@ -1,5 +1,5 @@
 // A resize that hands all channels of a few pixels at a time to their consumers, and takes their gradient back.
-#include "resize/cpu/resample.h"
+#include "resize/cpu/tile.h"
 
 namespace decomps::resize {
 

@@ -3,6 +3,9 @@
 import enum
 import math
 from dataclasses import dataclass
+from typing import Any
+
+import sympy
 
 from ...codegen.schedules import chooses
 from ..resampling import LANES, Shape
@@ -31,9 +34,12 @@ HELD_LINE_ELEMENTS = 16384
 
 
 class Passes(enum.Enum):
+    """The algorithms of resample.h, and that of pixels.cpp.jinja."""
+
+    FILTER_ONLY = "lines filtered"
     FILTER_FIRST = "lines filtered, then mixed"
     MIX_FIRST = "lines mixed, then filtered"
-    EITHER = "lines filtered and mixed, in the order that suits each call"
+    EITHER_ORDER = "lines filtered and mixed, in the order that suits each call"
     MIX_ONLY = "lines mixed"
     BOXES = "both axes at once"
     PIXELS = "copy of whole pixels"
@@ -49,12 +55,16 @@ def _is_wide(inner: int) -> bool:
     return inner >= WIDE_PIXEL and inner % LANES == 0
 
 
+def mixing_first_is_cheaper(inner: int, line_step: Any, column_step: Any, line_taps: Any, column_taps: Any) -> Any:
+    """Whichever order leaves less to filter along lines. Given symbols, it gives the condition for a kernel to test."""
+    along = column_taps * (SHUFFLE_COST if inner < LANES else 1)
+    return line_taps * column_step + along < sympy.Min(line_step, line_taps) * along + line_taps
+
+
 def _mixes_first(shape: Shape) -> bool:
-    """Whichever order leaves less to filter along lines. For `EITHER`, resample.h compares the same costs."""
     if _is_wide(shape.inner) and shape.steps[-2] <= 1:  # a short source line is mixed, and no long result line is held
         return True
-    line_taps, along = shape.taps[-2], shape.taps[-1] * (SHUFFLE_COST if shape.inner < LANES else 1)
-    return line_taps * shape.steps[-1] + along < min(shape.steps[-2], line_taps) * along + line_taps
+    return bool(mixing_first_is_cheaper(shape.inner, *shape.steps[-2:], *shape.taps[-2:]))
 
 
 def _takes_boxes(shape: Shape) -> bool:
@@ -69,14 +79,16 @@ def _takes_boxes(shape: Shape) -> bool:
 def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
     if shape.picks and shape.inner >= LANES:
         return Passes.PIXELS
-    if len(shape.size) > 1 and keeps_columns:
+    if len(shape.size) == 1:
+        return Passes.FILTER_ONLY
+    if keeps_columns:
         return Passes.MIX_ONLY
-    if len(shape.size) == 1 or shape.fixed_point:  # for uint8, eager's rounding fixes the order
+    if shape.fixed_point:  # for uint8, eager's rounding fixes the order
         return Passes.FILTER_FIRST
     if in_place and _takes_boxes(shape):
         return Passes.BOXES
     if not shape.is_static and shape.inner < LANES and not shape.picks:  # the wrong order can take twice as long
-        return Passes.EITHER
+        return Passes.EITHER_ORDER
     return Passes.MIX_FIRST if _mixes_first(shape) else Passes.FILTER_FIRST
 
 
@@ -94,7 +106,7 @@ def tiles(shape: Shape, order: Passes) -> Tiles:
         return Tiles(int(LONGEST_PREFETCHED_LINE / (max(shape.steps[-1], 1) if shape.is_static else 1)))
     if not shape.is_static:  # another call may shrink much less
         return Tiles()
-    writes_in_order = order is Passes.FILTER_FIRST or _is_wide(shape.inner)
+    writes_in_order = order in (Passes.FILTER_ONLY, Passes.FILTER_FIRST) or _is_wide(shape.inner)
     is_large = shape.size[-1] * shape.inner <= LONGEST_PREFETCHED_LINE and shape.elements >= FEWEST_PREFETCHED
     if writes_in_order and is_large and shape.steps[-1] <= 1:
         return Tiles(LONGEST_PREFETCHED_LINE)

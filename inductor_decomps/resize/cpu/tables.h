@@ -20,6 +20,8 @@ template <class T> struct Table {
 
   DECOMPS_INLINE int count(int64_t i) const { return start[pitch + i]; }
   DECOMPS_INLINE int64_t end(int64_t i) const { return start[i] + count(i); }
+  // Source pixels for each output.
+  DECOMPS_INLINE float step() const { return float(end(outputs - 1) - start[0]) / outputs; }
   DECOMPS_INLINE T weight(int64_t i, int64_t k) const { return weights[k * pitch + i]; }
   DECOMPS_INLINE Table from(int64_t i) const {
     return {start + i, weights + i, pitch, taps, sources, outputs - i, bits};

@@ -10,7 +10,19 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ...codegen.devices import FLOATS, compute_dtype
 from ...codegen.producers import has_lowering
-from ...graph.nodes import CAST, IOTA, arguments, reached, reduced_dims, same, tensor_inputs, users, value, value_of
+from ...graph.nodes import (
+    CAST,
+    IOTA,
+    arguments,
+    operand,
+    reached,
+    reduced_dims,
+    same,
+    tensor_inputs,
+    users,
+    value,
+    value_of,
+)
 from ...hooks.partitioner import is_backward, is_tangent
 from .. import programs
 from ..ops import Resample
@@ -27,7 +39,7 @@ _POINTWISE = """
     reciprocal relu rsqrt sigmoid sign sin sqrt sub tanh where
 """.split()  # noqa: SIM905
 MEANS = (aten.mean.dim, aten.mean.default)
-_REDUCTIONS = dict.fromkeys((aten.sum.dim_IntList, aten.sum.default, *MEANS), programs.SUM)
+_REDUCTIONS: dict[Any, str] = dict.fromkeys((aten.sum.dim_IntList, aten.sum.default, *MEANS), programs.SUM)
 _REDUCTIONS |= {aten.amax.default: programs.AMAX, aten.amin.default: programs.AMIN}
 _REDUCTIONS |= {aten.argmax.default: programs.ARGMAX, aten.max.dim: programs.AMAX}
 _ONE_HOT_SCATTERS = (aten.scatter.value, aten.scatter.src)
@@ -90,9 +102,9 @@ class Consumers:
     def _absorb(self, node: Node) -> bool:
         axes, known = None, [self.maps[each] for each in node.all_input_nodes if each in self.maps]
         if node.target is operator.getitem:  # of `max`
-            pair, position = node.args
+            pair, is_position = operand(node), node.args[1] == 1
             self.reductions[node] = self.reduction(pair, self.maps[arguments(pair).input])  # type: ignore[assignment]
-            self.reductions[node] = self.reductions[node]._replace(op=(programs.AMAX, programs.ARGMAX)[position])
+            self.reductions[node] = self.reductions[node]._replace(op=programs.ARGMAX if is_position else programs.AMAX)
             axes = self.maps[pair]
         elif _is_elementwise(node) or node.target is aten.expand.default:
             axes = axis_maps.broadcast(known, value(node).shape, self.sizes)

@@ -9,6 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -90,7 +91,7 @@ def _fused(found: Consumers, group: list[Node]) -> Replacement:
 def _build(found: Consumers, writer: Writer, results: dict[Node, int], last: Node, builder: Builder) -> list[Node]:
     operands = [_as_image(builder, node, axes, found.sizes) for node, axes in writer.operands]
     numbers, origin = sorted(set(results.values())), last if writer.round[0] else found.root
-    given = {"program": programs.encode(writer.steps), "operands": operands, "numbers": writer.numbers}
+    given: Any = {"program": programs.encode(writer.steps), "operands": operands, "numbers": writer.numbers}
     fused = builder.primitive(ReduceResampled(**vars(found.resize), **given, results=numbers), like=origin)
     items = {number: builder.call(operator.getitem, fused, at, like=origin) for at, number in enumerate(numbers)}
 

@@ -56,7 +56,7 @@ void split_edges(const Given* given, int64_t rows, int64_t edges, Offset* offset
   });
 }
 
-// `add(edge, near, row)` adds an edge to its row, and requests what `near` needs. Every thread reads the whole index,
+// `add(edge, near, row)` adds an edge to its row, and prefetches what `near` needs. Every thread reads the whole index,
 // and takes the rows that are its own, so the result does not depend on the threads.
 template <class Key, class T, class Add>
 void add_rows(const Key* index, int64_t edges, int64_t width, T* rows, int threads, Add add) {
@@ -81,7 +81,7 @@ void add_rows(const Key* index, int64_t edges, int64_t width, T* rows, int threa
   });
 }
 
-// Sums the features of each edge and head. `evaluate(edge, near, to)` gives an edge's terms, and requests `near`'s.
+// Sums the features of each edge and head. `evaluate(edge, near, to)` gives an edge's terms, and prefetches `near`'s.
 template <int64_t Heads, int64_t Features, class T, class Evaluate>
 void sum_features(int64_t edges, int64_t any_heads, int64_t any_features, T* result, int threads, Evaluate evaluate) {
   constexpr int64_t AHEAD = 8;

@@ -12,7 +12,7 @@ struct InOrder {
 // A row stays in registers only if every loop takes it in whole vectors.
 template <class T> constexpr int64_t padded(int64_t width) { return round_up(width, WIDEST_LANES<T>); }
 
-// `fold(outer, row, edge, near, far, in_order, total)` folds in one edge, and requests what two later ones need.
+// `fold(outer, row, edge, near, far, in_order, total)` folds in one edge, and prefetches what two later ones need.
 // `finish(outer, row, total)` takes a row's result.
 template <class T, Reduce R, int64_t Width, class Offset, class Order, class Fold, class Finish>
 void reduce_segments(Shape shape, const Offset* offsets, Order order, int threads, Fold fold, Finish finish) {

@@ -27,7 +27,7 @@ template <Reduce R, class T> void merge_parts(T* first, const T* later, int64_t 
 
 // A block is `Edges` by `Width`; `IsWhole` says that rows are no wider. With `ByRows` an edge has one index, and
 // otherwise one for each feature. `evaluate(outer, first, count, feature, width, keys, values)` fills a block, and
-// returns a function that requests the next. `counts` is `nullptr`, or takes the number of values for each index.
+// returns a function that prefetches the next. `counts` is `nullptr`, or takes the number of values for each index.
 template <Reduce R, int64_t Edges, int64_t Width, bool IsWhole, bool ByRows, class Key, class T, class Count, class F>
 void stream_blocks(Shape shape, int64_t per_part, T* result, Count counts, int threads, F evaluate) {
   constexpr bool COUNTS = std::is_pointer_v<Count>;

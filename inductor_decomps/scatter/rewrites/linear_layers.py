@@ -72,8 +72,10 @@ def _column_blocks(matrix: Node) -> list[tuple[Span, Gather[Node] | None]] | Mis
 @rewrite(aten.mm.default, aten.addmm.default, needs=[Gather])
 def multiply_before_gathering(node: Node) -> Outcome:
     """cat([x[i], e], 1) @ W + b  ->  (x @ W[:n] + b)[i] + e @ W[n:]"""
-    if not (factors := _factors(node)) or not isinstance(blocks := _column_blocks(factors[0]), list):
-        return blocks if factors else None
+    if not (factors := _factors(node)):
+        return None
+    if not isinstance(blocks := _column_blocks(factors[0]), list):
+        return blocks
 
     def build(builder: Builder) -> Node:
         terms, bias = [], arguments(node).input if node.target is aten.addmm.default else None
@@ -203,8 +205,8 @@ def multiply_after_scattering(node: Node) -> Outcome:
 
     def build(builder: Builder) -> Node:
         result, scaled = scatter.base, lambda part, scale: part if scale == 1 else builder.call(aten.neg.default, part)
-        for term in (term for term in terms if term.product):
-            edges, weight = term.product.args
+        for term, product in ((term, term.product) for term in terms if term.product):
+            edges, weight = arguments(product).input, arguments(product).mat2
             sums, has_edges = _sums(builder, edges, scatter.index, scatter.wraps, value(node).shape)
             part = builder.trace(_masked_product, sums, has_edges, weight, term.start, shape[-1])
             result = builder.sum([result, builder.reshape(scaled(part, term.scale), value(node).shape)])

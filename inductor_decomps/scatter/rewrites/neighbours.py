@@ -5,6 +5,7 @@ Stock's C++ puts the neighbours across its lanes, and loads each by itself. The 
 
 import math
 import operator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,8 +28,9 @@ aten = torch.ops.aten
 # Eager sums many edges pairwise. Runs of this many, summed one by one, keep the error near to that.
 LONGEST_RUN = 128
 
-_REDUCTIONS = {aten.sum.dim_IntList: "sum", aten.mean.dim: "mean", aten.amax.default: "amax", aten.amin.default: "amin"}
-_WITH_POSITIONS = {aten.max.dim: aten.amax.default, aten.min.dim: aten.amin.default}
+_REDUCTIONS: dict[Any, str] = {aten.sum.dim_IntList: "sum", aten.mean.dim: "mean"}
+_REDUCTIONS |= {aten.amax.default: "amax", aten.amin.default: "amin"}
+_WITH_POSITIONS: dict[Any, Any] = {aten.max.dim: aten.amax.default, aten.min.dim: aten.amin.default}
 
 
 def _neighbours(node: Node) -> int | None:

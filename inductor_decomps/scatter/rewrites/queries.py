@@ -77,7 +77,7 @@ def is_sorted(index: Node, wraps: bool) -> bool:
         return value(picks).dtype in INDEX_TYPES and is_sorted(operand(index), wraps) and is_sorted(picks, True)
     if index.target is operator.getitem and not wraps and value(index).dim() == 1:
         is_sort = operand(index).target in (aten.sort.default, aten.sort.stable)
-        return is_sort and index.args[-1] == 0 and not arguments(operand(index)).descending
+        return is_sort and not index.args[-1] and not arguments(operand(index)).descending
     # What is left is `repeat_interleave` by a number: a column, broadcast and flattened.
     copy = base_of(index)
     if copy.target is aten.clone.default and value(copy).dim() == 2 and value(copy).is_contiguous():

@@ -1,5 +1,5 @@
 // Warping with channels across the lanes: for channels-last images with many channels.
-// `fetch(i)` requests the next tile's inputs for the points from i on.
+// `fetch(i)` prefetches the next tile's inputs for the points from i on.
 #include "warp/cpu/planes.h"
 
 namespace decomps::warp {

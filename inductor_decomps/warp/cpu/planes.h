@@ -1,5 +1,5 @@
 // Warping with points across the lanes: for planar, strided, and narrow channels-last images.
-// `fetch(i)` requests the next tile's inputs, and perhaps this tile's result, for the points from i on.
+// `fetch(i)` prefetches the next tile's inputs, and perhaps this tile's result, for the points from i on.
 #include "warp/cpu/window.h"
 
 namespace decomps::warp {
@@ -199,7 +199,7 @@ template <class W, class V> DECOMPS_INLINE V blend(const W& w, const V* dots, in
   V total = {};
   if (w.placement == OUTSIDE) return total;
   auto factor = [&](int a, int s) DECOMPS_LAMBDA {
-    const V* of_taps = a == axis ? w.slope[axis < 0 ? 0 : a] : w.weight[a];
+    const V* of_taps = a == axis ? w.derivative[axis < 0 ? 0 : a] : w.weight[a];
     return W::SUBTRACTS_FIRST && s == 0 ? of_taps[0] + of_taps[W::TAPS - 1] : of_taps[s];
   };
   const bool masks = w.placement == EDGE && !W::SUBTRACTS_FIRST;  // differences are of taps that were masked

@@ -193,9 +193,9 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     });
   }
 
-  // Takes each tap's dot product over channels with `weight`, then blends them by the taps' weights or their slopes.
-  // `result(place..., number, rows, spare)` takes the blend, or with more ROWS its slope along each axis and then the
-  // blend. It may use R rows at `spare`.
+  // Takes each tap's dot product over channels with `weight`, then blends them by the taps' weights or their
+  // derivatives. `result(place..., number, rows, spare)` takes the blend, or with more ROWS its derivative along each
+  // axis and then the blend. It may use R rows at `spare`.
   template <int ROWS, class Sizes, class Grid, class Image, class Fetcher, class Weight, class Result>
   static void dots(Sizes sizes, int threads, Grid grid, Image image, Fetcher fetcher, Weight weight, Result result) {
     parallel(sizes().batches * sizes().tiles(), sizes().threads(threads), [&](Tasks tasks) {
@@ -245,14 +245,14 @@ template <class Locate, int POINTS, bool ChannelLanes, int BLOCK, int C, bool In
     }
   }
 
-  // sums[axis] becomes the sums over a tile of that row of `slopes` times each row of `centres`, and times one.
-  static DECOMPS_INLINE void theta_sums(const T* slopes, const T* centres, int64_t count, T* sums) {
+  // sums[axis] becomes the sums over a tile of that row of `derivatives` times each row of `centres`, and times one.
+  static DECOMPS_INLINE void theta_sums(const T* derivatives, const T* centres, int64_t count, T* sums) {
     for (int axis = 0; axis < R; axis++) {
       Vec<T> lanes[LANES] = {};
       for (int64_t i = 0; i < count; i += LANES) {
-        const Vec<T> slope = load<T>(slopes + axis * PITCH + i, count - i);
-        UNROLLED(c, R) lanes[c] = mad(slope, load<T>(centres + c * PITCH + i, count - i), lanes[c]);
-        lanes[R] += slope;
+        const Vec<T> derivative = load<T>(derivatives + axis * PITCH + i, count - i);
+        UNROLLED(c, R) lanes[c] = mad(derivative, load<T>(centres + c * PITCH + i, count - i), lanes[c]);
+        lanes[R] += derivative;
       }
       store(sums + axis * (R + 1), sum_each(lanes), R + 1);
     }

@@ -16,14 +16,14 @@ template <class T, int L, int R, int K, Use U> struct Window {
   using V = Vec<T, L>;
   using M = Mask<T, L>;
   static constexpr int POINTS = L, RANK = R, TAPS = K, ROWS = R == 2 ? K : K * K;
-  // Eager's 2-D bilinear gradient subtracts neighbouring pixels before it multiplies them, which keeps the slope of an
-  // image with a large offset accurate. See `to_differences`.
+  // Eager's 2-D bilinear gradient subtracts neighbouring pixels before it multiplies them, which keeps the derivative
+  // of an image with a large offset accurate. See `to_differences`.
   static constexpr bool SUBTRACTS_FIRST = U == Use::grid_gradient && R == 2 && K == 2;
   int64_t offset[L];
   V weight[R][K];
   Placement placement;
   M live[R][K];  // set at an edge only
-  V slope[U == Use::grid_gradient ? R : 1][U == Use::grid_gradient ? K : 1];
+  V derivative[U == Use::grid_gradient ? R : 1][U == Use::grid_gradient ? K : 1];
   Vec<int32_t, L> outermost;  // the box's first index along the last axis
 
   static constexpr int slot(int row, int axis) { return axis == 1 ? row % K : row / K; }
@@ -87,8 +87,8 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
     return x;
   }
 
-  // The first tap's place along one axis, with every tap's weight and slope.
-  static DECOMPS_INLINE V taps(V coordinate, T size, V* weight, V* slope) {
+  // The first tap's place along one axis, with every tap's weight and derivative.
+  static DECOMPS_INLINE V taps(V coordinate, T size, V* weight, V* derivative) {
     V gain = all<T, L>(In == Units::pixels ? 1 : (AlignCorners ? size - 1 : size) / 2), x = coordinate;
     if constexpr (In == Units::corners) x = (x + 1) * gain;
     // Eager's vectorised 2-D kernel fuses this multiply-add, and its 3-D kernel does not.
@@ -98,15 +98,15 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
     const V whole = round_down(x), t = x - whole, u = 1 - t;
     if constexpr (K == 2) {
       weight[0] = u, weight[1] = t;
-      if constexpr (U == Use::grid_gradient) slope[0] = -gain, slope[1] = gain;
+      if constexpr (U == Use::grid_gradient) derivative[0] = -gain, derivative[1] = gain;
     } else if constexpr (K == 4) {
       auto near = [](V d)
                       DECOMPS_LAMBDA { return mad(mad(all<T, L>(1.25), d, all<T, L>(-2.25)), d * d, all<T, L>(1)); };
       const V far = T(-0.75) * t * u;
       weight[0] = far * u, weight[1] = near(t), weight[2] = near(u), weight[3] = far * t;
       if constexpr (U == Use::grid_gradient) {
-        slope[0] = T(0.75) * u * (t + t - u) * gain, slope[1] = (T(3.75) * t - T(4.5)) * t * gain;
-        slope[3] = T(0.75) * t * (t - u - u) * gain, slope[2] = (T(4.5) - T(3.75) * u) * u * gain;
+        derivative[0] = T(0.75) * u * (t + t - u) * gain, derivative[1] = (T(3.75) * t - T(4.5)) * t * gain;
+        derivative[3] = T(0.75) * t * (t - u - u) * gain, derivative[2] = (T(4.5) - T(3.75) * u) * u * gain;
       }
     }
     return whole - (K / 2 - 1);
@@ -114,13 +114,14 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
 
   // Moves the box inside the image along one axis, and returns where it then starts. A cubic's code is long, so
   // the axes share one copy.
-  static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* slope, M* live) {
-    return K == 4 ? moved_by_a_call(first, size, weight, slope, live) : moved(first, size, weight, slope, live);
+  static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* derivative, M* live) {
+    return K == 4 ? moved_by_a_call(first, size, weight, derivative, live)
+                  : moved(first, size, weight, derivative, live);
   }
-  static __attribute__((noinline)) V moved_by_a_call(V first, T size, V* weight, V* slope, M* live) {
-    return moved(first, size, weight, slope, live);
+  static __attribute__((noinline)) V moved_by_a_call(V first, T size, V* weight, V* derivative, M* live) {
+    return moved(first, size, weight, derivative, live);
   }
-  static DECOMPS_INLINE V moved(V first, T size, V* weight, V* slope, M* live) {
+  static DECOMPS_INLINE V moved(V first, T size, V* weight, V* derivative, M* live) {
     V place[K], unused = {}, start = first;
     UNROLLED(k, K) {
       place[k] = K == 4 ? pad(first + T(k), size, unused) : first + T(k);
@@ -134,7 +135,7 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
       UNROLLED(s, K) values[s] = slots[s];
     };
     regroup(weight);
-    if constexpr (U == Use::grid_gradient) regroup(slope);
+    if constexpr (U == Use::grid_gradient) regroup(derivative);
     UNROLLED(s, K) {
       M hit = {};
       UNROLLED(k, K) hit |= place[k] == start + T(s);
@@ -146,10 +147,10 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
   // Whether any of these points' boxes may reach [low, high) along an axis, given their coordinates along it.
   static bool reaches(const T* coordinates, int64_t count, T size, int low, int high) {
     for (int64_t i = 0; i < count; i += L) {
-      V weight[K], slope[K];
+      V weight[K], derivative[K];
       M live[K];
-      const V start =
-          move_inside(taps(load<T>(coordinates + i, count - i), size, weight, slope), size, weight, slope, live);
+      const V start = move_inside(taps(load<T>(coordinates + i, count - i), size, weight, derivative), size, weight,
+                                  derivative, live);
       if (lanes_set((start + K > T(low)) & (start < T(high)))) return true;
     }
     return false;
@@ -166,8 +167,8 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
       M inside[R], all_inside = ~M{};
       UNROLLED(a, R) {
         const T size = image.size[a];
-        first[a] =
-            taps(load<T, L>(coordinates + a * pitch + i), size, w.weight[a], w.slope[U == Use::grid_gradient ? a : 0]);
+        first[a] = taps(load<T, L>(coordinates + a * pitch + i), size, w.weight[a],
+                        w.derivative[U == Use::grid_gradient ? a : 0]);
         all_inside &= inside[a] = (first[a] >= 0) & (first[a] <= size - K);
       }
       w.placement = INSIDE;
@@ -188,8 +189,8 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
           if (lanes_set(inside[a]) == EVERY_LANE)
             UNROLLED(s, K) w.live[a][s] = ~M{};
           else
-            first[a] =
-                move_inside(first[a], image.size[a], w.weight[a], w.slope[U == Use::grid_gradient ? a : 0], w.live[a]);
+            first[a] = move_inside(first[a], image.size[a], w.weight[a], w.derivative[U == Use::grid_gradient ? a : 0],
+                                   w.live[a]);
         }
       }
       Vec<int32_t, L> index[R], offset = {};

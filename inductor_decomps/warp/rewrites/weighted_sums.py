@@ -132,7 +132,7 @@ def _build_total(total: Node, summed: Summed, builder: Builder) -> Node:
 def _build(builder: Builder, summed: Summed, weight: Node | None) -> Node:
     """The sum, with its dimensions kept, of `summed.node` times `weight`, which has the node's shape."""
     node, shape = summed.node, value(summed.node).shape
-    if node.target is ops.Sample.op:
+    if node.target is ops.Sample.op and weight:
         sample: ops.Sample[Node] = ops.Sample.read(node)
         kind = ops.SampleDot if summed.dims == {1} else ops.SampleSum
         return builder.primitive(kind(*sample.where, sample.image, weight), like=node)

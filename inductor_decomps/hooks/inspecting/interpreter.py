@@ -1,4 +1,4 @@
-"""Triton's interpreter, mended where it differs from a GPU or is too slow for tests."""
+"""Triton's interpreter, corrected where it differs from a GPU or is too slow for tests."""
 
 import ast
 import contextlib

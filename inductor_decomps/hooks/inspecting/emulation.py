@@ -7,14 +7,15 @@ launch goes to Triton's interpreter instead.
 import contextlib
 import functools
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from . import patches
+from .. import patches
+from ..patches import Patch
 from .interpreter import interpret
-from .patches import Patch
 
 # In the interpreter, the size of every block that Inductor would autotune.
 _BLOCK = 64
@@ -71,6 +72,7 @@ def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
     from torch._inductor.runtime.hints import DeviceProperties
 
     kernels: list[Kernel] = []
+    unique = uuid.uuid4().hex  # it is in each kernel's source, so no cache serves an emulated kernel to a later compile
     h100 = DeviceProperties("cpu", None, 132, 90, 9, 65536, 2048, warp_size=32)
 
     def heuristic(stock: Any, **settings: Any) -> Callable[[Any], Kernel]:
@@ -87,13 +89,10 @@ def triton_without_gpu(execute: bool = True) -> Iterator[list[Kernel]]:
     with (
         config.patch(cpu_backend="triton", fx_graph_cache=False, compile_threads=1),
         torch._functorch.config.patch(enable_autograd_cache=False),
-        patches.replaced(Patch.TRITON_HASH, lambda: "emulated"),
+        patches.replaced(Patch.TRITON_HASH, lambda: unique),
         patches.replaced(Patch.DEVICE, lambda device: h100),
         patches.updated(Patch.AUTOTUNERS, heuristics),
-        patches.replaced(Patch.CPU_DRIVER, lambda: None),
-        patches.replaced(Patch.GPU_DRIVER, lambda: None),
+        patches.updated(Patch.DRIVERS, dict.fromkeys(["set_driver_to_cpu", "set_driver_to_gpu"], lambda: None)),
         patches.replaced(Patch.TRITON_BUILD, load),
-        patches.replaced(Patch.MODULES, []),
-        patches.replaced(Patch.PLAIN_MODULES, {}),
     ):
         yield kernels

@@ -14,8 +14,8 @@ from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
 from torch._dynamo import pgo, utils
 from torch._inductor import compile_fx
 
-from . import patches
-from .patches import Patch
+from .. import patches
+from ..patches import Patch
 
 
 def stock_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
@@ -43,7 +43,7 @@ def compiled_apart(function: Callable[..., Any], backend: Callable[..., Any]) ->
 
     fresh_backend = lambda graph, inputs: backend(graph, inputs)  # Dynamo keeps each backend's code apart
     fresh = types.FunctionType(call.__code__.replace(), call.__globals__, None, None, call.__closure__)
-    isolate = {name: True for name in inspect.signature(torch.compile).parameters if name == "isolate_recompiles"}
+    isolate: Any = {name: True for name in inspect.signature(torch.compile).parameters if name == "isolate_recompiles"}
     settings = torch._dynamo.config  # without `isolate`, the user's own compiles count towards the limit
     try:
         with (
@@ -61,7 +61,7 @@ def compiled_apart(function: Callable[..., Any], backend: Callable[..., Any]) ->
 class Refusals:
     """What Dynamo has given up on."""
 
-    frames: dict[tuple[str, str], str] = field(default_factory=dict)  # why, by file and function
+    causes: dict[tuple[str, str], str] = field(default_factory=dict)  # why, by file and function
     breaks: list[Any] = field(default_factory=list)
 
     def graph_break(self, stack: list[types.FrameType]) -> tuple[str, int, str] | None:
@@ -84,7 +84,7 @@ def refusals() -> Iterator[Refusals]:
             return stock(code, *args, **kwargs)
         except Exception as error:
             cause = f"{error}\n".partition("\n")[0] or type(error).__name__
-            found.frames[code.co_filename, code.co_name] = cause
+            found.causes[code.co_filename, code.co_name] = cause
             if stack := getattr(error, "real_stack", None):
                 found.breaks.append(types.SimpleNamespace(reason=cause, user_stack=stack))
             raise

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from . import patches
-from .patches import Patch
+from .. import patches
+from ..patches import Patch
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _original_ops(nodes: Any) -> tuple[str, ...]:
 def _describe(lowered: Any, graph: Graph) -> None:
     from torch._inductor import ir
 
-    from .internals import hint
+    from ..internals import hint
 
     for node in lowered.scheduler.nodes:
         call = getattr(node, "node", None)
@@ -65,23 +65,22 @@ def recorded() -> Iterator[list[Graph]]:
     """Collects the graphs compiled inside. The caches that would skip code generation are off."""
     from torch._inductor import config
     from torch._inductor.utils import Placeholder
+    from torch._inductor.virtualized import V
 
     graphs: list[Graph] = []
+    kernels: list[Kernel] = []  # of the graph that is being generated
 
-    def codegen(stock: Any, lowered: Any) -> Any:
-        graph = Graph("backward" if lowered.is_backward else "inference" if lowered.is_inference else "forward")
-        graphs.append(graph)
-        result = stock(lowered)
-        graph.source = result[0].value
-        _describe(lowered, graph)
-        return result
+    def finish(source: str) -> None:
+        phase = "backward" if V.graph.is_backward else "inference" if V.graph.is_inference else "forward"
+        graphs.append(Graph(phase, source, kernels[:]))
+        kernels.clear()
+        _describe(V.graph, graphs[-1])
 
     def define(language: str, stock: Any, scheduling: Any, source: str, nodes: Any, *args: Any, **kwargs: Any) -> str:
         name = stock(scheduling, source, nodes, *args, **kwargs)
         for placeholder in (Placeholder.KERNEL_NAME, Placeholder.DESCRIPTIVE_NAME):
             source = source.replace(str(placeholder), name)
-        if graphs:
-            graphs[-1].kernels.append(Kernel(name, language, textwrap.dedent(source).strip(), _original_ops(nodes)))
+        kernels.append(Kernel(name, language, textwrap.dedent(source).strip(), _original_ops(nodes)))
         return name
 
     cpp, triton = functools.partial(define, "C++"), functools.partial(define, "Triton")
@@ -89,6 +88,7 @@ def recorded() -> Iterator[list[Graph]]:
         config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
         torch.autograd.set_multithreading_enabled(False),  # so that a backward compiles under these settings
-        patches.wrapped({Patch.GRAPHS: codegen, Patch.CPP_KERNELS: cpp, Patch.TRITON_KERNELS: triton}),
+        patches.replaced(Patch.OUTPUT_CODE, finish),
+        patches.wrapped({Patch.CPP_KERNELS: cpp, Patch.TRITON_KERNELS: triton}),
     ):
         yield graphs
