@@ -103,9 +103,8 @@ def _is_the_users(file: str) -> bool:
 
 def placed(decision: Decision, stack: Sequence[tuple[str, int]]) -> Decision:
     """With the places on a stack of files and lines, outermost first."""
-    file, line = ([place for place in stack if not place[0].startswith(_TORCH_OR_OURS)] or stack or [("<unknown>", 0)])[
-        -1
-    ]
+    outside_torch = [place for place in stack if not place[0].startswith(_TORCH_OR_OURS)]
+    file, line = (outside_torch or stack or [("<unknown>", 0)])[-1]
     own = [place for place in stack if _is_the_users(place[0])] or [("", 0)]
     return dataclasses.replace(decision, file=file, line=line, user_file=own[-1][0], user_line=own[-1][1])
 

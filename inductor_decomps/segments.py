@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from .errors import IndexOutOfRange
 from .hooks import containers
 from .hooks.dynamo import is_exporting
 
@@ -23,6 +24,32 @@ def _held_index(index: Tensor, offsets: Tensor, order: Tensor | None) -> Tensor:
 
 _held_index.register_fake(lambda index, offsets, order: torch.empty_like(index))
 held_index = torch.ops.inductor_decomps.held_index.default
+
+
+@torch.library.custom_op("inductor_decomps::segment_owners", mutates_args=())
+def _segment_owners(offsets: Tensor, count: int) -> Tensor:
+    """The scatter rule takes the offsets as this index's plan."""
+    return _owners(offsets, count)
+
+
+_segment_owners.register_fake(lambda offsets, count: offsets.new_empty(count, dtype=torch.int64))
+segment_owners = torch.ops.inductor_decomps.segment_owners.default
+
+
+def _owners(offsets: Tensor, count: int) -> Tensor:
+    if not is_compiling() and (offsets.diff() < 0).any():
+        raise IndexOutOfRange(f"offsets must never decrease, and must lie within the {count} values")
+    return torch.repeat_interleave(offsets.diff().long(), output_size=count)
+
+
+def owners_of(offsets: Tensor, count: int) -> Tensor:
+    """Each value's segment, for offsets from 0 to `count`. An exported program gets plain ATen."""
+    return segment_owners(offsets, count) if is_compiling() and not is_exporting() else _owners(offsets, count)
+
+
+def with_plan(index: Tensor, offsets: Tensor, order: Tensor | None) -> Tensor:
+    """`index`, which the scatter rule will neither check nor sort."""
+    return (held_index(index, offsets, order) if is_compiling() and not is_exporting() else index).long()
 
 
 def _integer_vector(tensor: Tensor, name: str) -> Tensor:
@@ -131,8 +158,7 @@ def segment_reduce(values: Tensor, plan: SegmentPlan, reduce: str = "sum", dim: 
         raise ValueError(f"the plan is for {index.shape[0]} values, but dimension {dim} has {values.size(dim)}")
     if values.device != index.device:
         raise ValueError(f"the plan is on {index.device}, but the values are on {values.device}")
-    if is_compiling() and not is_exporting():
-        index = held_index(index, plan._offsets, plan._order)
+    index = with_plan(index, plan._offsets, plan._order)
     dim %= values.dim()
     shape[dim] = plan._offsets.shape[0] - 1
     wide = values.float() if values.is_floating_point() and values.dtype.itemsize == 2 and reduce[0] != "a" else values

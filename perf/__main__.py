@@ -25,6 +25,7 @@ from . import (  # noqa: F401 (cases register themselves)
     resizes,
     results,
     scatters,
+    sparse_products,
     warp_models,
     warps,
 )

@@ -7,9 +7,10 @@ import sys
 import torch
 from torch.utils._pytree import tree_map_only
 
+from harness.fake_cuda import Lowered, lowered
+
 from . import resizes, results, scatters, warps  # noqa: F401 (cases register themselves)
 from .case import CASES
-from .fake_cuda import Lowered, lowered
 
 CAPABILITIES = (80, 90)
 # The columns that describe a single kernel give the worst one.

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from harness.compare import assert_matches, channels_last, check, copy_of, eager, outputs_and_gradients, run
 from inductor_decomps import sparse
 from inductor_decomps.resize.cuda.schedule import Strips
 from inductor_decomps.scatter.cuda.schedule import TorchSort
 from inductor_decomps.scatter.strategy import Strategy
-from tests.support import assert_matches, channels_last, check, copy_of, eager, outputs_and_gradients, run
 
 Check = Callable[[str], Any]
 

@@ -8,6 +8,7 @@ Run = dict[str, Any]
 OURS = ("eager", "stock", "plugin", "floor")
 PEERS = {"cv2": "OpenCV", "PIL": "Pillow", "cykooz_resizer": "fast_image_resize", "openvino": "OpenVINO"}
 PEERS |= {"scipy": "SciPy CSR", "torch.sparse": "CSR product", "torch.nn.functional": "embedding_bag"}
+PEERS |= {"torch_scatter": "torch_scatter"}
 
 
 def speed_up(row: dict[str, Any]) -> float:

@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch._inductor import cpu_vec_isa
 
+from harness.compare import channels_last, check
 from inductor_decomps.codegen import headers
 from inductor_decomps.codegen.units import Units
 from tests.programs.compare import compiling
-from tests.support import channels_last, check
 
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 pytestmark = pytest.mark.skipif(

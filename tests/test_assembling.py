@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import channels_last, check
 from tests.conftest import needs_triton
-from tests.support import channels_last, check
 
 
 def leaf(*shape):

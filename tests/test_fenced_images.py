@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import assert_matches, channels_last
 from inductor_decomps import decisions
 from tests.conftest import full
-from tests.support import assert_matches, channels_last
 
 
 def fenced(tensor, at_end):

@@ -19,14 +19,16 @@ from torch._inductor.graph import GraphLowering
 from torchvision.ops import roi_align
 
 import inductor_decomps
+from harness.compare import channels_last, check, run
+from inductor_decomps import torch_scatter
 from inductor_decomps.codegen.kernel import templates
 from inductor_decomps.hooks.compatibility import torch_version
 from inductor_decomps.resize.cuda.schedule import Strips
 from inductor_decomps.scatter.strategy import Strategy
+from inductor_decomps.sparse import Matrix
 from tests import graphs
 from tests.conftest import needs_triton
 from tests.programs.compare import compiling
-from tests.support import channels_last, check, run
 
 EXPECTED = pathlib.Path(__file__).parent / "expected"
 IS_AS_RECORDED = torch_version() == (2, 14) and platform.machine() == "x86_64"
@@ -58,6 +60,7 @@ def attention_scores(x, a, source, target):
     return torch.zeros_like(a).index_add(0, target, scores), scores.sum(), (x[source] * x[target]).sum(-1)
 
 
+MATRIX = Matrix(torch.ones(24, 24).triu().to_sparse())
 # Each is a function, what makes its arguments, and options for `check`.
 CASES = {
     "affine_warp": (affine_warp, lambda: (torch.rand(2, 3, 32, 64), torch.rand(2, 2, 3)), {}),
@@ -107,6 +110,12 @@ CASES = {
         lambda x, index, rows: x.index_add(0, index, rows * 2),
         lambda: (torch.rand(4000, 16), torch.randint(4000, (8,)), torch.rand(8, 16)),
         {},
+    ),
+    "sparse_matrix_product": (lambda x: (MATRIX @ x).relu(), lambda: (leaf(24, 16),), {}),
+    "torch_scatter_max": (
+        lambda x, index: torch_scatter.scatter_max(2 * x, index, 0, dim_size=24),
+        lambda: (torch.rand(400, 16), torch.randint(24, (400,))),
+        {"schedules": [Strategy.SORTED]},
     ),
     "segments_by_lengths": (
         lambda x, lengths: torch.segment_reduce(x, "sum", lengths=lengths),

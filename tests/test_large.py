@@ -6,10 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import assert_matches, check, on
 from inductor_decomps import decisions
 from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import needs_gpu
-from tests.support import assert_matches, check, on
 
 SIDE = 46_400  # its square is just over 2^31
 has_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 12 * 2**30

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from harness.compare import check
 from tests.conftest import THOROUGH
-from tests.support import check
 
 OPS = [
     "nn.functional.grid_sample",

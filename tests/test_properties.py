@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import FLOATS, LAYOUTS, check
+from harness.compare import FLOATS, LAYOUTS, check
 
 SIZES = st.sampled_from([5, 17, 1, 2, 3, 8, 9, 33])
 CHANNELS = st.sampled_from([3, 1, 2, 4, 8, 21])

@@ -12,9 +12,9 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
+from harness.compare import assert_matches, outputs_and_gradients
 from inductor_decomps import decompositions
 from tests.conftest import full
-from tests.support import assert_matches, outputs_and_gradients
 
 aten = torch.ops.aten
 OURS = re.compile("grid_sampler|affine_grid|upsample|index_add|index_reduce|scatter_add|index_put|inductor_decomps")

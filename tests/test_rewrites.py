@@ -13,13 +13,13 @@ from expecttest import assert_expected_inline
 from torch.fx.experimental.proxy_tensor import make_fx
 from torchvision.ops import deform_conv2d
 
+from harness.compare import check
 from inductor_decomps import compiler, rules
-from inductor_decomps.backend import backend
+from inductor_decomps.graph import driver
 from inductor_decomps.hooks.compatibility import torch_version
 from tests import graphs
 from tests.conftest import full
 from tests.programs.compare import compiling
-from tests.support import check
 
 REWRITES = {
     rewrite.name: rewrite
@@ -116,9 +116,10 @@ def test_reuse_size():
 - v6 = full([in2, in3], 0)
 + v11 = add(-1, in0)
 - v2 = sym_size(in4, 0)
-- v11 = sym_size(v7, 1)
-- v12 = sym_size(v2, 0)
-- v15 = sym_size(v7, 0)""",
+- v11 = sym_size(v6, 1)
+- v12 = sym_size(v6, 0)
+- v15 = sym_size(v7, 0)
+- v16 = sym_size(v7, 1)""",
     )
 
 
@@ -471,18 +472,24 @@ def test_compact_index():
 
 def test_sort_constant_indices():
     """A package's graph has its constants as attributes, as this one does. Dynamo would make an input of it."""
-    constant = torch.tensor([3, 0, 3, 1, 4, 4, 0, 2, 3])
-    fn = lambda x, rows: (x.index_add(0, constant, rows),)
-    with_constant = lambda _, inputs: backend(make_fx(fn)(*inputs), inputs)
-    found = changes(
-        "sort_constant_indices",
-        lambda x, rows: (x.sin() + rows[:5],),
-        rand(5, 16),
-        rand(9, 16),
-        backend=with_constant,
-        reference=fn,
+    constant, args = torch.tensor([3, 0, 3, 1, 4, 4, 0, 2, 3]), (rand(5, 16), rand(9, 16))
+    fn, table = lambda x, rows: x.index_add(0, constant, rows), rules.load("scatter").decompositions
+    module = make_fx(fn, table, "fake", _allow_non_fake_inputs=True)(*args)
+    with graphs.changes() as found:
+        driver.run("scatter", {"": [REWRITES["sort_constant_indices"]]}, module.graph)
+    module.recompile()
+    torch.testing.assert_close(module(*args), fn(*args))
+    assert_expected_inline(
+        "\n".join(found["sort_constant_indices"]),
+        """\
+- v0 = constant()
+- v1 = Scatter(base=in0, dim=0, index=v0, values=in1, reduce=sum, include_self=True, wraps=False)
++ v3 = constant()
++ v4 = constant()
++ v5 = constant()
++ v6 = held_index(v3, v4, v5)
++ v7 = Scatter(base=in0, dim=0, index=v6, values=in1, reduce=sum, include_self=True, wraps=False)""",
     )
-    assert_expected_inline(found, """""")
 
 
 def test_check_and_flatten_gather():

@@ -7,10 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import channels_last, check
 from inductor_decomps.codegen import headers
 from tests.conftest import full
 from tests.programs.compare import compiling
-from tests.support import channels_last, check
 
 leaf = lambda *shape: torch.randn(shape, dtype=torch.float64, requires_grad=True)
 

@@ -25,11 +25,15 @@ WIDE_ROW = 8
 BROADCAST_RATIO = 4
 
 
+def depends_on_data(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and size.node.hint is None
+
+
 def estimate(size: Any) -> int:
     """A size's value while tracing. Adds no guard."""
     if not isinstance(size, torch.SymInt):
         return size
-    return UNKNOWN_SIZE if size.node.hint is None else int(size.node.hint)
+    return UNKNOWN_SIZE if depends_on_data(size) else int(size.node.hint or 0)
 
 
 def static_size(size: Any) -> int | None:

@@ -13,7 +13,7 @@ from ..codegen.primitives import Primitive
 from ..hooks import partitioner
 from ..hooks.internals import dense_strides, storage, tree_leaves
 from . import safety
-from .builder import Builder, MissingSize
+from .builder import Builder, MissingSize, evaluate
 from .cost import estimate
 from .nodes import SAVED_BY_EAGER, base_of, calls, consumers, is_tensor, is_view, same, value, value_of
 from .rewrite import Mark, Miss, Replacement, Rewrite, Stages
@@ -81,11 +81,18 @@ def _replace(replacement: Replacement, olds: list[Node], builder: Builder, write
             base_of(new).meta[SAVED_BY_EAGER] = True
         if replacement.result is None:
             old.replace_all_uses_with(new, own_readers.__contains__)
+            _update_views(new)
         else:
             results, output = partitioner.results(builder.graph), builder.graph.output_node()
             results[replacement.result] = new
             output.args = (tuple(results),)
     return None
+
+
+def _update_views(base: Node) -> None:
+    """Their fake tensors say whose memory they share, and where in it they lie."""
+    for view in sorted(consumers([base], lambda node: is_view(node) and not node.meta.get("unbacked_bindings")))[1:]:
+        view.meta["val"] = evaluate(view.target, *view.args, **view.kwargs)
 
 
 def _kind(node: Node) -> list[Any]:

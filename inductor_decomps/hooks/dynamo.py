@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -67,3 +68,18 @@ def default_backend(mode: str | None, options: dict[str, Any] | None, name: str 
 def reset_cuda_graphs() -> None:
     if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
         trees.reset_cudagraph_trees()
+
+
+def vary_length(vector: torch.Tensor) -> None:
+    torch._dynamo.maybe_mark_dynamic(vector, 0)
+
+
+@functools.cache
+def trace_sparse_stand_ins() -> None:
+    """`Patch.OVERRIDABLE` and `Patch.REFLECTED_MATMUL`."""
+    from torch._dynamo.variables.builtin import BUILTIN_TO_TENSOR_RFN_MAP
+    from torch._dynamo.variables.torch import get_overridable_functions
+
+    sparse = torch.sparse
+    get_overridable_functions().update([torch.spmm, sparse.mm, sparse.addmm, sparse.softmax, sparse.sampled_addmm])
+    BUILTIN_TO_TENSOR_RFN_MAP.setdefault(operator.matmul, torch.Tensor.__rmatmul__)

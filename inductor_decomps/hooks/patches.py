@@ -14,10 +14,11 @@ class Lifetime(enum.Enum):
     COMPILE = "for one compile with a rule on"
     SWITCH = "while a rule is on, which for the named backend is from its first use, outside `disabled` blocks"
     PROCESS = "from the first `enable` on"
+    MATRIX = "from the first `sparse.Matrix` on, for every backend"
     REPORT = "while `inspect` runs"
 
 
-COMPILE, SWITCH, PROCESS, REPORT = Lifetime
+COMPILE, SWITCH, PROCESS, MATRIX, REPORT = Lifetime
 
 
 class Patch(enum.Enum):
@@ -26,6 +27,10 @@ class Patch(enum.Enum):
         "Routes plain torch.compile. It stays, because what is compiled with no rule on needs a guard on the switch.")
     FAKE_KERNELS = "torch._decomp:decomposition_table", SWITCH, (
         "Dynamo runs stock's Python kernels before any backend, and some fix a size or fail on an unrelated line.")
+    OVERRIDABLE = "torch._dynamo.variables.torch:get_overridable_functions", MATRIX, (
+        "Dynamo offers `__torch_function__` only the calls in this set, which lacks those that a `Matrix` answers.")
+    REFLECTED_MATMUL = "torch._dynamo.variables.builtin:BUILTIN_TO_TENSOR_RFN_MAP", MATRIX, (
+        "Without an entry here, Dynamo hands `__torch_function__` the operands of `matrix @ x` as `x @ matrix`.")
     PACKAGING = "torch._inductor.compile_fx:compile_fx_aot", SWITCH, "Routes AOTInductor."
     COMPILE_FX = "torch._inductor.compile_fx:compile_fx", COMPILE, "AOTInductor cannot be given decompositions."
     COMPOSITES = "torch._ops:OperatorBase.py_impl", COMPILE, (

@@ -21,7 +21,7 @@ def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[s
     if op.startswith("inductor_decomps."):  # a primitive, met while a backward is compiled
         return None
     if op.partition(".")[0] not in ("aten", "torchvision"):
-        return "it is a custom op, which no compiler can look into", "Write it in plain torch: see docs/segments.md."
+        return "it is a custom op, which no compiler can look into", "Import `inductor_decomps.torch_scatter` instead."
     if is_generated:
         return None
     if (mode := tracing.dynamo_mode(stack)) is None:
@@ -34,7 +34,16 @@ def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[s
     if found := refusals.graph_break(stack):
         return "Dynamo left it to eager after the graph break at {}:{}: {}".format(*found), _BREAK_ADVICE
     cause = next(filter(None, causes), "it skips this function")
-    return f"Dynamo left it to eager: {cause}", "TORCH_LOGS=dynamo says more. Frames with sparse tensors are skipped."
+    return f"Dynamo left it to eager: {cause}", "TORCH_LOGS=dynamo says more."
+
+
+def _sparse_products(refusals: tracing.Refusals) -> set[Decision]:
+    """`matrix @ x` is no call that Python reports, so these are found by where Dynamo refused a sparse tensor."""
+    advice = "For products, wrap it once in `inductor_decomps.sparse.Matrix`."
+    decision = Decision("scatter", "sparse tensor", False, "Dynamo leaves sparse tensors to eager", advice, "", 0)
+    stacks = (each.user_stack for each in refusals.breaks if "sparse" in each.reason.lower())
+    found = (decisions.placed(decision, [(place.filename, place.lineno) for place in stack]) for stack in stacks)
+    return {each for each in found if each.file != tracing.__file__}  # that one only passes on its arguments
 
 
 @contextlib.contextmanager
@@ -62,3 +71,4 @@ def watched() -> Iterator[list[Decision]]:
             yield missed
         finally:
             sys.setprofile(before)
+            missed += _sparse_products(refusals)

@@ -12,7 +12,7 @@ from .. import decisions
 from ..codegen.declining import leave_to_stock
 from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
 from ..hooks.internals import bag_for_inference, bag_for_training, is_transformed, segment_reduce_backward
-from ..segments import held_index
+from ..segments import held_index, segment_owners
 from .ops import INDEX_TYPES, Gather, Scatter, SplitEdges, index_dtype
 from .reference import along, identity, is_nan
 from .signatures import REDUCTIONS
@@ -176,6 +176,7 @@ def _segment_reduce_backward(grad: Tensor, result: Tensor, data: Tensor, reduce:
 
 
 TABLE: dict[Any, Any] = {
+    segment_owners: lambda offsets, count: _split(offsets, count)[0].long(),
     aten.segment_reduce.default: _segment_reduce,
     segment_reduce_backward.default: _segment_reduce_backward,
 }

@@ -73,9 +73,10 @@ def _pad(x: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tenso
     """The coordinate that padding turns `x` into, and its derivative."""
     gain = torch.ones_like(x)
     if padding == REFLECTION:
+        period: Any
         low, period = (0.0, 2 * torch.sym_max(size - 1, 1)) if align_corners else (-0.5, 2 * size)
         distance = (x - low).abs()
-        phase = distance - distance.div(period).floor() * period
+        phase = distance - torch.floor(distance / period) * period
         returning = phase > period - phase
         gain = torch.where(returning != (x < low), -gain, gain)
         x = torch.where(returning, period - phase, phase) + low

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import inductor_decomps
+from harness.compare import assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps import decisions
 from inductor_decomps.codegen import vectors
 from inductor_decomps.hooks import probe
@@ -16,7 +17,6 @@ from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import needs_triton, quick
 from tests.hooks.test_modes import arguments, assert_all_fired, model
 from tests.programs.compare import compiling
-from tests.support import assert_matches, check, eager, outputs_and_gradients, run
 
 pytestmark = quick
 PACKAGE = pathlib.Path(inductor_decomps.__file__).parent

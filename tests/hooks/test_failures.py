@@ -12,6 +12,7 @@ from torch._inductor import lowering
 from torch._inductor.virtualized import V
 from torchvision.ops import deform_conv2d, roi_align
 
+from harness.compare import assert_matches, eager, outputs_and_gradients
 from inductor_decomps import compiler, rules
 from inductor_decomps.codegen.primitives import PRIMITIVES
 from inductor_decomps.hooks import compatibility
@@ -19,7 +20,6 @@ from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full
 from tests.hooks.test_modes import arguments, model
 from tests.programs.compare import compiling
-from tests.support import assert_matches, eager, outputs_and_gradients
 
 OVERLAY = compiler.overlay_of(rules.NAMES)
 leaf = lambda *shape, dtype=torch.float64: torch.randn(shape, dtype=dtype, requires_grad=True)

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch.utils.cpp_extension import include_paths
 
+from harness.compare import Run
+from harness.fake_cuda import lowered
 from inductor_decomps.hooks.eager import cpp_compiler
-from perf.fake_cuda import lowered
 from tests.conftest import needs_triton
-from tests.support import Run
 
 pytestmark = [needs_triton, pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of torch")]
 aten = torch.ops.aten

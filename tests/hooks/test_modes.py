@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+from harness.compare import assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps import decisions
 from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full, needs_gpu
-from tests.support import assert_matches, check, eager, outputs_and_gradients, run
 
 
 def model(x, theta, index):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.async_compile import AsyncCompile
 
+from harness.compare import channels_last, check, run
 from tests.programs.compare import compiling
-from tests.support import channels_last, check, run
 
 
 def narrow_and_masked(x):

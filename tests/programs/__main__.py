@@ -35,6 +35,7 @@ def main():
             print(f"\n=== seed {seed}, {verdict.kind}: {verdict.detail}\n{text}", flush=True)
         if counts.total() % 50 == 0:
             print(f"to seed {seed}: {dict(counts)}", flush=True)
+    worker.shutdown()
     print(dict(counts))
     return bool(counts["ours"])
 

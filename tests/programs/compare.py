@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import logging
+import os
 import random
 import re
 import sys
@@ -236,6 +237,7 @@ def judge(program, mode):
 
 def judge_seed(seed, mode, traces=False):
     torch.set_num_threads(2)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler prints a line for each stage
     gc.set_threshold(100_000)  # tracing makes many objects, and collecting them often is slow
     if traces:
         logging.basicConfig()

@@ -10,8 +10,13 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
+from inductor_decomps import torch_scatter
+from inductor_decomps.sparse import Matrix
+
 OURS, GLUE = [], []
 MOST_ELEMENTS = 30_000
+# With 24 entries, none of them in its last row or column.
+MATRIX = Matrix(F.pad((torch.arange(72) * 7 % 9 < 3).view(9, 8).float(), (0, 2, 0, 1)).to_sparse())
 # What a program's float inputs hold. All but the first spoil about half of the inputs in the given way.
 DATA = {
     "tame": "{}",
@@ -41,7 +46,7 @@ def with_holes(tensor):
 def namespace(dtype):
     floats = {"randn": lambda *shape: torch.randn(*shape, dtype=dtype), "dtype": dtype, "with_holes": with_holes}
     grid = lambda *shape: torch.rand(*shape, dtype=dtype) * 2.4 - 1.2
-    return {"torch": torch, "F": F, "S": int, "grid": grid, **floats}
+    return {"torch": torch, "F": F, "S": int, "grid": grid, "torch_scatter": torch_scatter, "MATRIX": MATRIX, **floats}
 
 
 class Call(NamedTuple):

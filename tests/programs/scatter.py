@@ -224,3 +224,23 @@ def from_planes(p):
 def position_bias(p):
     table, index = p.input("randn(S(6), 2)"), p.input("torch.randint(6, (S(5), 8))")
     p.let(f"{p.input(f'randn(3, 2, *{index}.shape)')} + {table}[{index}].permute(2, 0, 1)")
+
+
+@ours
+def sparse_product(p):
+    x, matrix = p.input(f"randn(10, {p.choice(1, 3, 16)})"), f"MATRIX.with_values({p.input('randn(24)')})"
+    x = _functions_of(p, x) if p.chance(0.5) else x
+    scores = f"torch.sparse.softmax(torch.sparse.sampled_addmm({matrix}, {x}, {x}.T), 1)"
+    reduced = f"torch.sparse.mm({matrix}, {x}, {p.choice('mean', 'amax', 'amin')!r})"
+    p.let(p.choice(f"{matrix} @ {x}", f"{x}.T @ {matrix}", f"{scores} @ {x}", reduced))
+
+
+@ours
+def by_torch_scatter(p):
+    values = p.tensor(p.choice(1, 2, 2), channels=(1, 3, 16))
+    values, index = _functions_of(p, values) if p.chance(0.5) else values, _index(p, 5, f"len({values})")
+    if p.chance(0.3):
+        offsets = f"torch.searchsorted({index}.sort().values, torch.arange(6))"
+        return p.let(f"torch_scatter.segment_csr({values}, {offsets}, reduce={p.choice('sum', 'mean', 'max')!r})")
+    name = p.choice("mean", "max", "min", "softmax", "log_softmax", "logsumexp")
+    p.let(f"torch_scatter.scatter_{name}({values}, {index}, 0, dim_size=5)" + "[0]" * (name in ("max", "min")))

@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
 
+from harness.compare import check, gapped
 from inductor_decomps import decisions
 from inductor_decomps.codegen.copies import StridedSnapshot
 from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full_on, quick
 from tests.programs.compare import compiling
-from tests.support import check, gapped
 
 NODES, EDGES, WIDTH = 9, 300, 16
 

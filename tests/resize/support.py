@@ -2,10 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import LAYOUTS
 from inductor_decomps.resize.cpu.schedule import Tiles
 from inductor_decomps.resize.cuda.schedule import Strips
 from tests.conftest import full
-from tests.support import LAYOUTS
 
 # What large images get, so that small ones test it. A kernel that cannot be strips is a gather.
 AS_IF_LARGE = (Tiles(prefetched_from=0), Strips())

@@ -4,9 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import check
 from tests.conftest import full, full_on
 from tests.resize.support import AS_IF_LARGE, image, only_full
-from tests.support import check
 
 
 def double(x):

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from perf.fake_cuda import lowered
+from harness.fake_cuda import lowered
 from tests.conftest import needs_triton
 from tests.resize.support import only_full
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import assert_matches, channels_last, check, eager, run
 from inductor_decomps.resize import formulas
 from inductor_decomps.resize.cpu.schedule import Passes
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import image, name, only_full
-from tests.support import assert_matches, channels_last, check, eager, run
 
 aten = torch.ops.aten
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import assert_matches, check, eager, run
 from inductor_decomps.graph import references
 from inductor_decomps.resize.cpu.schedule import Chunks
 from tests.conftest import full, full_on, reaches
 from tests.resize.support import image, only_full
-from tests.support import assert_matches, check, eager, run
 
 CLASSES = 13
 

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+from harness.compare import LAYOUTS, assert_matches, channels_last, check, copy_of
 from inductor_decomps.resize.cpu.schedule import Passes, Tiles
 from inductor_decomps.resize.cuda.schedule import Gather
 from inductor_decomps.resize.rewrites.layouts import IN_MEMORY_ORDER
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
-from tests.support import LAYOUTS, assert_matches, channels_last, check, copy_of
 
 aten = torch.ops.aten
 LANCZOS = pytest.mark.skipif(not hasattr(aten, "_upsample_lanczos2d_aa"), reason="this torch has no lanczos")

@@ -1,8 +1,8 @@
 import torch
 
+from harness.compare import check
 from inductor_decomps.scatter.strategy import Strategy
 from tests.programs.compare import compiling
-from tests.support import check
 
 NODES, EDGES = 9, 400
 SORTED = [Strategy.SORTED]

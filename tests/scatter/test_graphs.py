@@ -2,9 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import check
 from tests.conftest import full, full_on, quick
 from tests.scatter.support import EDGES, NODES, SORTED, graph, plans_made, sorting, spread
-from tests.support import check
 
 FEATURES = 64
 MESSAGE_BYTES = EDGES * FEATURES * 4

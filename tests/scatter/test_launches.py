@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from perf.fake_cuda import lowered
+from harness.fake_cuda import lowered
 from tests.conftest import full, needs_triton
 
 pytestmark = needs_triton

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from harness.compare import check, run
 from inductor_decomps.scatter.cuda.schedule import RadixSort, Tiles, TorchSort
 from inductor_decomps.scatter.rewrites.planning import expansions
 from tests.conftest import full, needs_triton, reaches
-from tests.support import check, run
 
 
 def indices(rows, edges):

@@ -5,11 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+from harness.compare import check, run
 from inductor_decomps import SegmentPlan, segment_reduce
 from tests.conftest import full, full_on
 from tests.scatter.support import EDGES, NODES, graph, plans_made, sorting, spread
 from tests.scatter.test_graphs import attention, convolution
-from tests.support import check, run
 
 MOVED = "put in sorted order"
 

@@ -9,11 +9,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import assert_matches, check, eager
 from inductor_decomps import SegmentPlan, decisions, segment_reduce
 from tests.conftest import full, full_on, quick
 from tests.programs.compare import compiling
 from tests.scatter.support import NODES, plans_made, sorting
-from tests.support import assert_matches, check, eager
 
 STORED = pathlib.Path(__file__).parent / "stored"
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import run
 from inductor_decomps.scatter.rewrites.batches import FLATTENED
 from inductor_decomps.scatter.rewrites.layouts import CHANNELS_LAST
 from inductor_decomps.scatter.rewrites.linear_layers import MOVED
 from tests.conftest import full, needs_gpu, needs_triton
 from tests.scatter.support import checked_on, spread
-from tests.support import run
 
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"

@@ -5,10 +5,10 @@ import re
 import pytest
 import torch
 
+from harness.compare import check
 from inductor_decomps import SegmentPlan, segment_reduce
 from inductor_decomps.scatter.cpu.schedule import StreamRows
 from tests.conftest import full, reaches
-from tests.support import check
 
 ROWS, EDGES = 9, 3000
 # Between them, these leave every length of tail.

@@ -3,11 +3,11 @@ import math
 import pytest
 import torch
 
+from harness.compare import HALVES, assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps.scatter.cpu.schedule import StreamBlocks, StreamRows
 from inductor_decomps.scatter.strategy import Strategy
 from tests.conftest import full, full_on, quick, reaches
 from tests.scatter.support import SORTED, sorting, spread
-from tests.support import HALVES, assert_matches, check, eager, outputs_and_gradients, run
 
 ROWS, EDGES = 11, 70
 pytestmark = pytest.mark.filterwarnings("ignore:index_reduce")

@@ -7,12 +7,12 @@ import sys
 import pytest
 import torch
 
+from harness.compare import check, run
 from inductor_decomps import decisions
 from inductor_decomps.scatter.strategy import Strategy
 from tests.conftest import full, full_on, reaches
 from tests.programs.compare import compiling
 from tests.scatter.support import NODES, graph, sorting
-from tests.support import check, run
 
 
 @reaches(Strategy.IN_PLACE)

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from perf.fake_cuda import lowered
+from harness.compare import channels_last
+from harness.fake_cuda import lowered
 from tests.conftest import full, needs_triton
-from tests.support import channels_last
 from tests.warp.test_fusion import affine, warp
 
 pytestmark = needs_triton

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import assert_matches, channels_last, check, eager, run
 from tests.conftest import full, full_on, quick
-from tests.support import assert_matches, channels_last, check, eager, run
 
 H, W = 19, 27
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from harness.compare import assert_matches, channels_last, check, eager, outputs_and_gradients, run
 from inductor_decomps.hooks.inspecting.recording import recorded
 from inductor_decomps.inspection.profiling import profile
 from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes, schedule
 from inductor_decomps.warp.operands import WarpShape
 from tests.conftest import full, full_on, reaches
-from tests.support import assert_matches, channels_last, check, eager, outputs_and_gradients, run
 from tests.warp.test_fusion import smooth, warp
 
 VARYING_POINTS = [((2, 90), "bicubic"), ((5, 6, 7), "bilinear"), ((15, 16), "nearest")]

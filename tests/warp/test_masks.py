@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from harness.compare import check
 from tests.conftest import full, full_on
-from tests.support import check
 from tests.warp.test_fusion import smooth, warp
 
 FIRES = "from the coordinates"

@@ -5,11 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from harness.compare import FLOATS, LAYOUTS, assert_matches, channels_last, check, copy_of, outputs_and_gradients, run
 from inductor_decomps.warp import reference
 from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes
 from inductor_decomps.warp.cuda.schedule import ChannelThreads, PointThreads
 from tests.conftest import full, full_on, quick, reaches
-from tests.support import FLOATS, LAYOUTS, assert_matches, channels_last, check, copy_of, outputs_and_gradients, run
 
 MODES = ("nearest", "bilinear", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")

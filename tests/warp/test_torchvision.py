@@ -4,11 +4,11 @@ import sys
 import pytest
 import torch
 
+from harness.compare import LAYOUTS, assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps import inspect
 from inductor_decomps.warp import ops, torchvision_ops
 from inductor_decomps.warp.cpu.schedule import PooledVectors
 from tests.conftest import full, full_on, reaches
-from tests.support import LAYOUTS, assert_matches, check, eager, outputs_and_gradients, run
 
 vision = pytest.importorskip("torchvision.ops")
 

@@ -67,7 +67,7 @@ class Refusals:
     def graph_break(self, stack: list[types.FrameType]) -> tuple[str, int, str] | None:
         """The file, line and cause of the last graph break in any of the functions on a stack."""
         functions = {(frame.f_code.co_filename, frame.f_code.co_name) for frame in stack}
-        for each in reversed([*self.breaks, *utils.graph_break_reasons]):
+        for each in reversed(self.breaks):
             if any((place.filename, place.name) in functions for place in each.user_stack):
                 return each.user_stack[-1].filename, each.user_stack[-1].lineno, each.reason.strip().splitlines()[0]
         return None
@@ -78,7 +78,7 @@ def refusals() -> Iterator[Refusals]:
     found = Refusals()
 
     def note_frame(stock: Callable[..., Any], code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
-        profile = sys.getprofile()
+        profile, earlier = sys.getprofile(), len(utils.graph_break_reasons)
         sys.setprofile(None)  # what tracing calls has not run
         try:
             return stock(code, *args, **kwargs)
@@ -89,6 +89,7 @@ def refusals() -> Iterator[Refusals]:
                 found.breaks.append(types.SimpleNamespace(reason=cause, user_stack=stack))
             raise
         finally:
+            found.breaks += utils.graph_break_reasons[earlier:]
             sys.setprofile(profile)
 
     with patches.wrapped({Patch.FRAMES: note_frame}):

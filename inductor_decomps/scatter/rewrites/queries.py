@@ -9,7 +9,19 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ...graph.nodes import IOTA, arguments, base_of, is_cheap, operand, producers, same, value, value_of, view_chain
+from ...graph.nodes import (
+    CAST,
+    IOTA,
+    arguments,
+    base_of,
+    is_cheap,
+    operand,
+    producers,
+    same,
+    value,
+    value_of,
+    view_chain,
+)
 from ...graph.views import geometry, is_copy, without_copies
 from ...hooks.internals import storage
 from ..ops import INDEX_TYPES, CheckedIndex, Gather, JoinedIndex, Scatter
@@ -42,11 +54,17 @@ def gathers_behind(values: Node) -> list[Node]:
     return [node for node in steps if node.target in (Gather.op, *ATEN_GATHERS)]
 
 
+def _is_widened(index: Node) -> bool:
+    return index.target is CAST and (value(operand(index)).dtype, value(index).dtype) == INDEX_TYPES
+
+
 def identity(index: Node, *sizes: Any) -> Hashable:
     """Equal for indices that are the same view of one tensor, however often and in whatever steps it was taken."""
     while is_copy(index):
         index = operand(index)
     owner = [view for view in view_chain(index) if storage(value(view)) == storage(value(index))][-1]
+    if _is_widened(owner) and same(geometry(index), geometry(owner)):
+        return identity(operand(owner), *sizes)
     numbers = (size.node.expr if isinstance(size, torch.SymInt) else size for size in (*geometry(index), *sizes))
     return owner, value(index).is_neg(), value(index).dtype, *numbers
 

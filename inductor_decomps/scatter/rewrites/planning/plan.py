@@ -10,9 +10,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ....codegen.devices import thread_count, uses_triton
 from ....graph.builder import Builder
-from ....graph.cost import at_most, estimate, is_wide
-from ....graph.nodes import arguments, calls, is_cheap, is_fresh, producers, value
-from ....graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
+from ....graph.cost import at_most, depends_on_data, estimate, is_wide
+from ....graph.nodes import SAVED_BY_EAGER, arguments, base_of, calls, is_cheap, is_fresh, producers, value
+from ....graph.rewrite import Mark, Miss, Outcome, Replacement, graph_rewrite
 from ....graph.safety import is_overwritten
 from ....graph.views import fill_value, without_reshapes
 from ....hooks.internals import storage
@@ -37,7 +37,7 @@ def plan_scatters(graph: Graph) -> Iterator[Outcome]:
     expander = _Expander(shared)
     for node in calls(graph, Scatter, CheckedIndex):
         if node not in choices:
-            yield Replacement(node, functools.partial(shared.checked, check=CheckedIndex.read(node), existing=node))
+            yield Replacement(node, functools.partial(shared.in_place_of, node))
             continue
         choice, members = choices[node], groups[node].members if node in groups else set()
         if is_stocks := choice.strategy is Strategy.IN_PLACE:
@@ -45,6 +45,7 @@ def plan_scatters(graph: Graph) -> Iterator[Outcome]:
         note = "" if is_stocks else choice.description
         yield Replacement(node, functools.partial(expander.expand, node, choice, members), note)
     for marker in calls(graph, held_index):
+        yield Mark([*map(base_of, marker.all_input_nodes)], {SAVED_BY_EAGER: True})  # nobody writes to a held plan
         yield Replacement(marker, arguments(marker).index)
 
 
@@ -58,6 +59,8 @@ def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
     scatter = Scatter.read(node)
     values, held = value(scatter.values), shared.plans.get(key_of(scatter))
     rows, edges, by_rows = rows_of(scatter), values.shape[scatter.dim], value(scatter.index).dim() == 1
+    if is_fresh(scatter.base) and depends_on_data(rows):  # as `index.max() + 1` does, which is seldom sparse
+        rows = estimate(edges)
     return Facts(
         index=key_of(scatter),
         outer=estimate(math.prod(values.shape[: scatter.dim])),

@@ -32,10 +32,8 @@ class SharedPlans:
         self.held = set(self.plans)
         scatters = [Scatter.read(node) for node in calls(graph, Scatter)]
         checks = [CheckedIndex.read(node) for node in calls(graph, CheckedIndex)]
-        self.strict = {
-            *self.plans,
-            *(key_of(scatter) for scatter in scatters if not scatter.wraps),
-        }  # some op refuses to wrap
+        # The indices that some op refuses to wrap.
+        self.strict = {*self.plans, *(key_of(scatter) for scatter in scatters if not scatter.wraps)}
         self.strict |= {identity(check.index, value_of(check.size)) for check in checks if not check.wraps}
 
     def _trust(self, index: Node, rows: Any) -> Hashable:
@@ -56,6 +54,9 @@ class SharedPlans:
             self.checks[key, check.wraps] = made = existing or builder.primitive(check)
             self._trust(made, value_of(check.size))
         return self.checks[key, check.wraps]
+
+    def in_place_of(self, check: Node, builder: Builder) -> Node:
+        return builder.cast(self.checked(builder, CheckedIndex.read(check), existing=check), value(check).dtype)
 
     def with_check(self, builder: Builder, scatter: Scatter[Node]) -> Scatter[Node]:
         index = self.checked(builder, CheckedIndex(scatter.index, rows_of(scatter), scatter.wraps))
