@@ -25,10 +25,13 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from inductor_decomps import decisions, rules
+from inductor_decomps.backend import backend
 from inductor_decomps.compiler import overlay_of
+from inductor_decomps.hooks import dynamo
 from inductor_decomps.hooks.compiler import compile_with
 from inductor_decomps.hooks.inspecting import emulation
 from inductor_decomps.hooks.inspecting.recording import Graph, recorded
+from inductor_decomps.selfcheck import verdicts
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def _an_h100() -> Iterator[list[emulation.Kernel]]:
 
     with (
         emulation.triton_without_gpu() as kernels,
-        torch.library._scoped_library("aten", "IMPL") as library,
+        mock.patch.object(verdicts, "CHECKED_DEVICES", set()),
         # Both of these would run ops on the device.
         torch._inductor.config.patch(joint_graph_constant_folding=False, pattern_matcher=False),
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
@@ -73,11 +76,10 @@ def _an_h100() -> Iterator[list[emulation.Kernel]]:
         mock.patch.object(compile_fx, "_check_triton_bf16_support"),
         mock.patch.object(GraphLowering, "compile_to_module", generate_only),
         mock.patch.object(torch.Tensor, "to", to),
-        mock.patch.object(torch.compiler, "is_compiling", lambda: True),  # as under Dynamo
+        # As under Dynamo, with the named backend.
+        mock.patch.object(torch.compiler, "is_compiling", lambda: True),
+        mock.patch.object(dynamo, "backend_being_traced_for", lambda: backend.__name__),
     ):
-        # Without these, torch finds a result's shape by running cuDNN.
-        library.impl("cudnn_grid_sampler", lambda x, grid: x.new_empty(*x.shape[:2], *grid.shape[1:3]), "Meta")
-        library.impl("cudnn_grid_sampler_backward", lambda *given: tuple(map(torch.empty_like, given[:2])), "Meta")
         yield kernels
 
 
@@ -140,11 +142,14 @@ def _launch_with(config: Any, name: str, kernel: emulation.Kernel, arguments: st
 
 
 @contextlib.contextmanager
-def _packaging(graphs: list[Graph]) -> Iterator[None]:
+def _packaging() -> Iterator[None]:
     """AOTInductor, up to its C++ source. It would time each kernel on the GPU, and here takes the first candidate."""
 
     def store_kernels(wrapper: Any) -> None:
-        for name, kernel in _loaded(graphs[-1]).items():
+        exec(wrapper.kernel_autotune_defs.getvalue(), scope := {})
+        for name, kernel in scope.items():
+            if not isinstance(kernel, emulation.Kernel):
+                continue
             config, compiled, names = kernel.configs()[0], kernel.assemble(), kernel.function.arg_names
             given = [each for each in names if each not in kernel.blocks]
             grid = kernel.settings["inductor_meta"].get("extra_launcher_args", ())
@@ -153,11 +158,15 @@ def _packaging(graphs: list[Graph]) -> Iterator[None]:
             facts |= dict.fromkeys(["global_scratch", "profile_scratch"], 0)
             CudaKernelParamCache.set(name, facts | kernel.settings, compiled.asm["cubin"], "cubin")
 
+    def only_record(graph: Any, source: str, *args: Any, **kwargs: Any) -> str:
+        GraphLowering.save_output_code(source)
+        return ""
+
     with (
         V.set_aot_compilation(True),
         torch._inductor.config.patch({"cpp_wrapper": True, "triton.autotune_at_compile_time": True}),
         mock.patch.object(PythonWrapperCodegen, "generate_and_run_autotune_block", store_kernels),
-        mock.patch.object(AotCodeCompiler, "compile", lambda *_, **__: ""),
+        mock.patch.object(AotCodeCompiler, "compile", only_record),
     ):
         yield
 
@@ -198,7 +207,7 @@ def lowered(
         with (
             recorded() as graphs,
             decisions.collected() as made,
-            _packaging(graphs) if packaged else contextlib.nullcontext(),
+            _packaging() if packaged else contextlib.nullcontext(),
         ):
             if plugin:
                 compile_with(overlay_of(rules.NAMES), module, fakes, {}, generate=generate)

@@ -8,6 +8,7 @@ import torch
 
 from . import decisions, rules
 from .hooks import compatibility
+from .hooks.eager import tree_leaves
 
 if TYPE_CHECKING:
     from .graph.rewrite import Stages
@@ -50,6 +51,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
     from .codegen.devices import thread_count
     from .graph import driver, references
     from .hooks.compiler import Overlay
+    from .selfcheck import verdicts
 
     loaded, (joint, post_grad) = [rules.load(name) for name in names], pipeline(names)
     return Overlay(
@@ -59,7 +61,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         ),
         decompositions={op: function for rule in loaded for op, function in rule.decompositions.items()},
         composites={op: kernel for rule in loaded for op, kernel in rule.composites.items()},
-        joint_passes=[functools.partial(driver.run, *each) for each in joint],
+        joint_passes=[*(functools.partial(driver.run, *each) for each in joint), verdicts.require_passed],
         post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
         to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
@@ -67,25 +69,42 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
     )
 
 
+def _with_usable_rules(names: Sequence[str], inputs: Any, build: Callable[["Overlay"], Any]) -> Any:
+    """`build` with the rules that can run on the inputs' devices, or None if none can."""
+    from .codegen.devices import why_unsupported
+    from .selfcheck.verdicts import failed_rules
+
+    devices = {each.device for each in tree_leaves(inputs) if isinstance(each, torch.Tensor)}
+    if reason := next(filter(None, map(why_unsupported, devices)), None):
+        for name in names:
+            decisions.declined(name, "the whole graph", reason, "Only CPUs and NVIDIA's GPUs are supported.")
+        return None
+    for name, reason in (failed := failed_rules(names, devices)).items():
+        decisions.declined(name, "the whole graph", reason, "Please report the output of `inductor-decomps doctor`.")
+        compatibility.warn_once(reason)
+    usable, earlier = [name for name in names if name not in failed], decisions.count()
+    try:
+        return build(overlay_of(usable)) if usable else None
+    except Exception:
+        if not failed_rules(usable, devices):  # the checks that this graph needs have only now been run
+            raise
+    decisions.withdraw(earlier)
+    return _with_usable_rules(usable, inputs, build)
+
+
 def compile_graph(
     names: Sequence[str], stock: Callable[..., Any], inductor: Any, graph: Any, inputs: Any, **kwargs: Any
 ) -> Any:
     """`stock(inductor, graph, inputs, **kwargs)` is the compile that plain `torch.compile` would do."""
 
-    def with_rules() -> Any:
-        from .codegen.devices import DEVICES
+    def build(overlay: "Overlay") -> Any:
         from .hooks.compiler import compile_with
 
-        if others := {value.device.type for value in inputs if isinstance(value, torch.Tensor)} - DEVICES:
-            for name in names:
-                reason = f"it runs on {min(others)}"
-                decisions.declined(name, "the whole graph", reason, "Only CPU and CUDA are supported.")
-            return None
         settings = {**inductor.config, **(kwargs.get("config_patches") or {})}
-        return compile_with(overlay_of(names), graph, inputs, settings, getattr(inductor, "name", None))
+        return compile_with(overlay, graph, inputs, settings, getattr(inductor, "name", None))
 
     as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
-    return _or_stock(with_rules, as_stock, graph) if names else as_stock()
+    return _or_stock(lambda: _with_usable_rules(names, inputs, build), as_stock, graph) if names else as_stock()
 
 
 def package_graph(names: Sequence[str], stock: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:
@@ -93,4 +112,5 @@ def package_graph(names: Sequence[str], stock: Callable[..., Any], graph: Any, *
     from .hooks.packaging import package_with
 
     as_stock = lambda: stock(graph, *args, **kwargs)
-    return _or_stock(lambda: package_with(overlay_of(names), as_stock), as_stock, graph)
+    build = lambda overlay: package_with(overlay, as_stock)
+    return _or_stock(lambda: _with_usable_rules(names, args, build), as_stock, graph)

@@ -1,1 +1,3 @@
 """The project's benchmarks. Run `python -m perf --help`."""
+
+import harness  # noqa: F401 (it registers the backend)

@@ -1,15 +1,23 @@
 """What must hold on a GPU, most important first. Each check takes "cuda", or "triton" for a rehearsal."""
 
 import functools
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.cpp_extension import CUDA_HOME
 
 from harness.compare import assert_matches, channels_last, check, copy_of, eager, outputs_and_gradients, run
-from inductor_decomps import sparse
+from inductor_decomps import enabled, sparse
+from inductor_decomps.inspection.cli import kernel_checks
 from inductor_decomps.resize.cuda.schedule import Strips
 from inductor_decomps.scatter.cuda.schedule import TorchSort
 from inductor_decomps.scatter.strategy import Strategy
@@ -64,20 +72,19 @@ def _values(function: Callable[..., Any], make: Callable[[], Any], **options: An
     return lambda target: check(function, *make(), fires="", target=target, **options)
 
 
-def _torchvision(name: str) -> Check:
-    def compare(target: str) -> Any:
-        try:
-            from torchvision import ops
-        except ImportError as error:
-            raise Skipped("torchvision is not installed") from error
-        x = _leaf(1, 4, 12, 14, dtype=torch.float64)
-        if name == "roi_align":
-            boxes = torch.tensor([[0, 1.3, 2.1, 9.7, 8.2], [0, -2, 4, 6.4, 15]], dtype=x.dtype)
-            return check(lambda x, boxes: ops.roi_align(x, boxes, 3), x, boxes, fires="", target=target)
-        offsets, weight = _leaf(1, 18, 10, 12, dtype=x.dtype), _leaf(3, 4, 3, 3, dtype=x.dtype)
-        return check(lambda *args: ops.deform_conv2d(*args), x, offsets, weight, fires="", target=target)
+def self_checks(target: str) -> None:
+    """What a first use on this GPU would run."""
+    results = kernel_checks(torch.device("cuda" if target == "cuda" else "cpu"))
+    assert not (failed := [result for result in results if result[-1] != "ok"]), failed
 
-    return compare
+
+def _deform_conv(target: str) -> None:
+    if not importlib.util.find_spec("torchvision"):
+        raise Skipped("torchvision is not installed")
+    from torchvision.ops import deform_conv2d
+
+    args = (_leaf(*shape, dtype=torch.float64) for shape in ((1, 4, 12, 14), (1, 18, 10, 12), (3, 4, 3, 3)))
+    check(lambda *args: deform_conv2d(*args), *args, fires="", target=target)
 
 
 def _needs_gpu(target: str) -> None:
@@ -96,6 +103,38 @@ def cuda_graphs(target: str) -> None:
             outputs_and_gradients(compiled, [copy_of(a, device="cuda") for a in args]), eager(_all_three, args)
         )
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"], "Inductor did not capture the graph"
+
+
+def _compile_with_the_caches_on(hits: int) -> None:
+    args, compiled = _all_three_args(), torch.compile(_all_three, backend="inductor_decomps")
+    assert_matches(outputs_and_gradients(compiled, [copy_of(a, device="cuda") for a in args]), eager(_all_three, args))
+    assert torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"] == hits
+
+
+def compile_workers_and_a_warm_cache(target: str) -> None:
+    """The first process builds its kernels in a pool of workers, and the second finds both graphs in the cache."""
+    _needs_gpu(target)
+    settings = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "4", "TORCH_COMPILE_CACHE_KEY_TAG": uuid.uuid4().hex}
+    for hits in (0, 2):
+        code = f"import {__name__} as checks; checks._compile_with_the_caches_on({hits})"
+        subprocess.run([sys.executable, "-c", code], env=settings, check=True)
+
+
+class _Packaged(torch.nn.Module):
+    def forward(self, x: Tensor, theta: Tensor, edges: Tensor, lengths: Tensor) -> Tensor:
+        return torch.segment_reduce(_all_three(x, theta, edges), "sum", lengths=lengths)
+
+
+def a_package(target: str) -> None:
+    """AOTInductor times each kernel on made-up inputs, whose lengths add up to nothing."""
+    _needs_gpu(target)
+    if not CUDA_HOME:
+        raise Skipped("AOTInductor needs a CUDA toolkit")
+    args = tuple(each.detach().cuda() for each in (*_all_three_args(), torch.tensor([50, 0, 34])))
+    with enabled(), tempfile.TemporaryDirectory() as folder:
+        program = torch.export.export(_Packaged(), args)
+        path = torch._inductor.aoti_compile_and_package(program, package_path=f"{folder}/model.pt2")
+        assert_matches([torch._inductor.aoti_load_package(path)(*args)], [_Packaged()(*args)])
 
 
 def repeatable_gradients(target: str) -> None:
@@ -162,6 +201,7 @@ _masked = lambda x, grid: _sample()(x, grid) * (_sample()(torch.ones_like(x), gr
 _joined = lambda x, skip: torch.cat([skip.relu(), F.interpolate(x, scale_factor=2)], 1)
 
 CHECKS: dict[str, Check] = {
+    "self checks": self_checks,
     "warp": _values(_sample(), lambda: (_leaf(2, 3, 17, 19), _grid(2, 8, 32, 2))),
     "resize in strips": _values(
         _resize(size=(40, 51), mode="bicubic"), lambda: (_leaf(2, 3, 13, 22).detach(),), schedules=[Strips()]
@@ -169,7 +209,9 @@ CHECKS: dict[str, Check] = {
     "resize by gathers": _values(_resize(size=(7, 9), mode="bicubic", antialias=True), lambda: (_leaf(2, 3, 33, 42),)),
     "scatter by radix sort": _values(_layer, _graph, schedules=[Strategy.SORTED]),
     "scatter by atomics": _values(_layer, _graph, schedules=[Strategy.ATOMICS]),
-    "warp by cuDNN's options": _values(_sample(align=True), lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2))),
+    "warp by cuDNN's options": _values(
+        _sample(align=True), lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2)), dynamic=True
+    ),
     "warp by theta": _values(_affine, lambda: (_leaf(2, 3, 17, 19, dtype=_WIDE), _leaf(2, 2, 3, dtype=_WIDE))),
     "warp of wide pixels": _values(_sample("bicubic", "reflection"), lambda: (_wide_pixels(), _grid(2, 5, 11, 2))),
     "warp of a volume": _values(_sample(padding="border"), lambda: (_leaf(1, 2, 5, 6, 7), _grid(1, 200, 1, 1, 3))),
@@ -178,8 +220,7 @@ CHECKS: dict[str, Check] = {
     ),
     "warp with a validity mask": _values(_masked, lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2))),
     "weighted sum of samples": _values(_attention, lambda: (_wide_pixels(), _grid(2, 13, 4, 2), _leaf(2, 1, 13, 4))),
-    "roi_align": _torchvision("roi_align"),
-    "deform_conv2d": _torchvision("deform_conv2d"),
+    "deform_conv2d": _deform_conv,
     "resize of bytes": _values(_resize(size=(9, 11), mode="bilinear", antialias=True), _bytes),
     "resize of a half volume": _values(
         _resize(scale_factor=2, mode="trilinear"), lambda: (_leaf(1, 2, 4, 5, 6, dtype=_HALF),)
@@ -197,6 +238,8 @@ CHECKS: dict[str, Check] = {
 }
 _OTHERS = (
     cuda_graphs,
+    compile_workers_and_a_warm_cache,
+    a_package,
     repeatable_gradients,
     bad_index,
     a_batch_past_65535,

@@ -44,6 +44,9 @@ def resize(
             peers["PIL"] = lambda: _pillow(x, size, mode)
     tolerance = 2e-2 if dtype in (torch.float16, torch.bfloat16) else 1e-4
     function = lambda x: F.interpolate(x, size, mode=mode, antialias=antialias)
+    if dtype == torch.uint8 and x.is_cuda:  # eager has no such kernel there, so users go through floats
+        through_floats = lambda x: function(x.float()).round().clamp(0, 255).to(dtype)
+        return Case(through_floats, (x,), plugin=torch.compile(function, backend="inductor_decomps"), tolerance=2e-2)
     return Case(function, (x.requires_grad_(train),), peers, tolerance=tolerance)
 
 

@@ -130,6 +130,7 @@ ONLY_IN_CPP = ("resize_whole_pixels", "scatter_streamed", "scatter_attention_sco
 def _kernel(kernel):
     """Without the pasted headers, and Triton's decorator, which describes the machine."""
     source = re.sub(r"(?s)#ifndef (INDUCTOR_DECOMPS\w+).*?#endif  // \1\n", "", kernel.source)
+    source = re.sub(r"(?ms)^@triton_heuristics.*?^\)\n", "", source)
     source = source[source.index("@triton.jit" if kernel.language == "Triton" else 'extern "C"') :]
     return "\n".join(line.rstrip() for line in source.splitlines() if line.strip())
 

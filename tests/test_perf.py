@@ -1,9 +1,11 @@
 import json
+import subprocess
 import sys
 
 import torch
 
 from inductor_decomps.codegen import schedules
+from inductor_decomps.selfcheck import verdicts
 from perf import __main__ as command
 from perf import accept
 from perf.case import Case
@@ -39,6 +41,7 @@ def test_a_run_writes_its_results_and_can_be_compared(tmp_path, monkeypatch, cap
     assert capsys.readouterr().out.rstrip().endswith("| +0% |")
 
 
+@full
 @needs_triton
 def test_accepting_a_gpu_is_rehearsed_and_one_failure_hides_no_other(tmp_path, monkeypatch):
     monkeypatch.setitem(accept.CHECKS, "unknown to the worker", None)
@@ -61,5 +64,18 @@ def test_the_gpu_checks_pass_in_the_interpreter_and_reach_every_schedule():
         ]
     finally:
         torch.use_deterministic_algorithms(False)
+        verdicts.CHECKED_DEVICES.add("cuda")
     kinds = {str(kind) for kind in schedules.KINDS if ".cpu." not in kind.__module__ and "STREAMED" not in str(kind)}
     assert kinds <= {kind for check in found for kind in check["schedules"]}
+
+
+def test_a_clone_that_is_not_installed_knows_the_backend_and_every_timed_case():
+    script = """
+import importlib.metadata, torch
+importlib.metadata.entry_points = lambda **_: importlib.metadata.EntryPoints()
+assert "inductor_decomps" not in torch.compiler.list_backends()
+from perf import __main__, accept
+assert set(accept.timed_cases()) <= set(__main__.CASES)
+torch._dynamo.lookup_backend("inductor_decomps")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,9 +3,16 @@
 import torch
 from torch._inductor import config
 
-DEVICES = {"cpu", "cuda"}
+# torch calls AMD's GPUs "cuda" too.
+DEVICES = {"cpu"} if torch.version.hip else {"cpu", "cuda"}
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 HALVES = (torch.float16, torch.bfloat16)
+
+
+def why_unsupported(device: torch.device) -> str | None:
+    if device.type == "cuda" and device.type not in DEVICES:
+        return "it runs on ROCm, where Inductor turns off the device asserts that check indices"
+    return None if device.type in DEVICES else f"it runs on {device.type}"
 
 
 def uses_triton(device: torch.device) -> bool:

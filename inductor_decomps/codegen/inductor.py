@@ -5,13 +5,13 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor import ir, lowering
+from torch._inductor import config, ir, lowering
 from torch._inductor.ir import FixedLayout as Layout
 from torch._inductor.ir import TensorBox
 from torch._inductor.runtime.runtime_utils import last_power_of_2, next_power_of_2
 from torch._inductor.virtualized import V, ops
 
-from ..hooks.internals import CeilDiv, FloorDiv, Max, Min, hint
+from ..hooks.internals import CeilDiv, FloorDiv, Max, Min, hint, real_tensors
 
 __all__ = [
     "CeilDiv",
@@ -78,6 +78,17 @@ def stored(tensor: TensorBox, layout: Layout) -> TensorBox:
     tensor.realize()
     tensor.data.data.layout = layout
     return tensor
+
+
+def real_call_flag(device: torch.device) -> TensorBox | None:
+    """A tensor that holds 1, but 0 while AOTInductor or `cpp_wrapper` times kernels. None if neither will.
+
+    They make up every tensor, with random floats and integer zeros. An assert on those would end the CUDA context.
+    """
+    if not config.triton.autotune_at_compile_time:
+        return None
+    with real_tensors():
+        return V.graph.add_tensor_constant(torch.ones(1, dtype=torch.int32).to(device))
 
 
 def layout_of(name: str) -> Layout:

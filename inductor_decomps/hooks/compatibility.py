@@ -40,7 +40,7 @@ def require_for_reports() -> None:
         raise RuntimeError(f"inspection cannot run, since torch {torch.__version__} has no {', '.join(missing)}")
 
 
-def _warn_once(cause: str) -> None:
+def warn_once(cause: str) -> None:
     if cause not in _warned:
         _warned.add(cause)
         warnings.warn(f"inductor_decomps is compiling as stock: {cause}", RuntimeWarning, stacklevel=2)
@@ -49,7 +49,7 @@ def _warn_once(cause: str) -> None:
 def is_usable() -> bool:
     """Warns once if it is not."""
     if cause := unsupported():
-        _warn_once(cause)
+        warn_once(cause)
     return cause is None
 
 
@@ -69,5 +69,5 @@ def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any], note: Cal
         inner = getattr(error, "inner_exception", error)
         cause = f"it failed on torch {torch.__version__} with {type(inner).__name__}: {str(inner)[:2000]}"
         note(cause)
-        _warn_once(cause)
+        warn_once(cause)
     return stock() if compiled is None else compiled

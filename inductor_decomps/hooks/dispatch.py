@@ -1,4 +1,4 @@
-"""Patches torch's Python kernels. Only the Python dispatcher reads these, so eager code is unaffected."""
+"""Patches the kernels that torch runs while tracing. Eager code is unaffected."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 
@@ -52,7 +53,7 @@ def composites(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[Non
 
 @contextlib.contextmanager
 def fake_kernels(wrappers: Mapping[Any, Wrapper], is_active: Callable[[], bool]) -> Iterator[None]:
-    """`Patch.FAKE_KERNELS`: wraps whichever Python kernels run an op on fake tensors."""
+    """`Patch.FAKE_KERNELS`: wraps whichever Python kernels run an op on fake tensors, or gives it its first."""
 
     def around(op: Any, stock: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(stock)
@@ -67,6 +68,9 @@ def fake_kernels(wrappers: Mapping[Any, Wrapper], is_active: Callable[[], bool])
     places += [(op, decomposition_table, op) for op in wrappers]
     saved = [(op, table, key, table[key]) for op, table, key in places if key in table]
 
+    def without_stock(op: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{op} has no meta kernel")  # what fake tensors take as a sign to run the real one
+
     def assign(make: Callable[[Any, Any], Any]) -> None:
         for op, table, key, stock in saved:
             table[key] = make(op, stock)
@@ -74,6 +78,10 @@ def fake_kernels(wrappers: Mapping[Any, Wrapper], is_active: Callable[[], bool])
 
     try:
         assign(around)
-        yield
+        with torch.library._scoped_library("aten", "IMPL") as library:
+            for op in wrappers.keys() - {op for op, *_ in saved}:
+                if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
+                    library.impl(op, around(op, functools.partial(without_stock, op)), "Meta")
+            yield
     finally:
         assign(lambda op, stock: stock)

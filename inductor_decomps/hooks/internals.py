@@ -12,6 +12,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._inductor import config
 from torch._inductor.decomposition import select_decomp_table as stock_decompositions
+from torch._inductor.runtime.runtime_utils import cache_dir
 from torch._inductor.virtualized import V
 from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import is_fake
@@ -26,6 +27,7 @@ __all__ = [
     "FloorDiv",
     "Max",
     "Min",
+    "cache_dir",
     "is_fake",
     "stock_decompositions",
     "suggest_memory_format",

@@ -77,7 +77,7 @@ def replaced(patch: Patch, new: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def updated(patch: Patch, attributes: Mapping[str, Any]) -> contextlib.AbstractContextManager[Any]:
-    return mock.patch.dict(vars(pkgutil.resolve_name(patch.target)), attributes)
+    return mock.patch.multiple(patch.target, **attributes)
 
 
 @contextlib.contextmanager

@@ -126,12 +126,23 @@ def _self_test(name: str, device: str) -> str:
     return "ok" if largest_difference([result], [function(*args)]) <= TOLERANCE else "wrong result"
 
 
+def kernel_checks(device: torch.device) -> list[list[str]]:
+    """Runs every check afresh, and so replaces the stored verdicts."""
+    from ..selfcheck.checks import CHECKS
+    from ..selfcheck.verdicts import faults
+
+    found = faults([name for name, check in CHECKS.items() if importlib.util.find_spec(check.needs)], device, True)
+    return [[f"{CHECKS[name].rule}: {name}", device.type, fault or "ok"] for name, fault in found.items()]
+
+
 def _doctor(options: argparse.Namespace, out: Console, progress: Console) -> int:
     def version(package: str) -> str:
         return importlib.metadata.version(package) if importlib.util.find_spec(package) else "not installed"
 
     gpu = torch.cuda.is_available()
     _require_tools(triton=gpu)
+    from ..codegen.devices import why_unsupported
+
     rows = [
         *([name, version(name)] for name in ("inductor_decomps", "torch", "triton")),
         ["Python", platform.python_version()],
@@ -141,8 +152,13 @@ def _doctor(options: argparse.Namespace, out: Console, progress: Console) -> int
         ["GPU", torch.cuda.get_device_name() if gpu else "none"],
     ]
     out.print(drawn(Table("Environment", ["", ""], rows)))
-    results = []
-    for device in ["cpu", "cuda"][: 1 + gpu]:
+    results, devices = [], ["cpu"]
+    if gpu and (reason := why_unsupported(torch.device("cuda"))):
+        progress.print(f"The GPU is left to stock, because {reason}.")
+    elif gpu:
+        progress.print("checking every kernel on the GPU ...")
+        results, devices = kernel_checks(torch.device("cuda")), ["cpu", "cuda"]
+    for device in devices:
         for name in (*rules.NAMES, "sparse"):
             progress.print(f"testing {name} on {device} ...")
             try:

@@ -1,5 +1,7 @@
 """Selection on CUDA. One side, the stored keys or the selection, is sorted, and the other is searched for in it."""
 
+import functools
+import warnings
 from typing import Any
 
 import torch
@@ -8,6 +10,16 @@ from torch import Tensor
 from .results import allocate, refuse
 
 BLOCK = 256
+
+
+@functools.cache
+def has_passed(device: torch.device) -> bool:
+    """Whether the kernels have passed their check on this kind of GPU."""
+    from ..selfcheck import verdicts
+
+    if fault := device.type in verdicts.CHECKED_DEVICES and verdicts.faults(["selection"], device)["selection"]:
+        warnings.warn(f"sparse selection runs on the CPU, since its check on {device} failed: {fault}", stacklevel=2)
+    return not fault
 
 
 def _launch(name: str, count: int, *args: Any, **constants: Any) -> None:

@@ -29,6 +29,10 @@ def _entries(
     """The selection's indices, its values (without `values`, their positions), and whether it is coalesced."""
     if not (indices.is_cpu or indices.is_cuda):
         raise NotImplementedError(f"index_select(): only CPU and CUDA are supported, not {indices.device}")
+    if indices.is_cuda and not cuda.has_passed(indices.device):
+        *parts, is_coalesced = _entries(indices.cpu(), None, dim, size, index.cpu(), is_coalesced)
+        selected, positions = (part.to(indices.device) for part in parts)  # type: ignore[attr-defined]
+        return selected, positions if values is None else values.index_select(0, positions), is_coalesced
     backend = cpu if indices.is_cpu else cuda
     return backend.select(indices.contiguous(), values, dim, size, index.long().contiguous(), is_coalesced)
 

@@ -121,6 +121,12 @@ def _fake_sample(stock: Any, image: Tensor, grid: Tensor, *options: Any, **kwarg
         raise
 
 
+def _fake_cudnn_sample(stock: Any, image: Tensor, grid: Tensor) -> Tensor:
+    if fault := reference.fault(image, grid, 2, *reference.CUDNN_OPTIONS[:2]):
+        raise RuntimeError(f"grid_sampler(): {fault}")
+    return image.new_empty(*image.shape[:2], *grid.shape[1:3])
+
+
 def _fake_affine_grid(stock: Any, theta: Tensor, size: list[int], align_corners: bool, **kwargs: Any) -> Tensor:
     """Stock's decomposition fixes the grid's size."""
     if kwargs or len(size) not in (4, 5):
@@ -141,4 +147,7 @@ COMPOSITES = {aten.affine_grid_generator_backward.default: _affine_grid_backward
 FAKE_KERNELS: dict[Any, Any] = {
     aten.grid_sampler_2d.default: _fake_sample,
     aten.affine_grid_generator.default: _fake_affine_grid,
+    # Stock finds these shapes by running cuDNN, which it cannot do for dynamic sizes.
+    aten.cudnn_grid_sampler.default: _fake_cudnn_sample,
+    aten.cudnn_grid_sampler_backward.default: lambda _, *given: tuple(x.new_empty(x.shape) for x in given[:2]),
 }

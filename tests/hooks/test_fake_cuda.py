@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.cpp_extension import include_paths
 
-from harness.compare import Run
+import inductor_decomps
+from harness.compare import Run, check, run
 from harness.fake_cuda import lowered
 from inductor_decomps.hooks.eager import cpp_compiler
 from tests.conftest import needs_triton
@@ -122,3 +123,17 @@ def test_a_package_launches_our_kernels_and_its_source_compiles():
         "-",
     ]
     subprocess.run(command, input=graph.source, text=True, check=True)
+
+
+def test_cudnns_op_is_traced_with_dynamic_sizes_only_while_the_rule_is_on():
+    """CPU tensors reach it only by name. Fake ones need no cuDNN."""
+    args = torch.rand(2, 3, 7, 9, requires_grad=True), torch.rand(2, 5, 6, 2, requires_grad=True)
+    by_name, want = (
+        lambda *args: torch.cudnn_grid_sampler(*args),
+        lambda *args: F.grid_sample(*args, align_corners=True),
+    )
+    check(by_name, *args, reference=want, fires="sampling", target="triton", dynamic=True)
+    with pytest.raises(Exception, match="cudnn_grid_sampler"):
+        run(by_name, *args, backend="eager", dynamic=True)
+    with inductor_decomps.disabled(), pytest.raises(NotImplementedError):
+        by_name(*(arg.to("meta") for arg in args))

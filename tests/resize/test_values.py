@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.compare import LAYOUTS, assert_matches, channels_last, check, copy_of
 from inductor_decomps.resize.cpu.schedule import Passes, Tiles
-from inductor_decomps.resize.cuda.schedule import Gather
+from inductor_decomps.resize.cuda.schedule import Gather, Strips
 from inductor_decomps.resize.rewrites.layouts import IN_MEMORY_ORDER
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
@@ -19,7 +19,7 @@ AREA = pytest.mark.skipif(not hasattr(aten, "_upsample_inter_area2d"), reason="t
 
 CASES = [
     only_full((37,), {"mode": "nearest", "size": 90}),
-    ((37,), {"mode": "linear", "scale_factor": 0.6}),
+    pytest.param((37,), {"mode": "linear", "scale_factor": 0.6}, marks=reaches(Passes.FILTER_ONLY, on="cpp")),
     only_full((37,), {"mode": "linear", "size": 101, "align_corners": True}),
     only_full((13, 22), {"mode": "nearest", "scale_factor": 2}),
     ((13, 22), {"mode": "nearest-exact", "size": (5, 31)}),
@@ -34,6 +34,7 @@ CASES = [
     only_full((23, 32), {"mode": "lanczos", "size": (9, 40), "antialias": True}, marks=[LANCZOS]),
     only_full((4, 5, 6), {"mode": "nearest-exact", "size": (7, 3, 13)}),
     ((4, 5, 6), {"mode": "trilinear", "scale_factor": 2}),
+    pytest.param((5, 6), {"mode": "bilinear", "scale_factor": 3}, marks=reaches(Strips, on="triton")),
     only_full((9, 8, 12), {"mode": "trilinear", "size": (4, 3, 17), "align_corners": True}),
 ]
 

@@ -76,7 +76,7 @@ def test_a_sort_carries_what_fits_in_its_records(dtype, heads, words):
 
     edges = graph()[1]
     result = check(fn, *case(edges), also=[case(edges.sort().values)], fires="sorted")
-    assert any(f"group_by_key<{words}>(in_ptr" in kernel.source for kernel in result.kernels)
+    assert any(f"group_by_key</*words=*/{words}>(in_ptr" in kernel.source for kernel in result.kernels)
 
 
 @full
@@ -88,7 +88,7 @@ def test_a_sort_carries_its_order_too_and_nothing_that_depends_on_it():
 
     x, edges = graph(16)
     result = check(fn, x.detach(), edges, torch.randn(EDGES, 16), fires=MOVED)
-    assert sum("group_by_key<2>(in_ptr" in kernel.source for kernel in result.kernels) == 1
+    assert sum("group_by_key</*words=*/2>(in_ptr" in kernel.source for kernel in result.kernels) == 1
 
 
 @full

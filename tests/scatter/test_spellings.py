@@ -257,7 +257,11 @@ MISSES = {
     ),
     "a layer on narrow rows": (MOVED, edges, lambda x, s, t, e, w, b: (x[s, :3] - x[t, :3]) @ w.T[:3]),
     "a layer on a difference": (MOVED, edges, lambda x, s, t, e, w, b: (x.detach()[s] - x.detach()[t]) @ w.T[:12]),
-    "a layer before a sum": (MOVED, edges, lambda x, s, t, e, w, b: summed(x, t, F.linear(e.detach(), w[:, :8], b))),
+    "a layer before a sum": (
+        MOVED,
+        edges,
+        lambda x, s, t, e, w, b: summed(x, t, F.linear(e.detach(), w.detach()[:, :8], b)),
+    ),
     "a layer after a nonlinearity": (MOVED, edges, lambda x, s, t, e, w, b: x[s].relu() @ w.T[:12]),
     "a layer after a cast": (
         MOVED,

@@ -19,14 +19,27 @@ from .schedule import CHUNK, RADIX_BLOCK, RADIX_WARPS, RadixSort, choose_sort, c
 aten = torch.ops.aten
 
 
+def _bounds_check(device: torch.device) -> Callable[[Any, sympy.Expr], None]:
+    """A function that asserts that a value is in [0, limit)."""
+    flag = inductor.real_call_flag(device)
+
+    def check(value: Any, limit: sympy.Expr) -> None:
+        value = value * ops.to_dtype(flag.make_loader()([sympy.S.Zero]), torch.int64) if flag else value
+        # Given a size of 1, Inductor would take the value to be 0.
+        ops.check_bounds(ops.indirect_indexing(value, limit + 1, False, False), limit, True, True)
+
+    return check
+
+
 def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> TensorBox:
     """Pointwise, so that it costs its consumers a comparison and no launch."""
+    check = _bounds_check(index.device)
 
     def body(at: Index) -> Any:
         row = ops.to_dtype(index.load(at), torch.int64)
         limit, zero = ops.index_expr(size, torch.int64), ops.constant(0, torch.int64)
         row = ops.where(ops.lt(row, zero), row + limit, row) if wraps else row
-        ops.check_bounds(ops.indirect_indexing(row, size, False, False), size, True, True)
+        check(row, size)
         # Clamped as well, because device asserts can be compiled out.
         return ops.to_dtype(ops.maximum(ops.minimum(row, limit - ops.constant(1, torch.int64)), zero), dtype)
 
@@ -35,15 +48,15 @@ def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dt
 
 def split_edges(offsets: TensorBox, edges: sympy.Expr, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
     load, (count,), device = inductor.cast(offsets, torch.int64).make_loader(), offsets.get_size(), offsets.get_device()
-    number = lambda size: ops.index_expr(sympy.sympify(size), torch.int64)
+    number, check = lambda size: ops.index_expr(sympy.sympify(size), torch.int64), _bounds_check(device)
 
     def checked(at: Index) -> Any:
         (row,), offset = at, load(at)
         previous = load([ops.indirect_indexing(ops.maximum(number(row - 1), number(0)), count, False, False)])
         at_end = ops.where(ops.eq(number(row), number(count - 1)), offset - number(edges), number(0))
         at_start = ops.where(ops.eq(number(row), number(0)), offset, number(0))
-        for value, limit in ((offset - previous, edges + 1), (ops.abs(at_start) + ops.abs(at_end), sympy.Integer(1))):
-            ops.check_bounds(ops.indirect_indexing(value, edges + 2, False, False), limit, True, True)
+        check(offset - previous, edges + 1)
+        check(ops.abs(at_start) + ops.abs(at_end), sympy.S.One)
         return ops.to_dtype(ops.maximum(ops.minimum(offset, number(edges)), number(0)), dtype)
 
     result = inductor.stored(inductor.pointwise(device, dtype, [count], checked), dense_layout(device, dtype, [count]))

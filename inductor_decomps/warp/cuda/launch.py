@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 import torch
 
-from ...codegen.inductor import CeilDiv, Layout, TensorBox, hint, lower, stored
+from ...codegen.inductor import CeilDiv, Layout, TensorBox, hint, lower, real_call_flag, stored
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ...codegen.triton import triton_kernel
@@ -81,6 +81,7 @@ def _boxes(given: dict[str, Any], layout: Layout, **arguments: Any) -> TensorBox
     tiles = CeilDiv(given["boxes"].size[0] * sympy.prod(given["bins"]), plan.tile_points)
     launch = {"programs": tiles * CeilDiv(given["size"][1], plan.steps), "warps": WARPS, "accumulator": given["dtype"]}
     arguments |= given | {"tiles": tiles, "tile_points": plan.tile_points, "steps": plan.steps}
+    arguments["is_real_call"] = (flag := real_call_flag(layout.device)) and Operand.stored(flag)
     return triton_kernel("warp/cuda/boxes.py.jinja", layout, **launch, **arguments)
 
 

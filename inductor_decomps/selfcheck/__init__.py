@@ -1,0 +1,1 @@
+"""Before a kernel first runs on a kind of GPU, it is compared with eager there."""

@@ -1,0 +1,88 @@
+"""AOTInductor and `cpp_wrapper` time each Triton kernel on made-up tensors. It must stay in bounds, and silent."""
+
+import contextlib
+from unittest import mock
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision  # noqa: F401 (Dynamo cannot import it)
+
+from harness.compare import check, run
+from inductor_decomps import SegmentPlan, segment_reduce
+from inductor_decomps.hooks.inspecting import emulation
+from inductor_decomps.scatter.strategy import Strategy
+from inductor_decomps.selfcheck.checks import CHECKS, Check
+from tests.conftest import full, needs_triton
+
+pytestmark = needs_triton
+PLAN = SegmentPlan(torch.randint(9, (600,)), 9)
+PROGRAMS = {name: each for name, each in CHECKS.items() if each.primitives}
+PROGRAMS["a held plan"] = Check("", (), lambda x: segment_reduce(x, PLAN, "max"), lambda: [torch.rand(600, 8)])
+PROGRAMS["cells from coordinates"] = Check(
+    "",
+    (),
+    lambda x: x.new_zeros(9, 8).index_add(0, (9 * x[:, 0]).long(), x),
+    lambda: [torch.rand(90, 8)],
+    [Strategy.SORTED],
+)
+PROGRAMS["shrinking by tables"] = Check(
+    "", (), lambda x: F.interpolate(x, (3, 2), mode="bicubic", antialias=True), lambda: [torch.rand(1, 2, 9, 70)]
+)
+
+
+def made_up(tensor):
+    """As Inductor makes them."""
+    flat = tensor.new_zeros(tensor.untyped_storage().nbytes() // tensor.itemsize)
+    return (flat.normal_() if flat.is_floating_point() else flat).as_strided(tensor.shape, tensor.stride())
+
+
+@contextlib.contextmanager
+def within(tensors):
+    from triton.runtime.interpreter import InterpreterBuilder as builder
+
+    spans = [(each.data_ptr(), each.data_ptr() + each.untyped_storage().nbytes()) for each in tensors]
+
+    def checked(name, pointer_at, mask_at):
+        stock = getattr(builder, name)
+
+        def access(*args):
+            pointers = args[pointer_at].data[args[mask_at].data.astype(bool) & (args[pointer_at].data >= 0)]
+            assert sum((first <= pointers) & (pointers < end) for first, end in spans).all(), "out of bounds"
+            return stock(*args)
+
+        return mock.patch.object(builder, name, access)
+
+    with checked("create_masked_load", 1, 2), checked("create_masked_store", 1, 3), checked("create_atomic_rmw", 2, 4):
+        yield
+
+
+IN_CI = ("roi_align", "segments", "cells from coordinates", "a held plan")
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in IN_CI else [full]) for name in PROGRAMS])
+def test_every_kernel_is_safe_and_silent(name):
+    """Inductor's own tuning passes one kernel's results on to the next. Here each also gets fresh tensors."""
+    program, stock, launches = PROGRAMS[name], emulation.Kernel.run, []
+
+    def also_on_made_up(kernel, *args, **options):
+        fresh = [made_up(arg) if torch.is_tensor(arg) else arg for arg in args]
+        with within(filter(torch.is_tensor, fresh)):
+            launches.append(stock(kernel, *fresh, **options))
+        stock(kernel, *args, **options)
+
+    tuning = torch._inductor.config.patch({"triton.autotune_at_compile_time": True})
+    with tuning, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
+        result = check(program.function, *program.arguments(), fires="", target="triton", schedules=program.schedules)
+    assert len(launches) >= 2 * len(result.kernels)  # while compiling, and in the call
+
+
+@pytest.mark.parametrize(("name", "bad"), [("roi_align", 7.0), ("segments", 9999)])
+def test_a_real_call_is_still_checked(name, bad):
+    x, given = PROGRAMS[name].arguments()
+    given.view(-1)[0] = bad
+    with (
+        torch._inductor.config.patch({"triton.autotune_at_compile_time": True}),
+        pytest.raises(Exception, match=r"out of (range|bounds)"),
+    ):
+        run(PROGRAMS[name].function, x.detach(), given, target="triton")
