@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import decisions, rules
-from .hooks import compatibility
+from .hooks import compatibility, dynamo
 from .hooks.eager import tree_leaves
 
 if TYPE_CHECKING:
@@ -96,7 +96,26 @@ def compile_graph(
     names: Sequence[str], stock: Callable[..., Any], inductor: Any, graph: Any, inputs: Any, **kwargs: Any
 ) -> Any:
     """`stock(inductor, graph, inputs, **kwargs)` is the compile that plain `torch.compile` would do."""
+    if not names:
+        return stock(inductor, graph, inputs, **kwargs)
+    from .hooks.tracing import staying_dynamic
+    from .scalars import hoist
 
+    backend = functools.partial(_compile_tensors, names, stock, inductor, **kwargs)
+    if not (hoisted := hoist(graph)):
+        return backend(graph, inputs)
+    if hoisted.examples is None:
+        again = functools.partial(compile_graph, names, stock, inductor, **kwargs)
+        compiled = torch.compile(graph.forward, backend=dynamo.named(again, dynamo.backend_being_traced_for()))
+    else:
+        with staying_dynamic(hoisted.floats):
+            compiled = backend(graph, [*inputs, *hoisted.examples])
+    return lambda *args: compiled(*args, *hoisted.prologue(*args))
+
+
+def _compile_tensors(
+    names: Sequence[str], stock: Callable[..., Any], inductor: Any, graph: Any, inputs: Any, **kwargs: Any
+) -> Any:
     def build(overlay: "Overlay") -> Any:
         from .hooks.compiler import compile_with
 
@@ -104,7 +123,7 @@ def compile_graph(
         return compile_with(overlay, graph, inputs, settings, getattr(inductor, "name", None))
 
     as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
-    return _or_stock(lambda: _with_usable_rules(names, inputs, build), as_stock, graph) if names else as_stock()
+    return _or_stock(lambda: _with_usable_rules(names, inputs, build), as_stock, graph)
 
 
 def package_graph(names: Sequence[str], stock: Callable[..., Any], graph: Any, *args: Any, **kwargs: Any) -> Any:

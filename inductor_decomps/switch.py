@@ -12,6 +12,7 @@ import torch
 from . import rules as _rules
 from .compiler import compile_graph, package_graph
 from .hooks import compatibility, dynamo, patches
+from .hooks.patches import Patch
 
 # Dynamo guards on these two, so compiled functions follow the switch. Each is a space-separated list of rules.
 for_default_backend = ""
@@ -43,20 +44,32 @@ def _route(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _default_backend_routed() -> contextlib.AbstractContextManager[None]:
     dynamo.forget_compiled_code()  # it has no guard on the switch
-    return patches.wrapped({patches.Patch.DEFAULT_BACKEND: _route})
+    return patches.wrapped({Patch.DEFAULT_BACKEND: _route})
 
 
 def _packaging_routed() -> contextlib.AbstractContextManager[None]:
     route = lambda *args, **kwargs: package_graph(for_default_backend.split(), *args, **kwargs)
-    return patches.wrapped({patches.Patch.PACKAGING: route})
+    return patches.wrapped({Patch.PACKAGING: route})
+
+
+def _rules_for(backend: str | None) -> list[str]:
+    return globals()[_FLAGS[backend]].split() if backend in _FLAGS else []
+
+
+def _trace_frame(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    from .hooks.tracing import tracing_with
+    from .scalars import stand_ins
+
+    names = _rules_for(dynamo.backend_of_frame(args))
+    with tracing_with(stand_ins(names)) if names else contextlib.nullcontext():
+        return stock(*args, **kwargs)
 
 
 def _fake_kernels_wrapped(name: str) -> contextlib.AbstractContextManager[None]:
     from .hooks import dispatch
 
     def is_active() -> bool:
-        flag = _FLAGS.get("inductor" if torch.compiler.is_exporting() else dynamo.backend_being_traced_for() or "")
-        return flag is not None and name in globals()[flag].split()
+        return name in _rules_for("inductor" if torch.compiler.is_exporting() else dynamo.backend_being_traced_for())
 
     return dispatch.fake_kernels(_rules.load(name).fake_kernels, is_active)
 
@@ -68,13 +81,14 @@ def _set(names: tuple[str, ...], on: set[str]) -> None:
         default = _on.difference(names) | on
         named = [name for name in _rules.NAMES if not _open_disabled_blocks[name]]
         if is_routed := bool(default) and compatibility.is_usable():
-            patches.set_installed(patches.Patch.DEFAULT_BACKEND, True, _default_backend_routed)
-        patches.set_installed(patches.Patch.PACKAGING, is_routed, _packaging_routed)
+            patches.set_installed(Patch.DEFAULT_BACKEND, True, _default_backend_routed)
+        patches.set_installed(Patch.PACKAGING, is_routed, _packaging_routed)
+        anywhere = default.union(named if _serves_named_backend else ())
+        anywhere = anywhere if anywhere and not compatibility.unsupported() else set()
+        patches.set_installed(Patch.FRAME, bool(anywhere), lambda: patches.wrapped({Patch.FRAME: _trace_frame}))
         for name in _rules.NAMES:
-            is_on = (name in default or (_serves_named_backend and name in named)) and not compatibility.unsupported()
-            patches.set_installed(
-                (patches.Patch.FAKE_KERNELS, name), is_on, functools.partial(_fake_kernels_wrapped, name)
-            )
+            wrapped = functools.partial(_fake_kernels_wrapped, name)
+            patches.set_installed((Patch.FAKE_KERNELS, name), name in anywhere, wrapped)
         _on.difference_update(names)
         _on.update(on)
         for_default_backend, for_named_backend = " ".join(n for n in _rules.NAMES if n in _on), " ".join(named)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -57,6 +57,18 @@ def _graph_being_traced() -> Any:
 def backend_being_traced_for() -> str | None:
     graph = _graph_being_traced()
     return getattr(graph and graph.compiler_fn, "_compiler_name", None)
+
+
+def backend_of_frame(arguments: Sequence[Any]) -> str | None:
+    """From the arguments of `Patch.FRAME`."""
+    return getattr(arguments[5], "_compiler_name", None)
+
+
+def named(backend: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+    """A new backend that calls `backend`, and that Dynamo knows by `name`."""
+    wrapper = lambda graph, inputs: backend(graph, inputs)
+    wrapper.__name__ = name or wrapper.__name__
+    return wrapper
 
 
 def default_backend(mode: str | None, options: dict[str, Any] | None, name: str | None) -> tuple[Any, Any]:

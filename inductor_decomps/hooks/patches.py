@@ -11,6 +11,7 @@ from unittest import mock
 
 
 class Lifetime(enum.Enum):
+    TRACE = "while Dynamo traces one frame for a backend that has a rule on"
     COMPILE = "for one compile with a rule on"
     SWITCH = "while a rule is on, which for the named backend is from its first use, outside `disabled` blocks"
     PROCESS = "from the first `enable` on"
@@ -18,7 +19,7 @@ class Lifetime(enum.Enum):
     REPORT = "while `inspect` runs"
 
 
-COMPILE, SWITCH, PROCESS, MATRIX, REPORT = Lifetime
+TRACE, COMPILE, SWITCH, PROCESS, MATRIX, REPORT = Lifetime
 
 
 class Patch(enum.Enum):
@@ -27,6 +28,16 @@ class Patch(enum.Enum):
         "Routes plain torch.compile. It stays, because what is compiled with no rule on needs a guard on the switch.")
     FAKE_KERNELS = "torch._decomp:decomposition_table", SWITCH, (
         "Dynamo runs stock's Python kernels before any backend, and some fix a size or fail on an unrelated line.")
+    FRAME = "torch._dynamo.convert_frame:_compile", SWITCH, (
+        "No hook tells a backend that Dynamo is starting on a frame. `inspect` also notes the frames here.")
+    FAKE_RESULTS = "torch._dynamo.utils:run_node", TRACE, (
+        "Running `linspace`, `F.interpolate` or `math.exp` on fake values fixes their numbers.")
+    MATH_RANGES = "torch.utils._sympy.value_ranges:SymPyValueRangeAnalysis", TRACE, "Learns of `math`'s functions."
+    MATH_CALLS = "torch.utils._sympy.reference:PythonReferenceAnalysis", TRACE, "As for MATH_RANGES."
+    FIXED_FLOATS = "torch._dynamo.symbolic_convert:TensorifyState.force_specializations", TRACE, (
+        "Dynamo would go on fixing a float because an earlier graph fixed one of the same name.")
+    BACKWARD = "torch._dynamo.variables.tensor:TensorVariable.call_method", TRACE, (
+        "The setting that traces `autograd.grad` would also trace `backward()`, which is to stay as in stock.")
     OVERRIDABLE = "torch._dynamo.variables.torch:get_overridable_functions", MATRIX, (
         "Dynamo offers `__torch_function__` only the calls in this set, which lacks those that a `Matrix` answers.")
     REFLECTED_MATMUL = "torch._dynamo.variables.builtin:BUILTIN_TO_TENSOR_RFN_MAP", MATRIX, (
@@ -53,7 +64,6 @@ class Patch(enum.Enum):
     TRITON_NAMES = "torch._inductor.codegen.triton:get_fused_kernel_name", COMPILE, "As for CPP_NAMES."
     OUTPUT_CODE = "torch._inductor.graph:GraphLowering.save_output_code", REPORT, "torch's hook for a graph's source."
     TRITON_KERNELS = "torch._inductor.codegen.triton:TritonScheduling.define_kernel", REPORT, "Collects kernels."
-    FRAMES = "torch._dynamo.convert_frame:_compile", REPORT, "Notes the frames to forget, and those refused."
     SHAPE_HISTORY = "torch._dynamo.pgo:_CODE_STATE", REPORT, "Keeps the user's own function from turning dynamic."
     TRITON_HASH = "torch.utils._triton:triton_hash_with_backend", REPORT, "It asks the driver of a GPU."
     DEVICE = "torch._inductor.runtime.hints:DeviceProperties.create", REPORT, "Describes an H100 where there is none."
@@ -77,7 +87,7 @@ def replaced(patch: Patch, new: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def updated(patch: Patch, attributes: Mapping[str, Any]) -> contextlib.AbstractContextManager[Any]:
-    return mock.patch.multiple(patch.target, **attributes)
+    return mock.patch.multiple(pkgutil.resolve_name(patch.target), create=True, **attributes)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .. import decisions
 from ..backend import backend
+from ..hooks.dynamo import named
 from ..hooks.eager import tree_leaves
 from ..hooks.inspecting.autograd import autograd_clock, recorded_since
 from ..hooks.inspecting.emulation import triton_without_gpu
@@ -55,7 +56,7 @@ class Call:
             snapshot.add(inputs)  # these include the tensors that only tracing finds
             return (backend if plugin else stock_backend)(graph, inputs)
 
-        with compiled_apart(self.function, compile_graph) as version:
+        with compiled_apart(self.function, named(compile_graph, backend.__name__ if plugin else "stock")) as version:
             yield version
 
     def record(self, plugin: bool, as_triton: bool) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .placements import Axis
+from .placements import PLACED_BY, Axis
 from .tables import place
 
 
@@ -113,11 +113,11 @@ class Formula:
 
 
 def printed(axis: Axis, language: Language, prefix: str = "t") -> str:
-    """Statements from the int64 variables source, target, general_kernel, output and slot to the fields of a `Tap`."""
+    """Statements from the int64 variables `output`, `slot` and those of PLACED_BY to the fields of a `Tap`."""
     printer = _Printer(language, prefix)
-    given = (Formula(printer, name, torch.int64) for name in ("source", "target", "general_kernel", "output", "slot"))
-    source, target, general_kernel, output, slot = given
-    tap = place(axis._replace(source=source, target=target, general_kernel=general_kernel), output, slot)
+    given: Any = {name: Formula(printer, name, torch.int64) for name in (*PLACED_BY, "output", "slot")}
+    output, slot = given.pop("output"), given.pop("slot")
+    tap = place(axis._replace(**given), output, slot)
     lines = [(value.name, value.dtype, text) for text, value in printer.known.items()]
     lines += [(name, value.dtype, str(value)) for name, value in zip(tap._fields, (*tap[:3], tap.peak or tap.weight))]
     form = language.assignment

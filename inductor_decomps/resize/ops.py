@@ -32,6 +32,7 @@ class Resample(Primitive[T]):
     size: list[Size]
     crop_start: list[Size]
     crop_size: list[Size]
+    excess: list[Size]  # see Axis
 
     @property
     def picks(self) -> bool:
@@ -44,8 +45,12 @@ class Resample(Primitive[T]):
         general = sum(targets) - SMALL_OUTPUT if self.general_kernel and len(targets) == 2 else int(self.general_kernel)
         fixed_point = dtype == torch.uint8 and not self.picks
         how = (self.align_corners, self.transposed, fixed_point, torch.float64 if fixed_point else compute_dtype(dtype))
-        each = zip(self.scales, sources, targets, self.crop_start, self.crop_size)
-        return [Axis(self.filter, scale, *how, source, target, general, *crop) for scale, source, target, *crop in each]
+        each = zip(self.scales, sources, targets, self.excess, self.crop_start, self.crop_size)
+        return [Axis(self.filter, scale, *how, source, target, general, *rest) for scale, source, target, *rest in each]
+
+    def transposed_resize(self, gradient: T, source: Any) -> "Resample[T]":
+        how = (self.filter, self.scales, self.align_corners, True, False)
+        return Resample(gradient, *how, list(source), [0] * len(source), list(source), self.excess)
 
     def fake(self: "Resample[Tensor]") -> Tensor:
         image, shape = self.image, (*self.image.shape[:2], *self.crop_size)
@@ -62,10 +67,6 @@ class ReduceResampled(Resample[T]):
     results: list[int]
 
     returns = "Tensor[]"
-
-    def transposed_resize(self, gradient: T, source: Any) -> Resample[T]:
-        how = (self.filter, self.scales, self.align_corners, True, False)
-        return Resample(gradient, *how, list(source), [0] * len(source), list(source))
 
     def shape_of(self, step: programs.Step, image: Any) -> list[Any]:
         shapes = {programs.GRADIENT: image, programs.TOTAL: image[:2]}

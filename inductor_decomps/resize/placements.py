@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 Weight = Callable[[Tensor], Tensor]
+# In a pixel. An excess must fit 32 bits.
+EXCESS_UNITS = 2**30
 
 
 class Axis(NamedTuple):
@@ -25,6 +27,7 @@ class Axis(NamedTuple):
     source: Any
     target: Any
     general_kernel: Any  # positive where eager would use its general CPU kernel, which rounds nearest its own way
+    excess: Any  # for a scale factor that is no constant: how far it takes `source` past `target`, in EXCESS_UNITS
     first: Any  # the part of the result that is wanted
     length: Any
 
@@ -38,12 +41,18 @@ class Axis(NamedTuple):
         source, target = self.source.double(), self.target.double()
         if self.align_corners:
             exact = torch.where(target > 1, (source - 1) / (target - 1).clamp(min=1), 0)
+        elif self.scale:
+            exact = torch.full_like(source, 1 / self.scale)
         else:
-            exact = torch.full_like(source, 1 / self.scale) if self.scale else source / target
+            exact = source / (target + self.excess.double() / EXCESS_UNITS)
         return exact.to(dtype or self.dtype).double()
 
     def inside(self, pixel: Tensor) -> Tensor:
         return pixel.clamp(min=0).clamp(max=self.source - 1)
+
+
+# The fields of an axis that a placement reads as tensors.
+PLACED_BY = ("source", "target", "general_kernel", "excess")
 
 
 class Tap(NamedTuple):

@@ -13,12 +13,12 @@ from ..codegen.kernel import constant, dense_layout
 from ..codegen.operand import Operand
 from ..hooks.internals import real_tensors
 from .ops import Resample
-from .placements import Axis
+from .placements import PLACED_BY, Axis
 from .tables import most_taps, table_of
 
 # The C++ kernels take outputs eight at a time, and more than two taps along a line four at a time.
 LANES, TAP_GROUP = 8, 4
-_SIZES = ("source", "target", "general_kernel", "first", "length")
+_SIZES = (*PLACED_BY, "first", "length")
 
 
 class StoredTable(NamedTuple):

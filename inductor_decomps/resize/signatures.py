@@ -63,7 +63,7 @@ def read(name: str, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Cal
             given |= {"input_size": [1] * (not is_batched) + [*given["self"].shape], "output_size": tensor.shape[2:]}
     size = list(given["input_size"][2:] if transposed else given["output_size"])
     align_corners, start = bool(given.get("align_corners")), [0] * len(size)
-    resize = Resample(tensor, name, scales, align_corners, transposed, False, size, start, size)
+    resize = Resample(tensor, name, scales, align_corners, transposed, False, size, start, size, start)
     fault = _fault(resize)
     if transposed and not fault:
         expected = (*given["input_size"][:2], *given["output_size"])

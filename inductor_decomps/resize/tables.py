@@ -83,7 +83,7 @@ def table_of(axis: Axis, wanted: Tensor) -> Table:
 
 def _forward(axis: Axis, outputs: Tensor) -> Tap:
     slots = torch.arange(most_taps(axis._replace(transposed=False)), device=outputs.device)[:, None]
-    sizes: Any = {name: outputs.new_full((), getattr(axis, name)) for name in ("source", "target", "general_kernel")}
+    sizes: Any = {name: outputs.new_full((), getattr(axis, name)) for name in placements.PLACED_BY}
     tap = place(axis._replace(**sizes), outputs, slots)
     weight = torch.where(slots < tap.count, tap.weight, 0)
     return tap._replace(weight=weight / weight.sum(0) if is_normalised(axis) else weight)

@@ -30,7 +30,10 @@ def uncompiled(function: Any) -> Any:
 
 @contextlib.contextmanager
 def compiled_apart(function: Callable[..., Any], backend: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
-    """`function`, compiled afresh. The user's own compiled code, and what Dynamo has learnt of shapes, stay as is."""
+    """`function`, compiled afresh. The user's own compiled code, and what Dynamo has learnt of shapes, stay as is.
+
+    `backend` must be a new object, because Dynamo keeps each backend's code apart.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -41,17 +44,16 @@ def compiled_apart(function: Callable[..., Any], backend: Callable[..., Any]) ->
         untouched.setdefault(id(code), None if _debug_get_cache_entry_list(code) else code)
         return stock(code, *args, **kwargs)
 
-    fresh_backend = lambda graph, inputs: backend(graph, inputs)  # Dynamo keeps each backend's code apart
     fresh = types.FunctionType(call.__code__.replace(), call.__globals__, None, None, call.__closure__)
     isolate: Any = {name: True for name in inspect.signature(torch.compile).parameters if name == "isolate_recompiles"}
     settings = torch._dynamo.config  # without `isolate`, the user's own compiles count towards the limit
     try:
         with (
             patches.replaced(Patch.SHAPE_HISTORY, collections.defaultdict(pgo.CodeState)),
-            patches.wrapped({Patch.FRAMES: note_frame}),
+            patches.wrapped({Patch.FRAME: note_frame}),
             settings.patch({} if isolate else {"recompile_limit": settings.accumulated_recompile_limit}),
         ):
-            yield torch.compile(fresh, backend=fresh_backend, **isolate)
+            yield torch.compile(fresh, backend=backend, **isolate)
     finally:
         for code in filter(None, untouched.values()):
             reset_code(code)
@@ -92,7 +94,7 @@ def refusals() -> Iterator[Refusals]:
             found.breaks += utils.graph_break_reasons[earlier:]
             sys.setprofile(profile)
 
-    with patches.wrapped({Patch.FRAMES: note_frame}):
+    with patches.wrapped({Patch.FRAME: note_frame}):
         yield found
 
 

@@ -12,7 +12,7 @@ template <class Real> struct Tap {
   Real weight, peak;
 };
 struct Axis {
-  int64_t source, target, general_kernel, first, length;
+  int64_t source, target, general_kernel, excess, first, length;
 };
 
 // A thread keeps each table of a kernel between calls, so sizes that repeat cost nothing.
@@ -34,7 +34,7 @@ template <class T> struct FilledTable {
   template <bool Transposed, bool Normalised, class Place>
   __attribute__((noinline)) void fill(const Axis wanted, int64_t fixed_taps, int64_t group, Place place) {
     if (windows && !std::memcmp(&wanted, &axis, sizeof axis)) return;
-    const auto [source, target, general_kernel, first, length] = wanted;
+    const auto [source, target, general_kernel, excess, first, length] = wanted;
     if (source < 1 || target < 1) throw std::runtime_error("Input and output sizes should be greater than 0");
     if (std::max(source, target) > INT32_MAX - 1000) throw std::runtime_error("an axis is too long to resize");
     using Real = decltype(place(wanted, 0, 0).weight);

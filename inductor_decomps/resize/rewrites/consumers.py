@@ -132,7 +132,9 @@ class Consumers:
 
     def _is_gradient(self, other: Resample[Node]) -> bool:
         own, source = self.resize, value(self.resize.image).shape[2:]
-        mirrors = (other.filter, other.scales, other.align_corners) == (own.filter, own.scales, own.align_corners)
+        mirrors = all(
+            getattr(other, name) == getattr(own, name) for name in ("filter", "scales", "align_corners", "excess")
+        )
         is_whole = same(
             [*map(value_of, (*own.size, *other.size, *other.crop_size))], [*self.sizes[2:], *source, *source]
         )

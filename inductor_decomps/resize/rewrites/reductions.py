@@ -67,7 +67,7 @@ def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
         if not root.users or Resample.read(root).transposed or not value(root).is_floating_point():
             continue
         found = Consumers(root)
-        if found.obstacle and found.reductions:
+        if found.obstacle and found.obstacle.op != "output" and found.reductions:
             yield Miss(f"a resize is stored before it is reduced, since {found.obstacle.target} reads all of it", root)
         elif found.is_closed and found.reductions and _pays(found):
             if _reads_what_is_overwritten(found):
