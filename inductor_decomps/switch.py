@@ -61,7 +61,7 @@ def _trace_frame(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     from .scalars import stand_ins
 
     names = _rules_for(dynamo.backend_of_frame(args))
-    with tracing_with(stand_ins(names)) if names else contextlib.nullcontext():
+    with tracing_with(stand_ins(names), *args[:3]) if names else contextlib.nullcontext():
         return stock(*args, **kwargs)
 
 

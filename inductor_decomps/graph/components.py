@@ -1,7 +1,7 @@
 """Takes one slice of a tensor straight from what it was assembled of: a stack, a padding or a small matrix product."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -37,6 +37,7 @@ class Components:
         self._joined: dict[tuple[Node, int], bool] = {}
         self._taken: dict[tuple[Node, int, int], Node] = {}
         self._wholes: dict[Node, Node] = {}
+        self._reshapes: dict[tuple[Node, str], Node] = {}
 
     def split(self, node: Node, dim: int) -> list[Node]:
         """The slices of `node` if that avoids a stored tensor, and otherwise one node with all its values."""
@@ -82,11 +83,38 @@ class Components:
         operands = {each: self.whole(each) for each in tensor_inputs(node) if is_pointwise(node) or is_view(node)}
         if all(new is old for old, new in operands.items()):
             return node
-        return (
-            builder.reshape(operands[operand(node)], shape)
-            if node.target in RESHAPES
-            else builder.again(node, operands)
-        )
+        if node.target in RESHAPES:
+            return self._reshaped(operands[operand(node)], shape)
+        return builder.again(node, operands)
+
+    def _reshaped(self, node: Node, shape: Sequence[Any]) -> Node:
+        """Reshapes the operands of pointwise steps instead, where that cancels a reshape before them.
+
+        Points are often flattened for a matrix product. Each would otherwise be loaded by a division and a remainder.
+        """
+        key, own = (node, str(list(shape))), value(node).shape
+        if same(own, shape) or key in self._reshapes:
+            return self._reshapes.get(key, node)
+        kept = next((dim for dim, sizes in enumerate(zip(own, shape)) if not same(*sizes)), min(len(own), len(shape)))
+
+        def like_node(each: Node) -> Node:
+            sizes = [1] * (len(own) - value(each).dim()) + list(value(each).shape)
+            if all(same(size, 1) for size in sizes[kept:]):
+                return self.builder.reshape(each, [*sizes[:kept], *[1] * (len(shape) - kept)])
+            spread = self.builder.expand(each, [*sizes[:kept], *own[kept:]])
+            return self._reshaped(spread, [*sizes[:kept], *shape[kept:]])
+
+        def moved() -> Node | None:
+            if node.target in (*REGROUPING, aten.clone.default):
+                return self._reshaped(operand(node), shape)
+            if not is_pointwise(node):
+                return None
+            return self.builder.again(
+                node, {each: like_node(each) for each in tensor_inputs(node) if value(each).dim()}
+            )
+
+        self._reshapes[key] = self._deeper(moved, None) or self.builder.reshape(node, shape)
+        return self._reshapes[key]
 
     def _slice(self, node: Node, dim: int, k: int) -> Node:
         return node if same(value(node).shape[dim], 1) else self.builder.call(aten.slice.Tensor, node, dim, k, k + 1)
@@ -169,7 +197,7 @@ class Components:
         old[own] = new[dim] = 1
         if same(old[0], new[0]) and same(value(part).shape[0], 1):
             old[0] = new[0] = 1  # a grid shared by the batch stays so
-        return self.builder.reshape(self.builder.expand(part, old), new)
+        return self._reshaped(self.builder.expand(part, old), new)
 
 
 def _picked_positions(node: Node, dim: int) -> range | list[int] | None:

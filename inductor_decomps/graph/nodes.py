@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..codegen.primitives import PRIMITIVES, Primitive
-from ..hooks.internals import schema, unsafe_view
+from ..hooks.internals import FloorDiv, schema, unsafe_view
 
 aten = torch.ops.aten
 CAST, IOTA = torch.ops.prims.convert_element_type.default, torch.ops.prims.iota.default
@@ -112,7 +112,15 @@ def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or two shapes, are equal for every input. Adds no guard."""
     if isinstance(a, Sequence):
         return len(a) == len(b) and all(map(same, a, b))
-    return statically_known_true(a == b)
+    return statically_known_true(a == b) or _cancelled(a) == _cancelled(b)
+
+
+def _cancelled(size: Any) -> Any:
+    """Viewing a square as a vector and back leaves a size of `n * n // n`."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    expr = size.node.expr
+    return expr.args[0] / expr.args[1] if isinstance(expr, FloorDiv) and expr.args[0] == expr.args[1] ** 2 else expr
 
 
 def reached(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:

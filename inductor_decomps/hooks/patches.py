@@ -36,6 +36,8 @@ class Patch(enum.Enum):
     MATH_CALLS = "torch.utils._sympy.reference:PythonReferenceAnalysis", TRACE, "As for MATH_RANGES."
     FIXED_FLOATS = "torch._dynamo.symbolic_convert:TensorifyState.force_specializations", TRACE, (
         "Dynamo would go on fixing a float because an earlier graph fixed one of the same name.")
+    ISINSTANCE = "torch._dynamo.variables.builtin:BuiltinVariable.call_function", TRACE, (
+        "Dynamo gives up on a function, and on its callers, at an `isinstance` with nested tuples of types.")
     BACKWARD = "torch._dynamo.variables.tensor:TensorVariable.call_method", TRACE, (
         "The setting that traces `autograd.grad` would also trace `backward()`, which is to stay as in stock.")
     OVERRIDABLE = "torch._dynamo.variables.torch:get_overridable_functions", MATRIX, (

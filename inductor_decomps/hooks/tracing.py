@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import sympy
 import torch
 from torch._dynamo import pgo
 from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
+from torch._dynamo.variables import TupleVariable
 from torch.fx import Node, Proxy
 from torch.fx.experimental.sym_node import DynamicInt, SymNode
 from torch.utils._sympy.interp import sympy_interp
@@ -49,6 +51,8 @@ MATH_FUNCTIONS = [
 StandIn = Callable[..., Any]
 # In the metadata of a node whose fake result came from a stand-in: that result's shape.
 STAND_IN_SHAPE = "inductor_decomps_has_stand_in"
+
+_classes_of_self: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
 
 
 def has_changed(number: Any) -> bool:
@@ -141,8 +145,27 @@ def _call_method(stock: Callable[..., Any], tensor: Any, translator: Any, name: 
         return stock(tensor, translator, name, *args, **kwargs)
 
 
+def _flat_types(types: Any) -> list[Any]:
+    return [flat for each in types.items for flat in _flat_types(each)] if type(types) is TupleVariable else [types]
+
+
+def _call_builtin(stock: Callable[..., Any], builtin: Any, translator: Any, args: Any, kwargs: Any) -> Any:
+    if builtin.fn is isinstance and len(args) == 2 and type(args[1]) is TupleVariable:
+        args = [args[0], TupleVariable(_flat_types(args[1]))]
+    return stock(builtin, translator, args, kwargs)
+
+
+def _recompile_limit(code: Any, variables: Mapping[str, Any]) -> int:
+    """A method that many classes inherit, as all of a pipeline's transforms do, gets the limit for each of them."""
+    classes = _classes_of_self.setdefault(code, set())
+    classes.add(id(type(variables.get("self"))))
+    return torch._dynamo.config.recompile_limit * len(classes)
+
+
 @contextlib.contextmanager
-def tracing_with(stand_ins: Mapping[Any, StandIn]) -> Iterator[None]:
+def tracing_with(stand_ins: Mapping[Any, StandIn], code: Any, _: Any, variables: Mapping[str, Any]) -> Iterator[None]:
+    """Takes the first arguments of `Patch.FRAME`."""
+
     def fake_result(stock: Callable[..., Any], tracer: Any, node: Node, args: Any, kwargs: Any, module: Any) -> Any:
         stand_in = table.get(node.target) if node.op == "call_function" and not tracer.export else None
         if (result := stand_in and stand_in(*args, **kwargs)) is None:
@@ -154,9 +177,9 @@ def tracing_with(stand_ins: Mapping[Any, StandIn]) -> Iterator[None]:
     backward = {} if torch._dynamo.config.trace_autograd_ops else {Patch.BACKWARD: _call_method}
     with (
         _symbolic_math() as math_stand_ins,
-        patches.wrapped({Patch.FAKE_RESULTS: fake_result, **backward}),
+        patches.wrapped({Patch.FAKE_RESULTS: fake_result, Patch.ISINSTANCE: _call_builtin, **backward}),
         patches.replaced(Patch.FIXED_FLOATS, set()),
-        torch._dynamo.config.patch(trace_autograd_ops=True),
+        torch._dynamo.config.patch(trace_autograd_ops=True, recompile_limit=_recompile_limit(code, variables)),
     ):
         table = {**math_stand_ins, **stand_ins}
         yield
