@@ -101,7 +101,7 @@ def compile_graph(
     from .hooks.tracing import staying_dynamic
     from .scalars import hoist
 
-    backend = functools.partial(_compile_tensors, names, stock, inductor, **kwargs)
+    backend = lambda graph, inputs: _compile_tensors(names, stock, inductor, graph, inputs, **kwargs)
     if not (hoisted := hoist(graph)):
         return backend(graph, inputs)
     if hoisted.examples is None:

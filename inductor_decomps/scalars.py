@@ -27,29 +27,9 @@ from .resize import changing_scale
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 # These give the same result for a 0-d tensor as for a number. In-place forms are named alike.
-_TAKE_TENSORS = set(
-    [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "truediv",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "eq",
-        "ne",
-        "clamp",
-        "clip",
-        "clamp_min",
-        "clamp_max",
-        "where",
-        "lerp",
-        "fill",
-    ]
-)
-_TAKE_TENSORS |= {"masked_fill", "iadd", "isub", "imul", "itruediv"}
+_TAKE_TENSORS = {"add", "sub", "mul", "div", "truediv", "iadd", "isub", "imul", "itruediv", "lerp"}
+_TAKE_TENSORS |= {"lt", "le", "gt", "ge", "eq", "ne", "where", "fill", "masked_fill"}
+_TAKE_TENSORS |= {"clamp", "clip", "clamp_min", "clamp_max"}
 _OPERAND_NAMES = ("other", "min", "max", "weight", "value")
 _FILLS = {torch.full: 1, torch.full_like: 1, "new_full": 2}  # the position of the value
 
@@ -98,7 +78,9 @@ class _Prologue:
         number, operands = _example(node), node.all_input_nodes
         if not isinstance(number, _NUMBERS) or getattr(getattr(number, "node", None), "hint", 0) is None:
             return
-        expr = number.node.expr if hasattr(number, "node") else None
+        symbolic = getattr(number, "node", None)
+        expr = symbolic and symbolic.expr
+        copy: Any
         is_input = node.target == "item" and operands[0].op == "placeholder" and isinstance(number, torch.SymFloat)
         if node.op == "placeholder":
             copy = self.copies[node]
@@ -106,7 +88,7 @@ class _Prologue:
             copy = self.graph.node_copy(node, (self.copies | self.numbers).__getitem__)
             self.changing |= {node} if has_changed(number) or self.changing.intersection(operands) else set()
         elif expr is None or expr.is_number:  # a size of a tensor, like the next two
-            copy = number if expr is None else number.node.hint
+            copy = symbolic.hint if symbolic else number
         elif expr in self.by_expression:
             copy = self.by_expression[expr]
         elif expr.free_symbols <= self.by_expression.keys():
@@ -145,7 +127,7 @@ class _Hoisting:
     def hoist(self, node: Node) -> None:
         """Rewrites a node that makes a tensor from numbers, if it can."""
         result, changing = _example(node), self.prologue.changing.intersection(node.all_input_nodes)
-        name = getattr(node.target, "__name__", node.target).strip("_")
+        name = str(getattr(node.target, "__name__", node.target)).strip("_")
         if node.target is F.interpolate and STAND_IN_SHAPE in node.meta:
             self.interpolate(node)
         elif STAND_IN_SHAPE in node.meta or (changing and node.target in tracing.TENSOR_FACTORIES):
@@ -164,7 +146,8 @@ class _Hoisting:
         if node.target is torch.linspace:
             shape = node.meta[STAND_IN_SHAPE]
         else:
-            shape = list(numpy.shape(map_arg(node.kwargs.get("data") or node.args[0], lambda _: 0)))
+            zeros: Any = map_arg(node.kwargs.get("data") or node.args[0], lambda _: 0)
+            shape = list(numpy.shape(zeros))
         made = self.prologue.call(
             node.target, *node.args, **node.kwargs | {"dtype": result.dtype, "device": result.device}
         )

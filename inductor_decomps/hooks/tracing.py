@@ -10,6 +10,7 @@ from typing import Any
 
 import sympy
 import torch
+import torch._refs
 from torch._dynamo import pgo
 from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
 from torch._dynamo.variables import TupleVariable
@@ -21,6 +22,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from . import patches
+from .internals import fake_tensors
 from .patches import Patch
 
 __all__ = ["DynamicInt"]
@@ -28,24 +30,8 @@ __all__ = ["DynamicInt"]
 # What Dynamo makes of `torch.tensor`, of `torch.as_tensor`, and of a float that it returns.
 TENSOR_FACTORIES = (torch.tensor, torch._refs.tensor, torch.as_tensor, torch.scalar_tensor)
 # Dynamo has symbolic forms of `sqrt`, `log2` and most of trigonometry, but fixes the arguments of these.
-MATH_FUNCTIONS = [
-    "exp",
-    "expm1",
-    "log",
-    "log10",
-    "log1p",
-    "atan2",
-    "hypot",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erf",
-    "erfc",
-    "fabs",
-    "fmod",
-    "copysign",
-    "pow",
-]
+MATH_FUNCTIONS = ["exp", "expm1", "log", "log10", "log1p", "pow", "erf", "erfc"]
+MATH_FUNCTIONS += ["atan2", "hypot", "asinh", "acosh", "atanh", "fabs", "fmod", "copysign"]
 
 # Given a node's arguments as fake values, its fake result, or None to have Dynamo run the node.
 StandIn = Callable[..., Any]
@@ -63,7 +49,8 @@ def has_changed(number: Any) -> bool:
     if not floats or torch._dynamo.config.assume_static_by_default:
         return bool(floats)
     history = pgo.get_code_state()[pgo.CodeId.make(InstructionTranslator.current_tx().f_code)].automatic_dynamic
-    sources = [source for symbol in floats for source in number.node.shape_env.var_to_sources.get(symbol, ())]
+    environment: Any = number.node.shape_env
+    sources = [source for symbol in floats for source in environment.var_to_sources.get(symbol, ())]
     return any(source.name in history and history[source.name].scalar is pgo.auto_dynamic for source in sources)
 
 
@@ -90,7 +77,7 @@ def add_input(graph: torch.fx.Graph, name: str) -> Node:
 
 
 def example_input(shape: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
-    with torch._guards.TracingContext.get().fake_mode:
+    with fake_tensors(()):
         return torch.empty(shape, dtype=dtype, device=device)
 
 
