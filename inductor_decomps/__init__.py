@@ -1,6 +1,6 @@
 """Fused kernels for warps, resizes and scatters under torch.compile."""
 
-from . import sparse
+from . import ndimage, sparse
 from .decisions import Decision
 from .errors import IndexOutOfRange
 from .inspection.report import Report, inspect
@@ -21,6 +21,7 @@ __all__ = [
     "enable",
     "enabled",
     "inspect",
+    "ndimage",
     "segment_reduce",
     "sparse",
 ]

@@ -72,7 +72,7 @@ def _reference(snapshot: Snapshot[torch.Tensor]) -> torch.Tensor:
 @lowers(Snapshot)
 def _lower(snapshot: Snapshot[ir.TensorBox]) -> ir.TensorBox:
     """ATen's copy is as fast as a generated one, and there is nothing to build."""
-    return lowering.fallback_handler(torch.ops.aten.clone.default, add_to_fallback_set=False)(snapshot.source)
+    return inductor.call_aten(torch.ops.aten.clone.default, snapshot.source)
 
 
 class StridedSnapshot(Snapshot[T]):
@@ -91,7 +91,7 @@ def _strided_reference(snapshot: StridedSnapshot[torch.Tensor]) -> torch.Tensor:
 
 @lowers(StridedSnapshot)
 def _lower_strided(snapshot: StridedSnapshot[ir.TensorBox]) -> ir.TensorBox:
-    return lowering.fallback_handler(snapshot.op, add_to_fallback_set=False)(snapshot.source)
+    return inductor.call_aten(snapshot.op, snapshot.source)
 
 
 lowering.add_layout_constraint(StridedSnapshot.op, lowering.constrain_to_fx_strides)

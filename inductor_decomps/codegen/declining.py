@@ -10,6 +10,7 @@ from torch._inductor import lowering
 from torch._inductor.virtualized import V
 
 from ..hooks.internals import stock_decompositions
+from .inductor import call_aten
 from .primitives import Primitive, Size, T, lowers, reference_of
 
 
@@ -86,7 +87,7 @@ def _run(kernel: AtenKernel[torch.Tensor]) -> torch.Tensor:
 def _lower(kernel: AtenKernel[Any]) -> Any:
     """A package runs without the plugin, so it calls ATen itself. A bad call then fails while packaging."""
     op, args, kwargs = _unpacked(kernel) if V.graph.aot_mode else (kernel.op, kernel.args, {})
-    return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
+    return call_aten(op, *args, **kwargs)
 
 
 lowering.add_layout_constraint(AtenKernel.op, lowering.constrain_to_fx_strides)

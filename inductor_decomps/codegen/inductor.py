@@ -50,6 +50,11 @@ def lower(op: Any, *args: Any, **kwargs: Any) -> Any:
     return lowering.lowerings[op](*args, **kwargs)
 
 
+def call_aten(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Eager's kernel, whatever lowering stock has."""
+    return lowering.fallback_handler(op, add_to_fallback_set=False)(*args, **kwargs)
+
+
 def cast(tensor: TensorBox, dtype: torch.dtype) -> TensorBox:
     return lowering.to_dtype(tensor, dtype)
 

@@ -94,3 +94,19 @@ def lowers(kind: type[Primitive[Any]]) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor, function: Any, transposed: Any) -> torch.Tensor:
+        context.functions = transposed, function
+        return function(tensor)
+
+    @staticmethod
+    def backward(context: Any, grad: torch.Tensor) -> Any:
+        return _Linear.apply(grad, *context.functions), None, None
+
+
+def linear(tensor: torch.Tensor, function: Callable[[Any], Any], transposed: Callable[[Any], Any]) -> torch.Tensor:
+    """`function(tensor)`, with derivatives of any order. It is for primitives that are called above autograd."""
+    return _Linear.apply(tensor, function, transposed)

@@ -73,6 +73,11 @@ def has_no_values(*tensors: torch.Tensor) -> bool:
     return all(tensor.is_meta or is_fake(tensor) for tensor in tensors) and get_proxy_mode() is None
 
 
+def run_composite(op: Any, *args: Any) -> Any:
+    """ATen's own C++ kernel of a composite op, whatever Python kernel stands in for it."""
+    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
+
+
 def schema(op: Any) -> Any:
     """None for a target that is no op, such as `operator.getitem`."""
     return getattr(op, "_schema", None)

@@ -55,22 +55,10 @@ def _call(image: Tensor, size: Sequence[Any], mode: str, antialias: bool) -> sig
     return signatures.read(name, getattr(torch.ops.aten, ops[0]).default, (image, size), {}) if ops else None
 
 
-class _Resize(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, image: Tensor, size: Any, excesses: Any, mode: str, antialias: bool) -> Tensor:
-        call: Any = _call(image, size, mode, antialias)
-        resize = call.resize.replace(excess=[each - _OFFSET for each in excesses])
-        context.transposed = resize.transposed_resize(None, image.shape[2:])
-        return resize.run()
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> Any:
-        return context.transposed.replace(image=grad).run(), None, None, None, None
-
-
 @torch.compiler.allow_in_graph
 def resize(image: Tensor, size: Any, excesses: Any, mode: str, antialias: bool, **_: Any) -> Tensor:
-    return _Resize.apply(image, size, excesses, mode, antialias)
+    call: Any = _call(image, size, mode, antialias)
+    return call.resize.replace(excess=[each - _OFFSET for each in excesses]).run_with_gradient()
 
 
 def stand_in(image: Tensor, call: Interpolation) -> Tensor | None:

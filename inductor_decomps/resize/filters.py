@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..splines import cubic_weight
 from . import placements
 from .placements import Axis, Tap, Weight
 
@@ -20,6 +21,7 @@ class Filter(NamedTuple):
     support: int = 1  # the distance, in source pixels, beyond which the weight is zero
     weight: Weight = torch.ones_like  # of a distance that is not negative
     uint8_ranks: tuple[int, ...] = (2,)  # where CPU eager takes uint8
+    margin: int = 0  # see Axis
 
 
 def triangle(d: Tensor) -> Tensor:
@@ -55,4 +57,8 @@ FILTERS = {
     "lanczos": Filter(("_upsample_lanczos2d_aa",), placements.stretched, 3, lanczos),
     "inter-area": Filter(("_upsample_inter_area2d",), placements.overlapping, uint8_ranks=()),
     "area": Filter(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), placements.pooled, uint8_ranks=()),
+    "nearest spline": Filter((), placements.nearest_spline),
+    "linear spline": Filter((), placements.spline, 1, triangle),
+    "padded linear spline": Filter((), placements.spline, 1, triangle, margin=1),
+    "cubic spline": Filter((), placements.spline, 2, cubic_weight, margin=2),
 }

@@ -27,7 +27,7 @@ Tap = tuple[Any, Any, Any]
 def needs_tables(r: Resampling) -> bool:
     """On a GPU, the simplest taps are cheaper to compute than to load."""
     is_simple = r.resize.picks or (r.resize.filter == "linear" and not r.resize.transposed and not r.fixed_point)
-    is_simple &= all(each == 0 for each in r.resize.excess)
+    is_simple &= all(each == 0 for each in r.resize.excess) and "spline" not in r.resize.filter
     return not (is_simple and uses_triton(r.device) and not r.resize.general_kernel)
 
 

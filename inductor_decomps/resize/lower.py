@@ -1,8 +1,12 @@
 """Lowers the primitives to the kernels of their device."""
 
+import math
+
+import sympy
 import torch
 
 from .. import decisions
+from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
 from ..codegen.inductor import TensorBox, current_node, hint
 from ..codegen.operand import Operand
@@ -14,7 +18,7 @@ from .cpu import reductions as cpu_reductions
 from .cpu.schedule import MOST_SPLIT_CHANNELS
 from .cuda import launch as cuda
 from .cuda import reductions as cuda_reductions
-from .ops import ReduceResampled, Resample
+from .ops import Prefilter, ReduceResampled, Resample
 from .resampling import Resampling
 
 
@@ -48,3 +52,17 @@ def _reduce_resampled(record: ReduceResampled[TensorBox]) -> list[TensorBox]:
     reductions = dict.fromkeys(step.op for step in programs.decode(record.program) if step.op in programs.REDUCTIONS)
     _record(record, f"{strategy}, with {', '.join(reductions)}")
     return results
+
+
+@lowers(Prefilter)
+def _prefilter(call: Prefilter[TensorBox]) -> TensorBox:
+    """One copy, which each axis in turn filters in place."""
+    values, is_triton = lower_stored(Stored(call.values)), uses_triton(call.values.get_device())
+    size = [sympy.S.One, *values.get_size(), sympy.S.One]
+    for dim, outside in enumerate(call.outside, -len(call.outside) - 1):
+        sizes = {"outer": math.prod(size[:dim]), "length": size[dim], "inner": math.prod(size[dim + 1 :])}
+        reach = outside.get_size()[1]
+        sources = Operand.stored(outside) if reach else None
+        (cuda if is_triton else cpu).prefilter(values, reach=reach, outside=sources, **sizes)
+    decisions.applied("resize", f"spline prefilter: {'Triton' if is_triton else 'C++'} recursion", current_node())
+    return values

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..codegen.devices import compute_dtype
-from ..codegen.primitives import Primitive, Size, T
+from ..codegen.primitives import Primitive, Size, T, linear
 from ..hooks.internals import filtered_memory_format, suggest_memory_format
 from . import programs
+from .filters import FILTERS
 from .placements import Axis
 
 # Eager's CPU kernel for channels-last images also takes those whose output height plus width is at most this.
@@ -45,12 +46,20 @@ class Resample(Primitive[T]):
         general = sum(targets) - SMALL_OUTPUT if self.general_kernel and len(targets) == 2 else int(self.general_kernel)
         fixed_point = dtype == torch.uint8 and not self.picks
         how = (self.align_corners, self.transposed, fixed_point, torch.float64 if fixed_point else compute_dtype(dtype))
+        margin = FILTERS[self.filter].margin
         each = zip(self.scales, sources, targets, self.excess, self.crop_start, self.crop_size)
-        return [Axis(self.filter, scale, *how, source, target, general, *rest) for scale, source, target, *rest in each]
+        return [
+            Axis(self.filter, scale, margin, *how, source, target, general, *rest)
+            for scale, source, target, *rest in each
+        ]
 
     def transposed_resize(self, gradient: T, source: Any) -> "Resample[T]":
         how = (self.filter, self.scales, self.align_corners, True, False)
         return Resample(gradient, *how, list(source), [0] * len(source), list(source), self.excess)
+
+    def run_with_gradient(self: "Resample[Tensor]") -> Tensor:
+        transposed = self.transposed_resize(self.image, self.image.shape[2:])
+        return linear(self.image, lambda x: self.replace(image=x).run(), lambda x: transposed.replace(image=x).run())
 
     def fake(self: "Resample[Tensor]") -> Tensor:
         image, shape = self.image, (*self.image.shape[:2], *self.crop_size)
@@ -75,3 +84,13 @@ class ReduceResampled(Resample[T]):
     def fake(self: "ReduceResampled[Tensor]") -> list[Tensor]:  # type: ignore[override]
         image, steps = self.image, programs.decode(self.program)
         return [image.new_empty(self.shape_of(steps[n], image.shape), dtype=steps[n].dtype) for n in self.results]
+
+
+class Prefilter(Primitive[T]):
+    """`splines.spline_prefilter`. An empty entry of `outside` stands for zeros beyond that axis."""
+
+    values: T
+    outside: list[T]
+
+    def fake(self: "Prefilter[Tensor]") -> Tensor:
+        return self.values.new_empty(self.values.shape)

@@ -20,6 +20,7 @@ class Axis(NamedTuple):
 
     filter: str
     scale: float  # the user's scale factor, or 0
+    margin: int  # pixels at each end of the source that only taps reach
     align_corners: bool
     transposed: bool  # a gradient, which reads `target` pixels and gives `source`
     fixed_point: bool
@@ -34,11 +35,11 @@ class Axis(NamedTuple):
     @property
     def has_own_scale(self) -> bool:
         """Whether it is resampled even if it keeps its size."""
-        return self.scale not in (0, 1) and not self.align_corners
+        return self.margin > 0 or (self.scale not in (0, 1) and not self.align_corners)
 
     def step(self, dtype: torch.dtype | None = None) -> Tensor:
         """Source pixels for each output, in float64 but with the precision of `dtype`."""
-        source, target = self.source.double(), self.target.double()
+        source, target = (self.source - 2 * self.margin if self.margin else self.source).double(), self.target.double()
         if self.align_corners:
             exact = torch.where(target > 1, (source - 1) / (target - 1).clamp(min=1), 0)
         elif self.scale:
@@ -79,13 +80,32 @@ def nearest_exact(axis: Axis, support: int, weight: Weight, output: Tensor, slot
     return _single(axis, general, (centre * axis.step(torch.float32)).float())
 
 
+def nearest_spline(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    """SciPy's voxel."""
+    place, step = output.double(), axis.step(torch.float64)
+    position = place * step + 0.5 if axis.align_corners else (place + 0.5) * step
+    return _single(axis, position, position)
+
+
+def _position(axis: Axis, output: Tensor, dtype: torch.dtype) -> Tensor:
+    place, step = output.double(), axis.step(dtype)
+    return (place * step if axis.align_corners else (place + 0.5) * step - 0.5).to(dtype)
+
+
 def clamped(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
     """Interpolation: 2 * support taps, of which those beyond an edge fall on the edge's pixel."""
-    place = output.double()
-    position = (place * axis.step() if axis.align_corners else (place + 0.5) * axis.step() - 0.5).to(axis.dtype)
+    return _around(axis, support, weight, _position(axis, output, axis.dtype), slot)
+
+
+def spline(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    """The same at SciPy's positions, which are float64."""
+    return _around(axis, support, weight, _position(axis, output, torch.float64) + axis.margin, slot)
+
+
+def _around(axis: Axis, support: int, weight: Weight, position: Tensor, slot: Tensor) -> Tap:
     position = position.clamp(min=0) if support == 1 else position
     whole = position.floor().long().clamp(max=axis.source - 1)
-    fraction = (position - whole).clamp(0, 1)
+    fraction = (position - whole).clamp(0, 1).to(axis.dtype)
     start, last = axis.inside(whole + 1 - support), axis.inside(whole + support)
     if support == 1 and axis.transposed:  # or outputs before the first pixel give the second a window that is too long
         last = torch.where(position > 0, last, 0)

@@ -1,13 +1,13 @@
 from ..graph.concatenation import writing_into_cat
 from ..graph.sizes import reuse_size
 from ..rules import Rule
-from . import decompose, lower, reference  # noqa: F401 (lowerings and references register themselves)
+from . import decompose, lower, reference, splines  # noqa: F401 (lowerings and references register themselves)
 from .ops import Resample
 from .rewrites import crops, layouts, reductions
 
 RULE = Rule(
     decompositions=decompose.TABLE,
-    composites=decompose.COMPOSITES,
+    composites=decompose.COMPOSITES | splines.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
     joint={
         "Only what is read is computed, and it is not stored": (

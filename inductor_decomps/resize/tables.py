@@ -54,10 +54,10 @@ def most_taps(axis: Axis) -> Any:
     entry, shift = FILTERS[axis.filter], int(axis.align_corners)
     if axis.transposed:  # a pixel lies in the windows of outputs spread over at most taps + 1 source pixels
         taps = most_taps(axis._replace(transposed=False))
-        return _quotient((taps + 1) * (axis.target + 1), _larger(axis.source - 1, 1)) + 2
+        return _quotient((taps + 1) * (axis.target + 1), _larger(axis.source - 2 * axis.margin - 1, 1)) + 2
     if axis.filter.startswith("nearest"):
         return 1
-    if entry.place is placements.clamped:
+    if entry.place in (placements.clamped, placements.spline):
         return 2 * entry.support
     if axis.scale and not axis.align_corners:
         reach = int(entry.support / axis.scale) + 1

@@ -2,12 +2,14 @@ from ..graph.comparisons import pin_compared_values
 from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
+from .regular import lower as regular_lower  # noqa: F401
+from .regular import padding, reference, windows  # noqa: F401
 from .rewrites import batches, gathers, indices, layouts, linear_layers, messages, neighbours, rows, storage
 from .rewrites.planning import in_place, payloads, plan
 
 RULE = Rule(
-    decompositions=decompose.TABLE | by_offsets.TABLE,
-    composites=by_offsets.COMPOSITES,
+    decompositions=decompose.TABLE | by_offsets.TABLE | padding.TABLE | windows.TABLE,
+    composites=by_offsets.COMPOSITES | padding.COMPOSITES,
     joint={
         "Every way of indexing becomes one": (
             indices.compact_index,

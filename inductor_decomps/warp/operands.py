@@ -46,6 +46,7 @@ class Sampling:
     grid: list[Operand]  # one for each coordinate, x first
     picks: list[int]  # where each coordinate is in its operand's last dimension
     taps: int  # along each axis
+    is_spline: bool
     padding: str
     units: str
     dtype: torch.dtype  # of coordinates and sums
@@ -60,8 +61,8 @@ class Sampling:
         else:
             grid, picks = [Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid], [0] * rank
         how = ("zeros", "border", "reflection")[warp.padding], ("edges", "corners", "pixels")[warp.units]
-        taps = ops.TAPS[warp.mode]
-        return cls(batch, channels, size, points, rank, grid, picks, taps, *how, compute_dtype(dtype), grid[0].device)
+        taps = ops.TAPS[warp.mode], warp.mode == ops.SPLINE
+        return cls(batch, channels, size, points, rank, grid, picks, *taps, *how, compute_dtype(dtype), grid[0].device)
 
     def shape(self, channels_last: bool, image: Strided | None = None) -> WarpShape:
         channels, corners = hint(self.channels), self.taps**self.rank

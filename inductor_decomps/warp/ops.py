@@ -8,10 +8,10 @@ from torch import Tensor
 from ..codegen.devices import compute_dtype
 from ..codegen.primitives import Primitive, Size, T
 
-# Modes and paddings, as ATen numbers them.
-BILINEAR, NEAREST, BICUBIC = 0, 1, 2
+# Modes and paddings, as ATen numbers them. It has no cubic B-spline.
+BILINEAR, NEAREST, BICUBIC, SPLINE = 0, 1, 2, 3
 ZEROS, BORDER, REFLECTION = 0, 1, 2
-TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4}
+TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4, SPLINE: 4}
 # A coordinate's units: -1 and 1 are the image's edges, or its corner pixels' centres (`align_corners`); or pixels.
 EDGES, CORNERS, PIXELS = 0, 1, 2
 # The fields of `Warp`, which are the first arguments of every primitive that samples.

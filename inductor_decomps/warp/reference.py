@@ -12,8 +12,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ..codegen.devices import FLOATS, compute_dtype
 from ..codegen.primitives import reference_of
 from ..hooks.internals import require
+from ..splines import cubic_weight
 from . import ops
-from .ops import BICUBIC, BILINEAR, BORDER, CORNERS, EDGES, NEAREST, PIXELS, REFLECTION, TAPS, ZEROS
+from .ops import BICUBIC, BILINEAR, BORDER, CORNERS, EDGES, NEAREST, PIXELS, REFLECTION, SPLINE, ZEROS
 
 aten = torch.ops.aten
 
@@ -34,7 +35,7 @@ def fault(image: Tensor, grid: Tensor, rank: int, mode: int, padding: int) -> st
         return f"expected grid to have size {rank} in last dimension"
     if any(guard_or_false(size == 0) for size in image.shape[2:]):
         return "expected input to have non-empty spatial dimensions"
-    if mode not in TAPS or padding not in (ZEROS, BORDER, REFLECTION):
+    if mode not in (BILINEAR, NEAREST, BICUBIC) or padding not in (ZEROS, BORDER, REFLECTION):
         return "unknown interpolation or padding mode"
     return None
 
@@ -99,6 +100,9 @@ def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap
         places, weights, derivatives = [first], [one], [one * 0]
     elif mode == BILINEAR:
         places, weights, derivatives = [first, first + 1], [u, t], [-one, one]
+    elif mode == SPLINE:  # only with zero padding
+        places, weights = [first + step for step in (-1, 0, 1, 2)], [*map(cubic_weight, (1 + t, t, u, 1 + u))]
+        derivatives = [-u * u / 2, (1.5 * t - 2) * t, (2 - 1.5 * u) * u, t * t / 2]
     else:
         places = [_pad(first + step, size, padding, align_corners)[0] for step in (-1, 0, 1, 2)]
         near = lambda d: (1.25 * d - 2.25) * d * d + 1

@@ -1,13 +1,13 @@
 from ..graph.concatenation import writing_into_cat
 from ..graph.sizes import reuse_size
 from ..rules import Rule
-from . import decompose, lower, ops  # noqa: F401 (lowerings register themselves)
+from . import decompose, lower, ops, splines  # noqa: F401 (lowerings register themselves)
 from .rewrites import gradients, grids, layouts, masks, weighted_sums
 from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
     decompositions=WithTorchvision(decompose.TABLE),
-    composites=decompose.COMPOSITES,
+    composites=decompose.COMPOSITES | splines.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
     joint={
         "A mask needs no image": (masks.sample_constant_image, masks.read_piece_of_samples, masks.compute_one_channel),

@@ -7,6 +7,7 @@ import torch
 
 from ...codegen.cpp import cpp_kernel
 from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, static
+from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from .. import formulas, gather
 from ..placements import Axis
@@ -100,3 +101,9 @@ def resample(r: Resampling) -> tuple[TensorBox, str]:
         prefetched_from=tiles.prefetched_from,
     )
     return result, f"C++ {'fixed point, ' * r.fixed_point}{passes.value}"
+
+
+def prefilter(values: TensorBox, **arguments: Any) -> None:
+    unused = dense_layout(values.get_device(), torch.int32, [1])  # a kernel must have a result of its own
+    template = "resize/cpu/prefilter.cpp.jinja"
+    cpp_kernel(template, unused, writes=[values], fuses_epilogue=False, values=values, **arguments)

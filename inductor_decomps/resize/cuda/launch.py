@@ -10,6 +10,7 @@ from ...codegen.inductor import CeilDiv, TensorBox, empty
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand
 from ...codegen.triton import triton_kernel
+from ...splines import POLE
 from .. import formulas, gather
 from ..resampling import LANES, Resampling, StoredTable
 from ..tables import MOST_FRACTION_BITS, is_normalised, most_taps
@@ -17,6 +18,8 @@ from .schedule import Strips, can_keep_rows, schedule
 
 # A table's entries are few and slow, so each has a thread of its own.
 TABLE_BLOCK, TABLE_WARPS = 128, 4
+# A prefilter works in place, so each line must have exactly one thread.
+PREFILTER_LINES, PREFILTER_WARPS = 64, 2
 
 
 def tables(r: Resampling) -> list[StoredTable]:
@@ -81,3 +84,19 @@ def resample(r: Resampling) -> tuple[TensorBox, str]:
         return _strips(r, chosen), "Triton strips that keep filtered rows in registers"
     result, loops = gathered(r)
     return result, f"Triton gather in {loops} pass{'es' * (loops > 1)}"
+
+
+def prefilter(values: TensorBox, **arguments: Any) -> None:
+    triton_kernel(
+        "resize/cuda/prefilter.py.jinja",
+        dense_layout(values.get_device(), torch.int32, [1]),  # a kernel must have a result of its own
+        programs=CeilDiv(arguments["outer"] * arguments["inner"], PREFILTER_LINES),
+        warps=PREFILTER_WARPS,
+        accumulator=values.get_dtype(),
+        writes=[values],
+        fuses_epilogue=False,
+        values=values,
+        block=PREFILTER_LINES,
+        pole=POLE,
+        **arguments,
+    )

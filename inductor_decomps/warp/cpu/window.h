@@ -62,7 +62,7 @@ template <int R, int K> struct Geometry {
   }
 };
 
-template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locator {
+template <class T, int L, int R, int K, Padding P, Units In, Use U, bool Spline = false> struct Locator {
   static constexpr bool AlignCorners = In != Units::edges;
   static constexpr int EVERY_LANE = (1 << L) - 1;
   using V = Vec<T, L>;
@@ -99,6 +99,13 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U> struct Locat
     if constexpr (K == 2) {
       weight[0] = u, weight[1] = t;
       if constexpr (U == Use::grid_gradient) derivative[0] = -gain, derivative[1] = gain;
+    } else if constexpr (Spline) {
+      auto near = [](V d) DECOMPS_LAMBDA { return mad(d * T(0.5) - 1, d * d, all<T, L>(2. / 3)); };
+      weight[0] = u * u * u * T(1. / 6), weight[1] = near(t), weight[2] = near(u), weight[3] = t * t * t * T(1. / 6);
+      if constexpr (U == Use::grid_gradient) {
+        derivative[0] = T(-0.5) * u * u * gain, derivative[1] = (T(1.5) * t - 2) * t * gain;
+        derivative[3] = T(0.5) * t * t * gain, derivative[2] = (2 - T(1.5) * u) * u * gain;
+      }
     } else if constexpr (K == 4) {
       auto near = [](V d)
                       DECOMPS_LAMBDA { return mad(mad(all<T, L>(1.25), d, all<T, L>(-2.25)), d * d, all<T, L>(1)); };

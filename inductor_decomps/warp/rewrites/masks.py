@@ -40,7 +40,7 @@ def _sampled(sample: ops.Sample[Tensor], fill: float | None) -> Tensor:
     if fill is None:
         return sample.run()
     batch, channels, *size = sample.image.shape
-    if sample.padding == ops.ZEROS and sample.mode != ops.BICUBIC:
+    if sample.padding == ops.ZEROS and sample.mode in (ops.BILINEAR, ops.NEAREST):
         mask = ops.Coverage(*sample.where, [batch, 1, *size], sample.image.dtype).run()
     else:
         mask = sample.replace(image=sample.image.new_ones(batch, 1, *size)).run()

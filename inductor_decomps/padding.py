@@ -1,0 +1,39 @@
+"""Padding that repeats a tensor's own values, by any width. The scatter rule has a kernel for it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_library = torch.library.Library("inductor_decomps", "FRAGMENT")
+
+
+def composite_op(function: Callable[..., Tensor], signature: str) -> Any:
+    """An op that is `function` to eager, autograd, export and stock, and that a rule's `composites` can replace."""
+    _library.define(f"{function.__name__}({signature}) -> Tensor")
+    _library.impl(function.__name__, function, "CompositeImplicitAutograd")
+    return getattr(torch.ops.inductor_decomps, function.__name__).default
+
+
+def source_of(position: Tensor, size: int, mode: str) -> Tensor:
+    """The element that padding repeats at `position`. The modes are `F.pad`'s, and NumPy's "symmetric"."""
+    if mode == "replicate":
+        return position.clamp(0, size - 1)
+    if mode == "circular":
+        return position % size
+    period = 2 * size if mode == "symmetric" else torch.sym_max(2 * size - 2, 1)
+    phase = position % period
+    return torch.minimum(phase, period - int(mode == "symmetric") - phase)
+
+
+def padded(values: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
+    """Pads the last axes of `values`."""
+    indices = []
+    for dim in range(-len(before), 0):
+        positions = torch.arange(-before[dim], values.shape[dim] + after[dim], device=values.device)
+        indices.append(source_of(positions, values.shape[dim], mode).view(-1, *[1] * (-dim - 1)))
+    return values[(..., *indices)].contiguous()
+
+
+padded_op = composite_op(padded, "Tensor values, SymInt[] before, SymInt[] after, str mode")

@@ -1,0 +1,44 @@
+// What the kernels of padding and of windows share. They see an image as planes of lines of pixels, and a pixel has
+// `inner` elements: all channels if those are interleaved, and otherwise one.
+#include "codegen/include/parallel.h"
+#include "codegen/include/simd.h"
+
+namespace decomps::regular {
+
+// A task takes lines with about this many elements in all, which stay in the first-level cache.
+constexpr int64_t STRIP_ELEMENTS = 6144;
+
+// The lines from `top` to `bottom` of one plane.
+struct Strip {
+  int64_t batch, channel, depth, top, bottom;
+};
+
+struct Strips {
+  int64_t batches, channels, depths, lines, height;
+
+  DECOMPS_INLINE int64_t in_a_plane() const { return ceil_div(lines, height); }
+  DECOMPS_INLINE int64_t count() const { return batches * channels * depths * in_a_plane(); }
+  DECOMPS_INLINE Strip operator[](int64_t task) const {
+    const int64_t plane = task / in_a_plane(), top = task % in_a_plane() * height;
+    return {plane / depths / channels, plane / depths % channels, plane % depths, top, std::min(top + height, lines)};
+  }
+};
+
+// Strips of even height, each of at least `fewest` lines of `width` elements.
+DECOMPS_INLINE int64_t strip_height(int64_t lines, int64_t width, int64_t fewest = 1) {
+  return ceil_div(lines, ceil_div(lines, std::max(STRIP_ELEMENTS / width, fewest)));
+}
+
+template <class T> DECOMPS_INLINE void copy(T* to, const T* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) store(to + i, load<T>(from + i));
+  for (; i < count; i++) to[i] = from[i];
+}
+
+template <class T> DECOMPS_INLINE void add(T* to, const T* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) store(to + i, load<T>(to + i) + load<T>(from + i));
+  for (; i < count; i++) to[i] += from[i];
+}
+
+}  // namespace decomps::regular

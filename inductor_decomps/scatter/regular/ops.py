@@ -1,0 +1,114 @@
+"""The primitives of padding, and of windows that slide over an image. An image is (batch, channels, *size)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...codegen.primitives import Primitive, Size, T
+
+
+def _empty(like: Tensor, size: Sequence[Any], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
+    order = [0, *range(2, len(size)), 1] if channels_last else [*range(len(size))]
+    return torch.empty_permuted(size, order, dtype=dtype or like.dtype, device=like.device)
+
+
+class Pad(Primitive[T]):
+    """On the CPU, `padding.padded`. If it is `transposed`, `image` is the gradient of the padded image."""
+
+    image: T
+    before: list[Size]
+    after: list[Size]
+    mode: str
+    transposed: bool
+    channels_last: bool
+
+    def size(self, shape: Sequence[Any]) -> list[Any]:
+        """The result's, for an image of this shape."""
+        sign = -1 if self.transposed else 1
+        return [*shape[:2], *(size + sign * (a + b) for size, a, b in zip(shape[2:], self.before, self.after))]
+
+    def fake(self: "Pad[Tensor]") -> Tensor:
+        return _empty(self.image, self.size(self.image.shape), self.channels_last)
+
+
+class Axis(NamedTuple):
+    """Tap t of window w lies at w * stride + t * dilation - padding."""
+
+    size: Any
+    windows: Any
+    kernel: int
+    stride: int
+    dilation: int
+    padding: int
+
+
+class Windows(Primitive[T]):
+    size: list[Size]
+    windows: list[Size]
+    kernel: list[int]
+    stride: list[int]
+    dilation: list[int]
+    padding: list[int]
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [*map(Axis, self.size, self.windows, self.kernel, self.stride, self.dilation, self.padding)]
+
+    @property
+    def geometry(self) -> tuple[Any, ...]:
+        return self.args[: len(Axis._fields)]
+
+    @property
+    def overlap(self) -> float:
+        """The number of windows that a pixel lies in, on average."""
+        return math.prod(self.kernel) / math.prod(self.stride)
+
+
+class Unfold(Windows[T]):
+    """On the CPU, every tap of every window: (batch, channels, *kernel, *windows), with zeros for padding."""
+
+    image: T
+
+    def fake(self: "Unfold[Tensor]") -> Tensor:
+        return self.image.new_empty(*self.image.shape[:2], *self.kernel, *self.windows)
+
+
+class Fold(Windows[T]):
+    """The transpose of `Unfold`: each pixel sums the taps that lie on it."""
+
+    taps: T
+    channels_last: bool
+    inlined = ("taps",)
+
+    def fake(self: "Fold[Tensor]") -> Tensor:
+        return _empty(self.taps, [*self.taps.shape[:2], *self.size], self.channels_last)
+
+
+class MaxPool(Windows[T]):
+    """On the CPU, each window's maximum, and the flat position in its channel at which eager finds it."""
+
+    image: T
+    channels_last: bool
+    returns = "(Tensor, Tensor)"
+
+    def fake(self: "MaxPool[Tensor]") -> tuple[Tensor, Tensor]:
+        size = [*self.image.shape[:2], *self.windows]
+        return _empty(self.image, size, self.channels_last), _empty(self.image, size, self.channels_last, torch.int32)
+
+
+class AdaptiveMaxPool(Primitive[T]):
+    """ATen's own kernel, which is faster on the CPU than stock's loop."""
+
+    image: T
+    size: list[Size]
+    returns = "(Tensor, Tensor)"
+
+    @property
+    def aten_op(self) -> Any:
+        return getattr(torch.ops.aten, f"adaptive_max_pool{len(self.size)}d").default
+
+    def fake(self: "AdaptiveMaxPool[Tensor]") -> Any:
+        return self.aten_op(self.image, self.size)

@@ -1,0 +1,91 @@
+// Padding that repeats an image's own pixels, and its gradient. See padding.py.
+// `read(batch, channel, depth, line, to)` computes a line of the operand, and `write` takes one of the result.
+#include "scatter/regular/lines.h"
+
+namespace decomps::regular {
+
+enum class Mode { reflect, symmetric, replicate, circular };
+
+template <Mode M> struct Padding {
+  struct Axis {
+    int64_t size, before, after;
+
+    DECOMPS_INLINE int64_t padded() const { return before + size + after; }
+    // The padded positions that lie in a margin, numbered from 0 to before + after.
+    DECOMPS_INLINE int64_t in_margin(int64_t n) const { return n < before ? n : n + size; }
+    // The pixel that a padded position repeats.
+    DECOMPS_INLINE int64_t source(int64_t position) const {
+      int64_t at = position - before;
+      if (M == Mode::replicate || size == 1) return std::clamp<int64_t>(at, 0, size - 1);
+      while (at < 0 || at >= size) {
+        if (M == Mode::circular) at += at < 0 ? size : -size;
+        else at = at < 0 ? -at - (M == Mode::symmetric) : 2 * size - 2 + (M == Mode::symmetric) - at;
+      }
+      return at;
+    }
+    // Calls `each` on the padded positions that repeat a pixel, its own first.
+    template <class Each> DECOMPS_INLINE void copies(int64_t pixel, Each each) const {
+      const int64_t widest = std::max(before, after), others = pixel > widest && pixel + 1 + widest < size ? 0 : before + after;
+      for (int64_t n = -1; n < others; n++)
+        if (n < 0 || source(in_margin(n)) == pixel) each(n < 0 ? before + pixel : in_margin(n));
+    }
+  };
+  int64_t batches, channels, inner;
+  Axis depths, lines, columns;
+
+  DECOMPS_INLINE int64_t width() const { return columns.padded() * inner; }
+  DECOMPS_INLINE Strips strips(int64_t depth, int64_t height) const {
+    return {batches, channels, depth, height, strip_height(height, width())};
+  }
+  int threads(int most) const { return threads_for(batches * channels * depths.size * lines.size * width() / 2, most); }
+};
+
+template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, int threads, Read read, Write write) {
+  const auto strips = [=]() DECOMPS_LAMBDA { return sizes().strips(sizes().depths.padded(), sizes().lines.padded()); };
+  parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
+    const auto p = sizes();
+    Scratch<T> buffer(p.width());
+    for (int64_t task; tasks.next(task);) {
+      const Strip s = strips()[task];
+      for (int64_t line = s.top; line < s.bottom; line++) {
+        T* const pixels = buffer.get() + p.columns.before * p.inner;
+        read(s.batch, s.channel, p.depths.source(s.depth), p.lines.source(line), pixels);
+        UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
+          const int64_t at = p.columns.in_margin(n);
+          copy(&buffer[at * p.inner], pixels + p.columns.source(at) * p.inner, p.inner);
+        }
+        write(s.batch, s.channel, s.depth, line, buffer.get());
+      }
+    }
+  });
+}
+
+template <class T, class Sizes, class Read, class Write>
+void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
+  const auto strips = [=]() DECOMPS_LAMBDA { return sizes().strips(sizes().depths.size, sizes().lines.size); };
+  parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
+    const auto p = sizes();
+    Scratch<T> sums(p.width()), more(p.width());
+    for (int64_t task; tasks.next(task);) {
+      const Strip s = strips()[task];
+      for (int64_t line = s.top; line < s.bottom; line++) {
+        T* to = sums.get();
+        p.depths.copies(s.depth, [&](int64_t from_depth) DECOMPS_LAMBDA {
+          p.lines.copies(line, [&](int64_t from_line) DECOMPS_LAMBDA {
+            read(s.batch, s.channel, from_depth, from_line, to);
+            if (to == more.get()) add(sums.get(), to, p.width());
+            to = more.get();
+          });
+        });
+        T* const pixels = sums.get() + p.columns.before * p.inner;
+        UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
+          const int64_t at = p.columns.in_margin(n);
+          add(pixels + p.columns.source(at) * p.inner, &sums[at * p.inner], p.inner);
+        }
+        write(s.batch, s.channel, s.depth, line, pixels);
+      }
+    }
+  });
+}
+
+}  // namespace decomps::regular

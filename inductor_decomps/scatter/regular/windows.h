@@ -1,0 +1,178 @@
+// Windows that slide over an image: unfold, max pooling and fold. See ops.py.
+// A padded line is held with its pixels sorted by their column modulo the stride. Each tap of a line of windows is
+// then one run of elements, whatever the stride.
+#include "scatter/regular/lines.h"
+#include <limits>
+
+namespace decomps::regular {
+
+// Up to this stride, a line's pixels are sorted in registers.
+constexpr int LONGEST_SHUFFLED_STRIDE = 4;
+
+template <int STRIDE> struct Windows {
+  struct Axis {
+    int64_t size, windows, kernel, stride, dilation, padding;
+
+    DECOMPS_INLINE int64_t span() const { return (kernel - 1) * dilation + 1; }
+    DECOMPS_INLINE int64_t pixel(int64_t window, int64_t tap) const { return window * stride + tap * dilation - padding; }
+    // The first window whose tap lies at or after a pixel.
+    DECOMPS_INLINE int64_t window_from(int64_t at, int64_t tap) const {
+      return std::min(ceil_div(std::max<int64_t>(at - pixel(0, tap), 0), stride), windows);
+    }
+    // The first of a window's taps that is no padding. A padded window has no dilation.
+    DECOMPS_INLINE int64_t first_tap(int64_t window) const { return std::max<int64_t>(-pixel(window, 0), 0); }
+  };
+  int64_t batches, channels, inner;
+  Axis depths, lines, columns;
+
+  // The pixels of a sorted line that share a remainder.
+  DECOMPS_INLINE int64_t run() const {
+    const int64_t read = columns.windows + (columns.span() - 1) / STRIDE;
+    const int64_t pixels = std::max(read, ceil_div(columns.padding + columns.size, STRIDE));
+    return inner == 1 ? round_up(pixels, 2 * LANES) : pixels;
+  }
+  DECOMPS_INLINE int64_t pitch() const { return STRIDE * run() * inner; }
+  DECOMPS_INLINE int64_t start_of(int64_t column) const { return (column % STRIDE * run() + column / STRIDE) * inner; }
+  DECOMPS_INLINE int64_t width() const { return columns.windows * inner; }
+  int threads(int most) const {
+    const int64_t taps = depths.kernel * lines.kernel * columns.kernel;
+    return threads_for(batches * channels * depths.windows * lines.windows * width() * taps / 2, most);
+  }
+
+  template <class T> DECOMPS_INLINE void sort(const T* line, T* sorted) const {
+    if constexpr (STRIDE <= LONGEST_SHUFFLED_STRIDE)
+      if (inner == 1) return deinterleave<STRIDE, sizeof(T) == 4 ? WIDEST_LANES<T> : LANES>(line, run(), sorted, run());
+    for (int64_t first = 0; first < STRIDE * run(); first += STRIDE)
+      UNROLLED_BY(8, k, STRIDE) copy(sorted + start_of(k) + first / STRIDE * inner, line + (first + k) * inner, inner);
+  }
+  template <class T> DECOMPS_INLINE void unsort(const T* sorted, T* line) const {
+    if constexpr (STRIDE <= LONGEST_SHUFFLED_STRIDE)
+      if (inner == 1) return interleave<STRIDE, sizeof(T) == 4 ? WIDEST_LANES<T> : LANES>(sorted, run(), run(), line);
+    for (int64_t first = 0; first < columns.padding + columns.size; first += STRIDE)
+      UNROLLED_BY(8, k, STRIDE) copy(line + (first + k) * inner, sorted + start_of(k) + first / STRIDE * inner, inner);
+  }
+};
+
+// Reads the lines under each strip of windows, and calls `each(strip, taps)`. Then `taps(line, depth_tap, line_tap,
+// column_tap)` is where that tap of a line of windows begins. A whole vector may be read past its end.
+template <class T, class Sizes, class Read, class Each>
+DECOMPS_INLINE void over_windows(Sizes sizes, Tasks tasks, Strips strips, T padding, Read read, Each each) {
+  const auto w = sizes();
+  const int64_t held = (strips.height - 1) * w.lines.stride + w.lines.span(), first = w.columns.padding * w.inner;
+  Scratch<T> sorted(w.depths.kernel * held * w.pitch() + WIDEST_LANES<T>), line(w.pitch());
+  fill(sorted.get(), w.depths.kernel * held * w.pitch() + WIDEST_LANES<T>, padding);
+  fill(line.get(), w.pitch(), padding);
+  for (int64_t task; tasks.next(task);) {
+    const Strip s = strips[task];
+    const int64_t top = w.lines.pixel(s.top, 0), bottom = w.lines.pixel(s.bottom - 1, 0) + w.lines.span();
+    for (int64_t tap = 0; tap < w.depths.kernel; tap++) {
+      for (int64_t depth = w.depths.pixel(s.depth, tap), at = top; at < bottom; at++) {
+        T* const to = &sorted[(tap * held + at - top) * w.pitch()];
+        if (depth < 0 || depth >= w.depths.size || at < 0 || at >= w.lines.size) {
+          fill(to, w.pitch(), padding);
+          continue;
+        }
+        read(s.batch, s.channel, depth, at, (w.columns.stride == 1 ? to : line.get()) + first);
+        if (w.columns.stride > 1) w.sort(line.get(), to);
+      }
+    }
+    each(s, [&](int64_t of_line, int64_t depth_tap, int64_t line_tap, int64_t column_tap) DECOMPS_LAMBDA {
+      const int64_t row = depth_tap * held + w.lines.pixel(of_line, line_tap) - top;
+      return &sorted[row * w.pitch() + w.start_of(column_tap * w.columns.dilation)];
+    });
+  }
+}
+
+// Each strip reads again the lines that it shares with its neighbours, so it must be a few windows high.
+template <class W> DECOMPS_INLINE Strips strips_of_windows(const W& w) {
+  const int64_t fewest = ceil_div(4 * std::max<int64_t>(w.lines.span() - w.lines.stride, 0) + 1, w.lines.stride);
+  const int64_t height = strip_height(w.lines.windows, w.depths.kernel * w.lines.stride * w.pitch(), fewest);
+  return {w.batches, w.channels, w.depths.windows, w.lines.windows, height};
+}
+
+template <class T, class Sizes, class Read, class Write> void unfold(Sizes sizes, int threads, Read read, Write write) {
+  parallel(strips_of_windows(sizes()).count(), sizes().threads(threads), [&](Tasks tasks) {
+    const auto w = sizes();
+    over_windows(sizes, tasks, strips_of_windows(w), T(0), read, [&](Strip s, auto taps) DECOMPS_LAMBDA {
+      UNROLLED_BY(1, z, w.depths.kernel)
+        UNROLLED_BY(1, y, w.lines.kernel)
+          UNROLLED_BY(1, x, w.columns.kernel)
+            for (int64_t line = s.top; line < s.bottom; line++)
+              write(s.batch, s.channel, s.depth, line, z, y, x, taps(line, z, y, x));
+    });
+  });
+}
+
+// `index` is nullptr if nothing needs the winners' positions. As in eager, the first of equals wins, but the last NaN.
+template <class Sizes, class Read, class Write, class Index>
+void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
+  constexpr int L = WIDEST_LANES<float>;
+  constexpr float LOWEST = -std::numeric_limits<float>::infinity();
+  parallel(strips_of_windows(sizes()).count(), sizes().threads(threads), [&](Tasks tasks) {
+    const auto w = sizes();
+    const auto flat = [&](int64_t z, int64_t y, int64_t x) { return int32_t((z * w.lines.size + y) * w.columns.size + x); };
+    Scratch<float> values(w.width() + L);
+    Scratch<int32_t> origins(w.width() + L), first_taps(w.width() + L), winners(w.width() + L);
+    for (int64_t i = 0; std::is_pointer_v<Index> && i < w.width() + L; i++)
+      origins[i] = w.columns.pixel(i / w.inner, 0), first_taps[i] = w.columns.first_tap(i / w.inner);
+    over_windows(sizes, tasks, strips_of_windows(w), LOWEST, read, [&](Strip s, auto taps) DECOMPS_LAMBDA {
+      for (int64_t line = s.top; line < s.bottom; line++) {
+        const int32_t origin = flat(w.depths.pixel(s.depth, 0), w.lines.pixel(line, 0), 0);
+        const int32_t first_tap = flat(w.depths.first_tap(s.depth), w.lines.first_tap(line), 0);
+        for (int64_t i = 0; i < w.width(); i += L) {
+          auto best = LOWEST - Widest<float>{};
+          auto winner = decomps::read<Widest<int32_t>>(&first_taps[i]) + first_tap;
+          UNROLLED_BY(1, z, w.depths.kernel)
+            UNROLLED_BY(3, y, w.lines.kernel)
+              UNROLLED_BY(3, x, w.columns.kernel) {
+                const auto tap = decomps::read<Widest<float>>(taps(line, z, y, x) + i);
+                const auto offset = flat(z * w.depths.dilation, y * w.lines.dilation, x * w.columns.dilation) - Widest<int32_t>{};
+                winner = tap != tap ? offset : tap > best ? offset : winner;
+                best = tap != tap ? tap : tap > best ? tap : best;
+              }
+          winner += decomps::read<Widest<int32_t>>(&origins[i]) + origin;
+          std::memcpy(&values[i], &best, sizeof best);
+          if constexpr (std::is_pointer_v<Index>) std::memcpy(&winners[i], &winner, sizeof winner);
+        }
+        write(s.batch, s.channel, s.depth, line, values.get());
+        const int64_t number = ((s.batch * w.channels + s.channel) * w.depths.windows + s.depth) * w.lines.windows + line;
+        if constexpr (std::is_pointer_v<Index>) copy(index + number * w.width(), winners.get(), w.width());
+      }
+    });
+  });
+}
+
+// A task owns some lines of the image. It adds up their taps one after another, so its sums are repeatable.
+template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, int threads, Add add, Write write) {
+  const auto strips = [=]() DECOMPS_LAMBDA {
+    const auto w = sizes();
+    return Strips{w.batches, w.channels, w.depths.size, w.lines.size, strip_height(w.lines.size, w.pitch(), 4 * w.lines.stride)};
+  };
+  parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
+    const auto w = sizes();
+    Scratch<T> sums(strips().height * w.pitch()), unsorted(w.pitch());
+    for (int64_t task; tasks.next(task);) {
+      const Strip s = strips()[task];
+      fill(sums.get(), (s.bottom - s.top) * w.pitch(), T(0));
+      UNROLLED_BY(1, z, w.depths.kernel) {
+        const int64_t depth = w.depths.window_from(s.depth, z);
+        if (depth == w.depths.window_from(s.depth + 1, z)) continue;
+        UNROLLED_BY(1, y, w.lines.kernel) {
+          const int64_t first = w.lines.window_from(s.top, y), end = w.lines.window_from(s.bottom, y);
+          UNROLLED_BY(1, x, w.columns.kernel)
+            for (int64_t line = first; line < end; line++) {
+              const int64_t at = (w.lines.pixel(line, y) - s.top) * w.pitch() + w.start_of(x * w.columns.dilation);
+              add(s.batch, s.channel, depth, line, z, y, x, &sums[at]);
+            }
+        }
+      }
+      for (int64_t line = s.top; line < s.bottom; line++) {
+        const T* pixels = &sums[(line - s.top) * w.pitch()];
+        if (w.columns.stride > 1) w.unsort(pixels, unsorted.get()), pixels = unsorted.get();
+        write(s.batch, s.channel, s.depth, line, pixels + w.columns.padding * w.inner);
+      }
+    }
+  });
+}
+
+}  // namespace decomps::regular

@@ -1,0 +1,114 @@
+"""Padding, unfold, fold and max pooling: each target gathers its own sources."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness.compare import channels_last, check, run
+from tests.conftest import full, full_on
+from tests.scatter.support import checked_on
+
+
+def leaf(*shape, layout=torch.clone, dtype=torch.float32):
+    return layout(torch.randn(shape, dtype=dtype)).requires_grad_()
+
+
+def paddings(line, image, volume):
+    return (
+        F.pad(line, (5, 0), mode="circular"),
+        F.pad(image.relu(), (3, 2, 0, 4), mode="reflect").sin(),
+        F.pad(volume, (7, 1, 0, 2, 1, 1), mode="replicate"),
+    )
+
+
+def patches(image, columns, signal):
+    return (
+        F.unfold(image * 2, (3, 2), dilation=(1, 2), padding=(1, 3), stride=(2, 3)).sin(),
+        F.fold(columns.sin(), (13, 21), 7, stride=(1, 5), padding=(0, 1)).cos(),
+        signal.unfold(1, 4, 2).square(),
+    )
+
+
+def pools(image, volume):
+    return (
+        *F.max_pool2d(image * 2, 3, 2, 1, ceil_mode=True, return_indices=True),
+        F.max_pool3d(volume, (2, 3, 2), (1, 2, 3), dilation=(1, 1, 2)),
+    )
+
+
+CASES = {
+    "padding": (paddings, lambda n, **how: [leaf(2, 5 + n), leaf(2, 9, 5, 19 + n, **how), leaf(1, 2, 3, 2, 4, **how)]),
+    "patches": (patches, lambda n, **how: [leaf(2, 3, 9 + n, 20, **how), leaf(2, 98, 28), leaf(2, 11 + n, 3)]),
+    "pooling": (pools, lambda n, **how: [leaf(2, 9, 10 + n, 38 + n, **how), leaf(1, 2, 3, 7, 15 + n, **how)]),
+}
+
+
+def assert_gathers(result, count):
+    assert sum("a line at a time" in each or "Triton gather" in each for each in result.strategies) >= count
+    assert not any("atomic_add(" in kernel.source for kernel in result.kernels)
+    assert not result.aten_calls
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients(name, target):
+    function, arguments = CASES[name]
+    assert_gathers(check(function, *arguments(0), fires=None, target=target), 2)
+
+
+@full_on("triton")
+@pytest.mark.parametrize("name", ["padding", "pooling", pytest.param("patches", marks=full)])
+def test_channels_last_with_changing_sizes(name, target):
+    function, arguments = CASES[name]
+    first, second = (arguments(n, layout=channels_last) for n in (2, 6))
+    result = check(function, *first, also=[second], fires=None, target=target, dynamic=True)
+    assert_gathers(result, 2)
+    assert len(result.graphs) == 2
+
+
+@full
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("name", CASES)
+def test_dtypes(name, dtype, target):
+    function, arguments = CASES[name]
+    check(function, *(each.detach().to(dtype).requires_grad_() for each in arguments(0)), fires=None, target=target)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_references(name):
+    function, arguments = CASES[name]
+    checked_on("references", function, *arguments(0, layout=channels_last), fires=None)
+
+
+def test_ties_nans_and_infinities_win_as_in_eager():
+    image = torch.tensor([-math.inf, 0, 1, math.nan])[torch.multinomial(torch.tensor([9.0, 2, 2, 1]), 600, True)]
+    fn = lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True)
+    check(fn, image.view(3, 10, 20).requires_grad_(), fires="max pooling")
+    checked_on("references", fn, image.view(3, 10, 20).requires_grad_(), fires=None)
+
+
+def test_adaptive_pooling_takes_the_kernels_only_for_even_windows():
+    fn = lambda x: (F.adaptive_max_pool2d(x, (3, 5)), F.adaptive_max_pool2d(x, (4, 7)))
+    result = check(fn, leaf(2, 3, 12, 20), fires="max pooling")
+    assert result.aten_calls == ["aten.adaptive_max_pool2d", "aten.adaptive_max_pool2d_backward"]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: F.pad(x, (2, -1, 1, 0), mode="reflect"),
+        lambda x: F.pad(x, (2, -1, 1, 0), mode="circular"),
+        lambda x: F.max_pool2d(x, 5, 1, 2),
+        lambda x: F.max_pool2d(x, x.shape[2:]),
+        lambda x: F.max_pool2d(x, 2, 1, 1, dilation=2),
+    ],
+)
+def test_crops_and_unsuitable_windows_are_left_alone(fn):
+    checked_on("references", fn, leaf(2, 3, 6, 9), fires=None)
+
+
+@pytest.mark.parametrize(("mode", "message"), [("reflect", "Padding size should be less"), ("circular", "wrapping")])
+def test_too_wide_a_padding_is_eagers_error(mode, message):
+    with pytest.raises(RuntimeError, match=message):
+        run(lambda x: F.pad(x, (5, 0), mode=mode), torch.rand(1, 2, 4))
