@@ -1,6 +1,7 @@
 """Measures one case."""
 
 import importlib.util
+import statistics
 import time
 import types
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from inductor_decomps import decisions
 from inductor_decomps.hooks.inspecting.recording import recorded
 from inductor_decomps.inspection.profiling import profile
-from inductor_decomps.inspection.running import interleaved_medians
+from inductor_decomps.inspection.running import interleaved_times
 
 from .case import Case
 
@@ -137,7 +138,7 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
             "declined": sorted({f"{d.op}: {d.detail}" for d in made if not d.applied}),
         }
     for name, step in steps.items():
-        row[name]["share"], row[name]["peak_bytes"] = profile(step)
+        row[name]["share"], row[name]["peak_bytes"], _ = profile(step)
     for name, prepare in case.peers.items():
         if importlib.util.find_spec(name) and (device == "cpu" or name.startswith("torch")):
             steps[name] = prepare()
@@ -147,6 +148,6 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
         [t for t in tree_leaves([case.args, list(case.later_args), want]) if isinstance(t, Tensor)], device
     )
     return {
-        name: row.get(name, {}) | {"us": us / (1 + len(case.later_args))}
-        for name, us in interleaved_medians(steps, seconds).items()
+        name: row.get(name, {}) | {"us": statistics.median(times) / (1 + len(case.later_args))}
+        for name, times in interleaved_times(steps, seconds).items()
     }

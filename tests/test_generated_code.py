@@ -20,7 +20,7 @@ from torchvision.ops import roi_align
 
 import inductor_decomps
 from harness.compare import channels_last, check, run
-from inductor_decomps import torch_scatter
+from inductor_decomps import ndimage, torch_scatter
 from inductor_decomps.codegen.kernel import templates
 from inductor_decomps.hooks.compatibility import torch_version
 from inductor_decomps.resize.cuda.schedule import Strips
@@ -117,6 +117,17 @@ CASES = {
         lambda: (torch.rand(400, 16), torch.randint(24, (400,))),
         {"schedules": [Strategy.SORTED]},
     ),
+    "spline_zoom": (
+        lambda scan: ndimage.zoom(scan.float(), 1.5, mode="nearest", grid_mode=True).clamp(0, 99),
+        lambda: (torch.randint(99, (12, 28), dtype=torch.int16),),
+        {},
+    ),
+    "spline_warp": (
+        lambda x, at: ndimage.map_coordinates(x, at, mode="mirror", prefilter=False),
+        lambda: (torch.rand(12, 12), torch.rand(2, 8, 32) * 12),
+        {},
+    ),
+    "max_pool_backward": (lambda x: F.max_pool2d(x * 2, 2), lambda: (leaf(1, 2, 8, 32),), {}),
     "segments_by_lengths": (
         lambda x, lengths: torch.segment_reduce(x, "sum", lengths=lengths),
         lambda: (torch.rand(12, 16), torch.tensor([5, 0, 7])),
@@ -188,7 +199,7 @@ def test_generated_code(name, target):
 def test_every_template_is_in_an_expected_file():
     package = pathlib.Path(inductor_decomps.__file__).parent
     shown = {name for path in EXPECTED.iterdir() for name in re.findall(r"[\w/.]+\.jinja", path.read_text())}
-    assert {path.relative_to(package).as_posix() for path in package.glob("*/c*/*.jinja")} == shown
+    assert {path.relative_to(package).as_posix() for path in package.glob("*/*/*.jinja")} == shown
 
 
 @pytest.mark.parametrize("name", ["affine_warp", "resize_into_loss", "scatter_sorted"])

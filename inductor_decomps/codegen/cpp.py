@@ -101,9 +101,6 @@ class CppKernel(Addresses, CppTemplateKernel):
     def threads(self) -> str:
         return str(config.cpp.threads) if config.cpp.threads > 0 else "omp_get_max_threads()"
 
-    def is_inference(self) -> bool:
-        return V.graph.is_inference
-
     def type(self, dtype: torch.dtype) -> str:
         return DTYPE_TO_CPP[dtype]
 

@@ -16,7 +16,7 @@ from torch.utils._ordered_set import OrderedSet
 
 from .inductor import hint, static  # noqa: F401 (until every family imports them from there)
 from .operand import Operand, Strided, fill_order
-from .vectors import inline_exp, into_padding
+from .vectors import into_padding
 
 # In the name of every kernel of ours, before that of its primitive.
 KERNEL_MARK = "decomps_"
@@ -47,9 +47,7 @@ def templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(v=Variables(), zip=zip, torch=torch)
-    environment.filters.update(
-        product=sympy.prod, variable=Variables().__getitem__, inline_exp=inline_exp, into_padding=into_padding
-    )
+    environment.filters.update(product=sympy.prod, variable=Variables().__getitem__, into_padding=into_padding)
     return environment
 
 

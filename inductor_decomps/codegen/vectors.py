@@ -13,10 +13,12 @@ _REWRITES = [
         r"= decomps::load_lanes<\1>(",
     ),
     (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), 1\)", r"decomps::count_from<\1>(\2)"),
+    (r"\b(tmp\d+(?:\.neg\(\))?)\.(exp|tanh)\(\)", r"decomps::inline_\2(\1)"),
 ]
-# A load or a store of bools, or a store of fewer than eight lanes.
+# A load or a store of bools, a store of fewer than eight lanes, or a call into the maths library.
 _VERY_SLOW = re.compile(
     r"VecMask<float,1>::from\(in_ptr|\bbool\* out_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);"
+    r"|\.(exp|tanh)\(\)"
 )
 
 
@@ -24,11 +26,6 @@ def with_faster_calls(code: str) -> str:
     for pattern, replacement in _REWRITES:
         code = re.sub(pattern, replacement, code)
     return code
-
-
-def inline_exp(code: str, wanted: bool = True) -> str:
-    """Its last bit can differ from torch's, so no other kernel may compute the value again and compare it."""
-    return re.sub(r"\b(tmp\d+(?:\.neg\(\))?)\.exp\(\)", r"decomps::inline_exp(\1)", code) if wanted else code
 
 
 def into_padding(code: str, buffer: str, wanted: bool = True) -> str:

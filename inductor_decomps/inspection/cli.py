@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib.metadata
 import importlib.util
+import multiprocessing
 import os
 import platform
 import runpy
@@ -83,8 +84,13 @@ def _aten_calls(function: Callable[..., object], args: Sequence[torch.Tensor]) -
     return f"0 + {sum(node.op == 'call_function' and not node.target.is_view for node in nodes)}"
 
 
+def _next_process_number() -> int:
+    return int(multiprocessing.Process().name.rpartition("-")[2].rpartition(":")[2])
+
+
 def _inspect(options: argparse.Namespace, out: Console, progress: Console) -> int:
     from ..hooks.inspecting.emulation import triton_without_gpu
+    from ..hooks.inspecting.tracing import recompiles
     from .missed import watched
 
     if not os.path.isfile(options.script):
@@ -94,16 +100,25 @@ def _inspect(options: argparse.Namespace, out: Console, progress: Console) -> in
     sys.argv = [options.script, *options.arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(options.script)))
     emulation, status = triton_without_gpu() if options.triton else contextlib.nullcontext(), 0
-    with emulation, switch.enabled(), recorded() as graphs, decisions.collected() as made, watched() as missed:
+    first_worker = _next_process_number() + 1
+    with (
+        emulation,
+        switch.enabled(),
+        recorded() as graphs,
+        decisions.collected() as made,
+        watched() as missed,
+        recompiles() as repeated,
+    ):
         try:
             runpy.run_path(options.script, run_name="__main__")
         except SystemExit as stop:
             if isinstance(stop.code, str):
                 progress.print(printable(stop.code))
             status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    if not graphs:
+    workers = _next_process_number() - first_worker
+    if not (graphs or workers):
         progress.print("The script compiled nothing: the plugin acts only inside torch.compile.")
-    report = Report(options.script, graphs, decisions.merged(made), missed=decisions.merged(missed))
+    report = Report(options.script, graphs, decisions.merged(made), decisions.merged(missed), repeated, workers)
     out.print(report)
     for path in options.save:
         progress.print(printable(f"saved {report.save(path)}"))

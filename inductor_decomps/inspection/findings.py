@@ -7,8 +7,8 @@ from typing import Any
 from ..decisions import Decision
 from ..hooks.inspecting.recording import Graph, Kernel
 
-# A smaller gain is within the noise of a timing.
-SMALLEST_GAIN = 1.05
+# However steady the times look, a smaller difference is noise.
+LEAST_NOISE = 0.05
 
 
 @dataclass(repr=False)
@@ -17,9 +17,13 @@ class Findings:
     graphs: list[Graph]
     decisions: list[Decision]
     missed: list[Decision] = field(default_factory=list)  # ops that no rule was asked about
+    recompiles: list[Any] = field(default_factory=list)  # see `tracing.Recompiles`
+    unseen_workers: int = 0  # the processes that a script started
+    largest_ops: list[Any] = field(default_factory=list)  # of eager's step, once measured; see `profiling.OpShare`
     _first_call_seconds: float = 0.0
     # Once measured, each of these has an entry for eager, stock and the plugin, where it applies.
     microseconds: dict[str, float] | None = None
+    noise: dict[str, float] | None = None  # the spread of the middle half of the times, as a share of their median
     difference_from_eager: dict[str, float] | None = None
     compile_seconds: dict[str, float] | None = None
     peak_bytes: dict[str, int] | None = None
@@ -66,13 +70,22 @@ class Findings:
         times, shares, compiling = self.microseconds, self.share_of_step, self.compile_seconds
         if not (times and shares and compiling):
             opening = "The plugin has work to do here." if took else "Not worth turning on: no rule applied."
+            if self.unseen_workers:
+                unseen = f"What its {self.unseen_workers} worker processes compile is not seen; use num_workers=0."
+                opening = f"{opening if took else 'No rule applied in the main process.'} {unseen}"
             return [opening, coverage, "Nothing is timed yet: `inspect(...).measure()` does that."]
         best = min("eager", "stock", key=times.__getitem__)
         gain = times[best] / times["plugin"]
-        is_worth_it = took and gain >= SMALLEST_GAIN
+        noise = max(LEAST_NOISE, *((self.noise or {}).get(name, 0) for name in (best, "plugin")))
+        is_noise = max(gain, 1 / gain) < 1 + noise or (not took and best == "stock")
+        is_worth_it = took and gain > 1 and not is_noise
+        remark = ", which is within the noise" * is_noise + "; no rule applied, so its code is stock's" * (not took)
+        ours = ", ".join(op.name for op in self.largest_ops if op.is_ours)
         repaid = f", which {self.calls_to_repay} calls repay" if is_worth_it else ""
         return [
-            f"{'Worth' if is_worth_it else 'Not worth'} turning on: {gain:.2f}x the speed of {best}, the next best.",
-            f"Its ops are {shares['eager']:.0%} of eager's step and {shares['plugin']:.0%} of its own. {coverage}",
+            f"{'Worth' if is_worth_it else 'Not worth'} turning on: "
+            f"{gain:.2f}x the speed of {best}, the next best{remark}.",
+            f"Its ops{f' ({ours})' * bool(ours)} are {shares['eager']:.0%} of eager's step "
+            f"and {shares['plugin']:.0%} of its own. {coverage}",
             f"Compiling took {compiling['plugin']:.1f} s against stock's {compiling['stock']:.1f} s{repaid}.",
         ]

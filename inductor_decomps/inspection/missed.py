@@ -29,8 +29,9 @@ def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[s
     if mode == "disabled":
         return "it is under torch.compiler.disable", "Narrow the disabled function so that this op is outside it."
     causes = [refusals.causes.get((frame.f_code.co_filename, frame.f_code.co_name)) for frame in stack]
-    if any("recompile" in cause.lower() for cause in causes if cause):
-        return "its function is past the recompile limit", "Pass dynamic=True, or raise Dynamo's recompile_limit."
+    for frame in (frame for frame, cause in zip(stack, causes) if "recompile" in (cause or "").lower()):
+        reason = f"its function is past the recompile limit, after failing on `{tracing.recompile_cause(frame.f_code)}`"
+        return reason, "Pass that value as a tensor, pass dynamic=True, or raise Dynamo's recompile_limit."
     if found := refusals.graph_break(stack):
         return "Dynamo left it to eager after the graph break at {}:{}: {}".format(*found), _BREAK_ADVICE
     cause = next(filter(None, causes), "it skips this function")

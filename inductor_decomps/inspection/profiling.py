@@ -1,5 +1,6 @@
 """What torch's profiler says about one step."""
 
+import collections
 import itertools
 import os
 from collections.abc import Callable
@@ -11,11 +12,20 @@ from .. import rules
 from ..codegen.kernel import KERNEL_MARK
 
 _STEP = "the whole step"
+# Of our ops, and of the others, this many of the largest are named.
+NAMED_OPS = 5
+
+
+class OpShare(NamedTuple):
+    name: str
+    share: float  # of the time
+    is_ours: bool
 
 
 class Profile(NamedTuple):
     share: float  # of the time, in our families' ops and in our kernels with whatever is fused into them
     peak_bytes: int  # of the tensors that the step holds at once; a kernel's own scratch is not seen
+    largest_ops: list[OpShare]
 
 
 def _is_ours(event: Any) -> bool:
@@ -23,9 +33,15 @@ def _is_ours(event: Any) -> bool:
     return is_indexing or KERNEL_MARK in event.name or rules.rule_for(event.name) is not None
 
 
-def _is_outermost(event: Any) -> bool:
-    parent = event.cpu_parent
-    return parent is None or (not _is_ours(parent) and _is_outermost(parent))
+def _callers(event: Any) -> list[Any]:
+    return [event.cpu_parent, *_callers(event.cpu_parent)] if event.cpu_parent else []
+
+
+def _charged_op(event: Any) -> tuple[str, bool] | None:
+    """The op that an event's own time counts for, and whether it is ours: the outermost of ours, or else of ATen's."""
+    stack = [event, *_callers(event)][::-1]
+    op = next(filter(_is_ours, stack), None) or next((each for each in stack if each.name.startswith("aten::")), None)
+    return op and (op.name.removeprefix("aten::"), _is_ours(op))
 
 
 def profile(step: Callable[[], Any]) -> Profile:
@@ -33,11 +49,12 @@ def profile(step: Callable[[], Any]) -> Profile:
     with torch.profiler.profile(profile_memory=True) as profiler, torch.profiler.record_function(_STEP):
         step()
     events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
-    ours = [event for event in events if _is_ours(event) and _is_outermost(event)]
-    if on_gpu := sum(event.self_device_time_total for event in events):
-        share = sum(event.device_time_total for event in ours) / on_gpu
-    else:
-        share = sum(event.cpu_time_total for event in ours) / next(e.cpu_time_total for e in events if e.name == _STEP)
+    on_gpu = any(event.self_device_time_total for event in events)
+    times: collections.Counter[Any] = collections.Counter()
+    for event in events:
+        times[_charged_op(event)] += event.self_device_time_total if on_gpu else event.self_cpu_time_total
+    ops = [OpShare(op[0], time / times.total(), op[1]) for op, time in times.most_common() if op and time]
+    ours, others = ([op for op in ops if op.is_ours == wanted] for wanted in (True, False))
     changes = [event for event in profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
     held = itertools.accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns()))
-    return Profile(min(share, 1), max(held, default=0))
+    return Profile(sum(op.share for op in ours), max(held, default=0), ours[:NAMED_OPS] + others[:NAMED_OPS])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .running import Call
 
 
-_MEASURED = ("verdict", "compile_seconds", "peak_bytes", "share_of_step", "calls_to_repay")
+_MEASURED = ("verdict", "compile_seconds", "peak_bytes", "share_of_step", "calls_to_repay", "noise")
 
 
 def inspect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
@@ -91,6 +91,7 @@ class Report(Findings):
             "microseconds": self.microseconds,
             "difference_from_eager": differences,
             "missed": [dataclasses.asdict(decision) for decision in self.missed],
+            **{key: [row._asdict() for row in getattr(self, key)] for key in ("recompiles", "largest_ops")},
             **{key: getattr(self, key) for key in _MEASURED},
         }
         return json.dumps(content, indent=1)

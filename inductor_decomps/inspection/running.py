@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ from ..hooks.eager import tree_leaves
 from ..hooks.inspecting.autograd import autograd_clock, recorded_since
 from ..hooks.inspecting.emulation import triton_without_gpu
 from ..hooks.inspecting.recording import recorded
-from ..hooks.inspecting.tracing import compiled_apart, stock_backend
+from ..hooks.inspecting.tracing import compiled_apart, recompiles, stock_backend, with_eagers_draws
 from . import profiling
 from .missed import watched
 from .state import Snapshot, preserved
@@ -69,6 +71,7 @@ class Call:
             decisions.collected() as made,
             self.compiled(snapshot, plugin) as version,
             watched() as missed,
+            recompiles() as repeated,
         ):
             start = time.perf_counter()
             self.step(version)
@@ -76,31 +79,51 @@ class Call:
         found = (
             {"decisions": decisions.merged(made), "missed": decisions.merged(missed)} if plugin else {"decisions": []}
         )
-        return {"graphs": graphs, "_first_call_seconds": seconds, **found}
+        return {"graphs": graphs, "recompiles": repeated, "_first_call_seconds": seconds, **found}
 
-    def measure(self, seconds: float) -> dict[str, dict[str, Any]]:
+    def seeded_outputs(self, version: Callable[..., Any], snapshot: Snapshot) -> list[Tensor]:
+        for seed in (torch.manual_seed, random.seed, numpy.random.seed):
+            seed(0)
+        outputs = [out.detach().clone() for out in self.step(version)]
+        snapshot.restore()
+        return outputs
+
+    def differences(self, versions: Mapping[str, Callable[..., Any]], snapshot: Snapshot) -> dict[str, float]:
+        """Inductor draws other numbers than eager, so a random function is compiled again, with eager's generator."""
+        outputs = {name: self.seeded_outputs(version, snapshot) for name, version in versions.items()}
+        want = self.seeded_outputs(self.function, snapshot)
+        drawn = _random_states()
+        torch.manual_seed(0)
+        for name in () if all(map(torch.equal, drawn, _random_states())) else versions:
+            with with_eagers_draws(), self.compiled(snapshot, name == "plugin") as version:
+                outputs[name] = self.seeded_outputs(version, snapshot)
+        return {name: largest_difference(got, want) for name, got in outputs.items()}
+
+    def measure(self, seconds: float) -> dict[str, Any]:
         """The members of a report that running each version gives."""
         with (
             preserved(self.function, (self.args, self.kwargs)) as snapshot,
             self.compiled(snapshot, False) as stock,
             self.compiled(snapshot, True) as plugin,
         ):
-            versions, outputs = {"eager": self.function, "stock": stock, "plugin": plugin}, {}
-            for name, version in reversed(versions.items()):  # compiling first completes the snapshot
-                torch.manual_seed(0)
-                outputs[name] = [out.detach().clone() for out in self.step(version)]
-                snapshot.restore()
+            differences = self.differences({"stock": stock, "plugin": plugin}, snapshot)  # this completes the snapshot
+            versions = {"eager": self.function, "stock": stock, "plugin": plugin}
             steps = {name: functools.partial(self.step, version) for name, version in versions.items()}
-            times = interleaved_medians(steps, seconds)
+            times = interleaved_times(steps, seconds)
             profiles = {name: profiling.profile(step) for name, step in steps.items()}
+        quartiles = {name: statistics.quantiles(each) for name, each in times.items()}
         return {
-            "microseconds": times,
-            "difference_from_eager": {
-                name: largest_difference(outputs[name], outputs["eager"]) for name in list(steps)[1:]
-            },
+            "microseconds": {name: median for name, (_, median, _) in quartiles.items()},
+            "noise": {name: (high - low) / median for name, (low, median, high) in quartiles.items()},
+            "difference_from_eager": differences,
+            "largest_ops": profiles["eager"].largest_ops,
             "peak_bytes": {name: profile.peak_bytes for name, profile in profiles.items()},
             "share_of_step": {name: profiles[name].share for name in ("eager", "plugin")},
         }
+
+
+def _random_states() -> list[Tensor]:
+    return [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
 
 
 def largest_difference(got: list[Tensor], want: list[Tensor]) -> float:
@@ -115,8 +138,8 @@ def largest_difference(got: list[Tensor], want: list[Tensor]) -> float:
     return largest
 
 
-def interleaved_medians(steps: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
-    """Median microseconds for each step. They take turns, so that a busy moment slows them all alike."""
+def interleaved_times(steps: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, list[float]]:
+    """Each step's times in microseconds. They take turns, so that a busy moment slows them all alike."""
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     samples: dict[str, list[float]] = {name: [] for name in steps}
     end, rounds = time.perf_counter() + seconds, 0
@@ -128,5 +151,5 @@ def interleaved_medians(steps: Mapping[str, Callable[[], Any]], seconds: float) 
             start = time.perf_counter()
             step()
             wait()
-            samples[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) * 1e6 for name, times in samples.items()}
+            samples[name].append((time.perf_counter() - start) * 1e6)
+    return samples

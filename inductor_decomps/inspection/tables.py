@@ -79,6 +79,12 @@ def tables(report: Findings) -> list[Table]:
         _decisions("Rules applied", report.applied, "strategy"),
         _decisions("Rules declined", report.declined, "reason", "what to do"),
         _decisions("Ops that ran without the plugin", report.missed, "reason", "what to do"),
+        Table("Recompiles", ["function", "graphs", "last cause"], [[*map(str, row)] for row in report.recompiles]),
+        Table(
+            "The largest ops in eager",
+            ["op", "share", "of our families"],
+            [[op.name, f"{op.share:.0%}", "yes" if op.is_ours else "no"] for op in report.largest_ops],
+        ),
         Table(
             "Kernels",
             ["graph", "language", "kernel", "fused ops"],

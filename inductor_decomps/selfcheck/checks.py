@@ -8,9 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .. import ndimage
 from ..resize.cuda.schedule import Strips
-from ..resize.ops import Resample
+from ..resize.ops import Prefilter, Resample
 from ..scatter import ops as scatter
+from ..scatter.regular.ops import Fold
 from ..scatter.strategy import Strategy
 from ..warp import ops as warp
 
@@ -110,6 +112,15 @@ CHECKS = {
         _resizes,
         lambda: (_leaf(2, 3, 13, 22), torch.randint(256, (2, 3, 31, 43), dtype=torch.uint8)),
         [Strips()],
+    ),
+    "splines": Check(
+        "resize",
+        (Prefilter,),
+        lambda x, at: ndimage.map_coordinates(x, at, mode="mirror"),
+        lambda: (torch.randn(9, 70), (torch.rand(2, 40) * 9).requires_grad_()),
+    ),
+    "folding": Check(
+        "scatter", (Fold,), lambda columns: F.fold(columns, (8, 9), 3, padding=1), lambda: (torch.randn(1, 18, 72),)
     ),
     "gathers and atomics": Check(
         "scatter",

@@ -165,3 +165,43 @@ def test_backward_stays_a_graph_break():
         torch.compile(lambda x: x.sum().backward(), backend="inductor_decomps", fullgraph=True)(
             X.clone().requires_grad_()
         )
+
+
+class Exp(torch.autograd.Function):
+    """Its backward reads its own result, through which a second derivative must pass."""
+
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(result := x.exp())
+        return result
+
+    @staticmethod
+    def backward(context, grad):
+        return grad * context.saved_tensors[0]
+
+
+def test_a_second_derivative_through_a_custom_function_is_right_or_raises():
+    def forces(weight, x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(Exp.apply(x * weight).sum(), x, create_graph=True)[0]
+
+    weight = torch.tensor(0.7, requires_grad=True)
+    gradient = lambda version: torch.autograd.grad(version(weight, X).square().sum(), weight)
+    with compiling("references"):
+        assert_close(gradient(torch.compile(forces, backend="inductor_decomps")), gradient(forces))
+
+
+def test_nested_tuples_of_types_are_no_graph_break():
+    fn = lambda x, a: x + isinstance(a, (str, (list, (int, float)))) + isinstance(a, (str, (list,))) * 2
+    assert graphs_for(fn, [(X, 1)])[0] == 1
+
+
+def test_each_class_that_inherits_a_method_has_its_own_recompile_limit():
+    class Transform:
+        def apply(self, x):
+            return x + self.step
+
+    compiled = torch.compile(Transform.apply, backend="inductor_decomps", fullgraph=True)
+    with compiling("references"), torch._dynamo.config.patch(recompile_limit=1):
+        for step in range(3):
+            assert_close(compiled(type("Own", (Transform,), {"step": step})(), X), X + step)

@@ -109,7 +109,7 @@ UNCHECKED = "Scatter ThetaGradient ReduceResampled GatherElements Reordered Sort
 def test_every_primitive_of_a_family_has_a_check():
     ours = {kind.__name__ for kind in PRIMITIVES.values() if kind.__module__.endswith(".ops")}
     checked = {kind.__name__ for each in CHECKS.values() for kind in each.primitives}
-    assert ours - checked == {*UNCHECKED.split(), "StoredAcrossEdges"}
+    assert ours - checked == {*UNCHECKED.split(), *["StoredAcrossEdges", "Pad", "Unfold", "MaxPool", "AdaptiveMaxPool"]}
 
 
 @full

@@ -96,3 +96,13 @@ def test_gathered_rows_of_three_are_taken_as_scalars():
     result = check(fn, torch.rand(9, 3), torch.randint(9, (90, 2)), fires="C++")
     source = "".join(kernel.source for kernel in result.kernels if "decomps" not in kernel.name)
     assert set(re.findall(r"x1<static_cast<int64_t>\(3L\); x1\+=static_cast<int64_t>\((\d+)L", source)) == {"1"}
+
+
+def test_exp_and_tanh_beside_our_kernels_are_within_three_ulps():
+    sizes = torch.cat([torch.logspace(-30, 2.1, 20_000), torch.tensor([0, torch.inf, torch.nan])])
+    x = torch.cat([sizes, -sizes, torch.zeros(26)])
+    result = run(lambda x, line: (x.exp(), x.tanh(), F.interpolate(line, 7, mode="linear")), x, torch.rand(1, 1, 3))
+    has_vectors = torch.backends.cpu.get_cpu_capability() != "DEFAULT"
+    assert any("inline_tanh(tmp" in kernel.source for kernel in result.kernels) == has_vectors
+    for got, want in zip(result.results, (x.double().exp(), x.double().tanh())):
+        torch.testing.assert_close(got, want.float(), rtol=3 * 2**-23, atol=1e-44, equal_nan=True)

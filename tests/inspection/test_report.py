@@ -1,6 +1,7 @@
 import copy
 import json
 import os
+import random
 import runpy
 import subprocess
 import sys
@@ -189,7 +190,7 @@ def test_an_op_past_the_recompile_limit():
     with torch._dynamo.config.patch(recompile_limit=1), watched() as missed:
         for name in ("a", "bb"):
             compiled(torch.rand(1, 2, 3), name)
-    assert "recompile limit" in missed[-1].detail
+    assert "recompile limit" in missed[-1].detail and "name == 'a'" in missed[-1].detail
 
 
 def test_a_return_to_stock_names_its_ops(monkeypatch):
@@ -232,9 +233,34 @@ def test_the_verdict_and_the_profile(report):
     assert report.peak_bytes["plugin"] >= 2 * 10 * 10 * 4
     timed = copy.copy(report)
     timed.microseconds, timed.compile_seconds = {"eager": 900, "stock": 600, "plugin": 100}, {"stock": 1, "plugin": 4}
+    timed.noise = {"stock": 0.3, "plugin": 0.1}
     assert (timed.calls_to_repay, timed.verdict[0]) == (
         6000,
         "Worth turning on: 6.00x the speed of stock, the next best.",
     )
     timed.microseconds["plugin"] = 700
     assert (timed.calls_to_repay, str(timed).startswith("Not worth turning on")) == (None, True)
+    assert "within the noise" in timed.verdict[0] and "upsample_bilinear2d" in timed.verdict[1]
+    assert {"relu", "threshold_backward"} <= {op.name for op in report.largest_ops if not op.is_ours}
+
+
+def test_every_version_gets_the_same_draws():
+    fn = lambda x: F.dropout(x) * random.random() + torch.rand(1)
+    with compiling("generated"):
+        report = inspect(fn, torch.rand(50)).measure(seconds=0)
+    assert max(report.difference_from_eager.values()) < 1e-6 and "its code is stock's" in report.verdict[0]
+
+
+def test_the_command_names_recompiles_and_says_that_it_sees_no_worker(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    (script := tmp_path / "train.py").write_text(
+        "import torch\n"
+        "f = torch.compile(lambda x, label: x + len(label), backend='eager')\n"
+        "for label in torch.utils.data.DataLoader(['a', 'bb', 'ccc'], None, num_workers=1):\n"
+        "    f(torch.ones(1), label)\n"
+    )
+    assert cli.main(["inspect", str(script)]) == 0
+    printed = capsys.readouterr()
+    assert "its 1 worker processes compile is not seen" in printed.out and "label == 'bb'" in printed.out
+    assert "Not worth" not in printed.out and "compiled nothing" not in printed.err

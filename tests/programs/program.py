@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from inductor_decomps import torch_scatter
+from inductor_decomps import ndimage, torch_scatter
 from inductor_decomps.sparse import Matrix
 
 OURS, GLUE = [], []
@@ -46,7 +46,8 @@ def with_holes(tensor):
 def namespace(dtype):
     floats = {"randn": lambda *shape: torch.randn(*shape, dtype=dtype), "dtype": dtype, "with_holes": with_holes}
     grid = lambda *shape: torch.rand(*shape, dtype=dtype) * 2.4 - 1.2
-    return {"torch": torch, "F": F, "S": int, "grid": grid, "torch_scatter": torch_scatter, "MATRIX": MATRIX, **floats}
+    modules = {"torch": torch, "F": F, "torch_scatter": torch_scatter, "ndimage": ndimage}
+    return {"S": int, "grid": grid, "MATRIX": MATRIX, **modules, **floats}
 
 
 class Call(NamedTuple):

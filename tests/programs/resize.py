@@ -71,3 +71,15 @@ def reduced(p):
             f"{y}.gather(1, {labels}[:, None]) + {y}.tanh().sum(1, keepdim=True)",
         )
     )
+
+
+@ours
+def splines(p):
+    rank, mode = p.choice(1, 2, 3), p.choice("constant", "grid-constant", "nearest", "mirror", "reflect", "grid-wrap")
+    x, options = p.tensor(rank + 1), f"order={p.choice(1, 3)}, mode={mode!r}, cval=0.5"
+    if p.chance(0.5):
+        zoom = [1, *(p.choice(0.7, 1.5, 2.3) for _ in range(rank))]
+        p.let(f"ndimage.zoom({x}, {zoom}, {options}, grid_mode={p.chance(0.5)})")
+    else:
+        at = p.input(f"grid({rank}, S(3), 5) * 4 + 2")
+        p.let(f"ndimage.map_coordinates({x}, {at}, {options})")

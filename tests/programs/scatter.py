@@ -244,3 +244,26 @@ def by_torch_scatter(p):
         return p.let(f"torch_scatter.segment_csr({values}, {offsets}, reduce={p.choice('sum', 'mean', 'max')!r})")
     name = p.choice("mean", "max", "min", "softmax", "log_softmax", "logsumexp")
     p.let(f"torch_scatter.scatter_{name}({values}, {index}, 0, dim_size=5)" + "[0]" * (name in ("max", "min")))
+
+
+@ours
+def padded(p):
+    rank = p.choice(1, 2, 2, 3)
+    x, widths = p.tensor(rank + 2), [p.choice(0, 1, 1, 2, 3) for _ in range(2 * rank)]
+    p.let(f"F.pad({x}, {widths}, mode={p.choice('reflect', 'replicate', 'circular')!r})")
+
+
+@ours
+def windows(p):
+    rank = p.choice(1, 2, 2, 2, 3)
+    x = p.tensor(rank + 2)
+    x = p.let(f"torch.cat([{x}, {x}.flip(-1) / 2, {x} / 3], -1)") if p.chance(0.5) else x
+    how = f"{p.choice(1, 2, 3)}, stride={p.choice(1, 2, 3)}, padding={p.choice(0, 1)}, dilation={p.choice(1, 1, 2)}"
+    p.let(
+        p.choice(
+            f"F.max_pool{rank}d({x}, {how}, ceil_mode={p.chance(0.3)})",
+            f"F.adaptive_max_pool{rank}d({x}, {p.choice(1, 3, 4)})",
+            f"F.fold(F.unfold({x}, {how}).sin(), {x}.shape[2:], {how})",
+            f"{x}.unfold({p.choice(1, -1)}, {p.choice(1, 2, 3)}, {p.choice(1, 2, 4)}).sin()",
+        )
+    )

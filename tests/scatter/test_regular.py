@@ -15,6 +15,11 @@ def leaf(*shape, layout=torch.clone, dtype=torch.float32):
     return layout(torch.randn(shape, dtype=dtype)).requires_grad_()
 
 
+def special_values(*shape):
+    picks = torch.multinomial(torch.tensor([80.0, 10, 2, 1]), math.prod(shape), True)
+    return torch.tensor([-math.inf, 0, 1, math.nan])[picks].view(shape)
+
+
 def paddings(line, image, volume):
     return (
         F.pad(line, (5, 0), mode="circular"),
@@ -41,7 +46,7 @@ def pools(image, volume):
 CASES = {
     "padding": (paddings, lambda n, **how: [leaf(2, 5 + n), leaf(2, 9, 5, 19 + n, **how), leaf(1, 2, 3, 2, 4, **how)]),
     "patches": (patches, lambda n, **how: [leaf(2, 3, 9 + n, 20, **how), leaf(2, 98, 28), leaf(2, 11 + n, 3)]),
-    "pooling": (pools, lambda n, **how: [leaf(2, 9, 10 + n, 38 + n, **how), leaf(1, 2, 3, 7, 15 + n, **how)]),
+    "pooling": (pools, lambda n, **how: [leaf(2, 19, 10 + n, 38 + n, **how), leaf(1, 2, 3, 7, 15 + n, **how)]),
 }
 
 
@@ -82,16 +87,20 @@ def test_the_references(name):
 
 
 def test_ties_nans_and_infinities_win_as_in_eager():
-    image = torch.tensor([-math.inf, 0, 1, math.nan])[torch.multinomial(torch.tensor([9.0, 2, 2, 1]), 600, True)]
+    image = special_values(600)
     fn = lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True)
     check(fn, image.view(3, 10, 20).requires_grad_(), fires="max pooling")
     checked_on("references", fn, image.view(3, 10, 20).requires_grad_(), fires=None)
 
 
-def test_adaptive_pooling_takes_the_kernels_only_for_even_windows():
-    fn = lambda x: (F.adaptive_max_pool2d(x, (3, 5)), F.adaptive_max_pool2d(x, (4, 7)))
-    result = check(fn, leaf(2, 3, 12, 20), fires="max pooling")
-    assert result.aten_calls == ["aten.adaptive_max_pool2d", "aten.adaptive_max_pool2d_backward"]
+def test_adaptive_pooling():
+    def fn(planes, pixels):
+        uneven = (F.adaptive_max_pool2d(x, (4, 3), return_indices=True) for x in (planes, pixels))
+        return F.adaptive_max_pool2d(planes, (3, 5)), F.adaptive_max_pool3d(planes, 1), *uneven
+
+    planes, pixels = (special_values(2, 20, 15, 35) for _ in range(2))
+    result = check(fn, planes.requires_grad_(), channels_last(pixels), fires="max pooling")
+    assert result.aten_calls == ["aten.adaptive_max_pool2d_backward"]
 
 
 @pytest.mark.parametrize(

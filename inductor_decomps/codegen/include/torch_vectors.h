@@ -75,21 +75,42 @@ template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t co
 // torch builds this a lane at a time.
 template <class V> DECOMPS_INLINE V count_from(float first) { return V(first) + V::arange(0.f, 1); }
 
-// torch's exp is a call into a library, around which a loop must save its vectors and load its constants again.
+// torch's exp and tanh are calls into a library, around which a loop must save its vectors and load its constants
+// again. These are within three ulps.
+#ifdef DECOMPS_X86
+// exp(x) = 2^n * (1 + the result)
+template <class V> DECOMPS_INLINE V reduced_exp(V x, V& n) {
+  const V shift(0x1.8p23f);  // adding it rounds to a whole number
+  n = at::vec::fmadd(x, V(1.44269504f), shift) - shift;
+  const V rest = at::vec::fmadd(n, V(1.90465421e-9f), at::vec::fmadd(n, V(-0.693147182f), x));
+  constexpr float TAYLOR[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f};
+  V sum(1 / 5040.f);
+  UNROLLED(i, 5) sum = at::vec::fmadd(sum, rest, V(TAYLOR[i]));
+  return at::vec::fmadd(sum, rest * rest, rest);
+}
+#endif
+
 template <class V> DECOMPS_INLINE V inline_exp(V x) {
 #ifdef DECOMPS_X86
   if constexpr (std::is_same_v<V, at::vec::Vectorized<float>>) {
-    // exp(x) = 2^n * exp(rest). Adding `shift` rounds n.
-    const V shift(0x1.8p23f), bounded = at::vec::clamp(x, V(-104.f), V(89.f));
-    const V n = at::vec::fmadd(bounded, V(1.44269504f), shift) - shift;
-    const V rest = at::vec::fmadd(n, V(1.90465421e-9f), at::vec::fmadd(n, V(-0.693147182f), bounded));
-    constexpr float TAYLOR[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f, 1.f};
-    V sum(1 / 5040.f);
-    UNROLLED(i, 7) sum = at::vec::fmadd(sum, rest, V(TAYLOR[i]));
-    return times_two_to(sum, n);
+    V n;
+    const V excess = reduced_exp(at::vec::clamp(x, V(-104.f), V(89.f)), n);
+    return times_two_to(excess + V(1.f), n);
   }
 #endif
   return x.exp();
+}
+
+template <class V> DECOMPS_INLINE V inline_tanh(V x) {
+#ifdef DECOMPS_X86
+  if constexpr (std::is_same_v<V, at::vec::Vectorized<float>>) {
+    V n;
+    const V size = x.abs(), excess = reduced_exp(at::vec::clamp(size + size, V(0.f), V(20.f)), n);
+    const V power = times_two_to(V(1.f), n), expm1 = at::vec::fmadd(power, excess, power - V(1.f));
+    return (expm1 / (expm1 + V(2.f))) | (x & V(-0.f));
+  }
+#endif
+  return x.tanh();
 }
 
 }  // namespace decomps

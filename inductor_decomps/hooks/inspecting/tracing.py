@@ -3,16 +3,17 @@
 import collections
 import contextlib
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
 from torch._dynamo import pgo, utils
-from torch._inductor import compile_fx
+from torch._inductor import compile_fx, config
 
 from .. import patches
 from ..patches import Patch
@@ -20,6 +21,47 @@ from ..patches import Patch
 
 def stock_backend(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
     return compile_fx.compile_fx(graph, inputs)
+
+
+def with_eagers_draws() -> Any:
+    return config.patch(fallback_random=True)
+
+
+class Recompiles(NamedTuple):
+    function: str
+    graphs: int
+    cause: str  # the guard that failed last, which names the argument
+
+
+def _failures(code: types.CodeType) -> list[str]:
+    return utils.guard_failures.get(code, [])
+
+
+def recompile_cause(code: types.CodeType) -> str:
+    """Dynamo gives a cause for each earlier graph, the newest first, as "1/0: the guard"."""
+    causes = {cause.split(": ", 1)[0]: cause for cause in _failures(code)}
+    newest = max(causes, key=lambda name: [*map(int, re.findall(r"\d+", name))], default=None)
+    return causes[newest].split(": ", 1)[-1].splitlines()[0].split("  #")[0].strip() if newest else "unknown"
+
+
+@contextlib.contextmanager
+def recompiles() -> Iterator[list[Recompiles]]:
+    """Collects the functions that compile more than twice. The second time only makes their sizes dynamic."""
+    found: list[Recompiles] = []
+    counts: collections.Counter[types.CodeType] = collections.Counter()
+
+    def note_frame(stock: Callable[..., Any], code: types.CodeType, *args: Any, **kwargs: Any) -> Any:
+        result = stock(code, *args, **kwargs)
+        counts[code] += bool(_failures(code))
+        return result
+
+    try:
+        with patches.wrapped({Patch.FRAME: note_frame}):
+            yield found
+    finally:
+        for code in (code for code, count in counts.most_common() if count > 1):
+            name = f"{code.co_name}, {code.co_filename}:{code.co_firstlineno}"
+            found.append(Recompiles(name, counts[code] + 1, recompile_cause(code)))
 
 
 def uncompiled(function: Any) -> Any:

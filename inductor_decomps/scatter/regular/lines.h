@@ -18,6 +18,10 @@ struct Strips {
 
   DECOMPS_INLINE int64_t in_a_plane() const { return ceil_div(lines, height); }
   DECOMPS_INLINE int64_t count() const { return batches * channels * depths * in_a_plane(); }
+  // Of one of a strip's lines, among all.
+  DECOMPS_INLINE int64_t number(Strip s, int64_t line) const {
+    return ((s.batch * channels + s.channel) * depths + s.depth) * lines + line;
+  }
   DECOMPS_INLINE Strip operator[](int64_t task) const {
     const int64_t plane = task / in_a_plane(), top = task % in_a_plane() * height;
     return {plane / depths / channels, plane / depths % channels, plane % depths, top, std::min(top + height, lines)};
@@ -31,7 +35,8 @@ DECOMPS_INLINE int64_t strip_height(int64_t lines, int64_t width, int64_t fewest
 
 template <class T> DECOMPS_INLINE void copy(T* to, const T* from, int64_t count) {
   int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) store(to + i, load<T>(from + i));
+  for (; i + WIDEST_LANES<T> <= count; i += WIDEST_LANES<T>) std::memcpy(to + i, from + i, WIDEST_BYTES);
+  if (i + LANES <= count) store(to + i, load<T>(from + i)), i += LANES;
   for (; i < count; i++) to[i] = from[i];
 }
 
@@ -39,6 +44,14 @@ template <class T> DECOMPS_INLINE void add(T* to, const T* from, int64_t count) 
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES) store(to + i, load<T>(to + i) + load<T>(from + i));
   for (; i < count; i++) to[i] += from[i];
+}
+
+// One step of max pooling. As in eager, the first of equals wins, but the last NaN.
+DECOMPS_INLINE void keep_larger(Widest<float>& best, Widest<int32_t>& winner, const float* values, int32_t position) {
+  const auto next = read<Widest<float>>(values);
+  const auto positions = position - Widest<int32_t>{};
+  winner = next != next ? positions : next > best ? positions : winner;
+  best = next != next ? next : next > best ? next : best;
 }
 
 }  // namespace decomps::regular

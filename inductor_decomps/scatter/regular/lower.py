@@ -21,6 +21,8 @@ from .ops import AdaptiveMaxPool, Axis, Fold, MaxPool, Pad, Unfold
 
 # A pixel with more candidate taps than this sums them in a loop.
 MOST_UNROLLED_TAPS = 32
+# From this many interleaved channels, max pooling fills its vectors from one pixel.
+WIDE_PIXEL = 16
 
 
 def _is_interleaved(source: Operand, promised: bool) -> bool:
@@ -54,19 +56,21 @@ def _unfold(call: Unfold[TensorBox]) -> TensorBox:
 
 
 @lowers(MaxPool)
-def _max_pool(call: MaxPool[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
+@lowers(AdaptiveMaxPool)
+def _max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
     image = Operand(call.image)
     size, interleaved = [*image.size[:2], *call.windows], _is_interleaved(image, call.channels_last)
-    pool = functools.partial(_kernel, "windows", "max pooling", image, size, interleaved, axes=call.axes)
+    if isinstance(call, MaxPool):
+        by_pixel = interleaved and hint(size[1]) >= WIDE_PIXEL
+        pool = functools.partial(_kernel, "windows", axes=call.axes, algorithm="max_pool", by_pixel=by_pixel)
+    else:
+        pool = functools.partial(_kernel, "adaptive", axes=[*zip(image.size[2:], call.windows)])
     if not any(user.args[1:] == (1,) and user.users for user in current_node().users):
-        return pool(algorithm="max_pool", index=None), None
+        return pool("max pooling", image, size, interleaved, index=None), None
     layout, order = in_memory_order(dense_layout(image.device, torch.int32, size, interleaved))
     index = inductor.empty(image.device, torch.int32, layout.size)
-    values = pool(algorithm="max_pool", index=index, writes=[index], fuses_epilogue=False)
+    values = pool("max pooling", image, size, interleaved, index=index, writes=[index], fuses_epilogue=False)
     return values, inductor.lower(torch.ops.aten.permute.default, index, [*map(order.index, range(len(size)))])
-
-
-lowers(AdaptiveMaxPool)(lambda call: inductor.call_aten(call.aten_op, call.image, call.size))
 
 
 @lowers(Fold)

@@ -15,6 +15,11 @@ def _empty(like: Tensor, size: Sequence[Any], channels_last: bool, dtype: torch.
     return torch.empty_permuted(size, order, dtype=dtype or like.dtype, device=like.device)
 
 
+def _pooled(image: Tensor, windows: Sequence[Any], channels_last: bool) -> tuple[Tensor, Tensor]:
+    size = [*image.shape[:2], *windows]
+    return _empty(image, size, channels_last), _empty(image, size, channels_last, torch.int32)
+
+
 class Pad(Primitive[T]):
     """On the CPU, `padding.padded`. If it is `transposed`, `image` is the gradient of the padded image."""
 
@@ -95,20 +100,16 @@ class MaxPool(Windows[T]):
     returns = "(Tensor, Tensor)"
 
     def fake(self: "MaxPool[Tensor]") -> tuple[Tensor, Tensor]:
-        size = [*self.image.shape[:2], *self.windows]
-        return _empty(self.image, size, self.channels_last), _empty(self.image, size, self.channels_last, torch.int32)
+        return _pooled(self.image, self.windows, self.channels_last)
 
 
 class AdaptiveMaxPool(Primitive[T]):
-    """ATen's own kernel, which is faster on the CPU than stock's loop."""
+    """The same for windows that divide each axis as evenly as they can."""
 
     image: T
-    size: list[Size]
-    returns = "(Tensor, Tensor)"
+    windows: list[Size]
+    channels_last: bool
+    returns = MaxPool.returns
 
-    @property
-    def aten_op(self) -> Any:
-        return getattr(torch.ops.aten, f"adaptive_max_pool{len(self.size)}d").default
-
-    def fake(self: "AdaptiveMaxPool[Tensor]") -> Any:
-        return self.aten_op(self.image, self.size)
+    def fake(self: "AdaptiveMaxPool[Tensor]") -> tuple[Tensor, Tensor]:
+        return _pooled(self.image, self.windows, self.channels_last)

@@ -58,4 +58,7 @@ def _max_pool(call: MaxPool[Tensor]) -> tuple[Tensor, Tensor]:
     return values.copy_(largest[:, :, 0]), index.copy_(first.where(last_nan < 0, last_nan))
 
 
-reference_of(AdaptiveMaxPool)(AdaptiveMaxPool.fake)
+@reference_of(AdaptiveMaxPool)
+def _adaptive_max_pool(call: AdaptiveMaxPool[Tensor]) -> tuple[Tensor, ...]:
+    pooled = getattr(torch.ops.aten, f"adaptive_max_pool{len(call.windows)}d")(call.image, call.windows)
+    return tuple(map(Tensor.copy_, call.fake(), pooled))

@@ -9,7 +9,9 @@ namespace decomps::regular {
 // Up to this stride, a line's pixels are sorted in registers.
 constexpr int LONGEST_SHUFFLED_STRIDE = 4;
 
+// With a STRIDE of 1, lines stay as they are.
 template <int STRIDE> struct Windows {
+  static constexpr bool SORTS = STRIDE > 1;
   struct Axis {
     int64_t size, windows, kernel, stride, dilation, padding;
 
@@ -27,7 +29,7 @@ template <int STRIDE> struct Windows {
 
   // The pixels of a sorted line that share a remainder.
   DECOMPS_INLINE int64_t run() const {
-    const int64_t read = columns.windows + (columns.span() - 1) / STRIDE;
+    const int64_t read = ((columns.windows - 1) * columns.stride + columns.span() - 1) / STRIDE + 1;
     const int64_t pixels = std::max(read, ceil_div(columns.padding + columns.size, STRIDE));
     return inner == 1 ? round_up(pixels, 2 * LANES) : pixels;
   }
@@ -72,8 +74,8 @@ DECOMPS_INLINE void over_windows(Sizes sizes, Tasks tasks, Strips strips, T padd
           fill(to, w.pitch(), padding);
           continue;
         }
-        read(s.batch, s.channel, depth, at, (w.columns.stride == 1 ? to : line.get()) + first);
-        if (w.columns.stride > 1) w.sort(line.get(), to);
+        read(s.batch, s.channel, depth, at, (w.SORTS ? line.get() : to) + first);
+        if (w.SORTS) w.sort(line.get(), to);
       }
     }
     each(s, [&](int64_t of_line, int64_t depth_tap, int64_t line_tap, int64_t column_tap) DECOMPS_LAMBDA {
@@ -103,7 +105,7 @@ template <class T, class Sizes, class Read, class Write> void unfold(Sizes sizes
   });
 }
 
-// `index` is nullptr if nothing needs the winners' positions. As in eager, the first of equals wins, but the last NaN.
+// `index` is nullptr if nothing needs the winners' positions.
 template <class Sizes, class Read, class Write, class Index>
 void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
   constexpr int L = WIDEST_LANES<float>;
@@ -119,24 +121,27 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
       for (int64_t line = s.top; line < s.bottom; line++) {
         const int32_t origin = flat(w.depths.pixel(s.depth, 0), w.lines.pixel(line, 0), 0);
         const int32_t first_tap = flat(w.depths.first_tap(s.depth), w.lines.first_tap(line), 0);
-        for (int64_t i = 0; i < w.width(); i += L) {
+        const auto pool = [&](int64_t i, int64_t from) DECOMPS_LAMBDA {
           auto best = LOWEST - Widest<float>{};
           auto winner = decomps::read<Widest<int32_t>>(&first_taps[i]) + first_tap;
           UNROLLED_BY(1, z, w.depths.kernel)
             UNROLLED_BY(3, y, w.lines.kernel)
               UNROLLED_BY(3, x, w.columns.kernel) {
-                const auto tap = decomps::read<Widest<float>>(taps(line, z, y, x) + i);
-                const auto offset = flat(z * w.depths.dilation, y * w.lines.dilation, x * w.columns.dilation) - Widest<int32_t>{};
-                winner = tap != tap ? offset : tap > best ? offset : winner;
-                best = tap != tap ? tap : tap > best ? tap : best;
+                const int32_t offset = flat(z * w.depths.dilation, y * w.lines.dilation, x * w.columns.dilation);
+                keep_larger(best, winner, taps(line, z, y, x) + from, offset);
               }
           winner += decomps::read<Widest<int32_t>>(&origins[i]) + origin;
           std::memcpy(&values[i], &best, sizeof best);
           if constexpr (std::is_pointer_v<Index>) std::memcpy(&winners[i], &winner, sizeof winner);
+        };
+        if (w.SORTS || w.columns.stride == 1) {
+          for (int64_t i = 0; i < w.width(); i += L) pool(i, i);
+        } else {  // a pixel's channels fill the vectors
+          for (int64_t window = 0; window < w.columns.windows; window++)
+            for (int64_t c = 0; c < w.inner; c += L) pool(window * w.inner + c, window * w.columns.stride * w.inner + c);
         }
         write(s.batch, s.channel, s.depth, line, values.get());
-        const int64_t number = ((s.batch * w.channels + s.channel) * w.depths.windows + s.depth) * w.lines.windows + line;
-        if constexpr (std::is_pointer_v<Index>) copy(index + number * w.width(), winners.get(), w.width());
+        if constexpr (std::is_pointer_v<Index>) copy(index + strips_of_windows(w).number(s, line) * w.width(), winners.get(), w.width());
       }
     });
   });
@@ -146,7 +151,7 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
 template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, int threads, Add add, Write write) {
   const auto strips = [=]() DECOMPS_LAMBDA {
     const auto w = sizes();
-    return Strips{w.batches, w.channels, w.depths.size, w.lines.size, strip_height(w.lines.size, w.pitch(), 4 * w.lines.stride)};
+    return Strips{w.batches, w.channels, w.depths.size, w.lines.size, strip_height(w.lines.size, w.pitch(), w.inner == 1 ? 4 * w.lines.stride : 1)};
   };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
@@ -168,7 +173,7 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
       }
       for (int64_t line = s.top; line < s.bottom; line++) {
         const T* pixels = &sums[(line - s.top) * w.pitch()];
-        if (w.columns.stride > 1) w.unsort(pixels, unsorted.get()), pixels = unsorted.get();
+        if (w.SORTS) w.unsort(pixels, unsorted.get()), pixels = unsorted.get();
         write(s.batch, s.channel, s.depth, line, pixels + w.columns.padding * w.inner);
       }
     }

@@ -80,7 +80,7 @@ def _pooling(
 ) -> Windows[Any] | None:
     """None unless the kernels suit these windows."""
     given = [[each] if isinstance(each, int) else each for each in (kernel, stride or kernel, dilation, padding)]
-    if not _fits(image) or not guard_or_false(math.prod(image.shape[-rank:]) < 2**30):
+    if not _is_small(image, rank):
         return None
     windows = _windows(image.shape[-rank:], *given, ceil_mode=ceil_mode)
     line = windows.windows[-1] * (image.shape[1] if _is_channels_last(image, rank) else 1)
@@ -93,13 +93,24 @@ def _is_channels_last(image: Tensor, rank: int) -> bool:
     return image.dim() == rank + 2 and suggest_memory_format(image) != torch.contiguous_format
 
 
+def _is_small(image: Tensor, rank: int) -> bool:
+    """Whether positions fit 32 bits, also those in the padding."""
+    return _fits(image) and guard_or_false(math.prod(image.shape[-rank:]) < 2**30)
+
+
+def _has_pooling_kernels(image: Tensor, rank: int) -> bool:
+    return _is_small(image, rank) and not uses_triton(image.device) and compute_dtype(image.dtype) == torch.float32
+
+
+def _pooled(call: MaxPool[Tensor] | AdaptiveMaxPool[Tensor], image: Tensor) -> tuple[Tensor, Tensor]:
+    values, index = call.run()
+    return (values, index.long()) if call.image is image else (values[0], index[0].long())
+
+
 def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> Any:
-    windows = _pooling(rank, image, *args, **kwargs)
-    if not windows or uses_triton(image.device) or compute_dtype(image.dtype) != torch.float32:
+    if not (_has_pooling_kernels(image, rank) and (windows := _pooling(rank, image, *args, **kwargs))):
         return leave_to_stock(op, image, *args, **kwargs)
-    batched = _batched(image, rank + 2)
-    values, index = MaxPool(*windows.geometry, batched, _is_channels_last(image, rank)).run()
-    return (values, index.long()) if batched is image else (values[0], index[0].long())
+    return _pooled(MaxPool(*windows.geometry, _batched(image, rank + 2), _is_channels_last(image, rank)), image)
 
 
 def _flat(steps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
@@ -116,6 +127,8 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     if not windows or windows.overlap > MOST_OVERLAP:
         if not _fits(image):
             return leave_to_stock(op, grad, image, *args)
+        if _is_small(image, rank) and guard_or_false(math.prod(grad.shape[-rank:]) == 1):
+            return _one_window(grad, image, index, rank)
         decisions.declined("scatter", op, "its windows are few, or overlap much", "ATen's kernel runs.")
         like = torch.empty_like(image, memory_format=suggest_memory_format(image))
         return leave_to_aten(op, (grad, image, *args), {}, like=like)
@@ -136,18 +149,27 @@ def _even_kernel(image: Tensor, size: Sequence[int]) -> list[int] | None:
 
 
 def _adaptive_max_pool(op: Any, plain: Any, image: Tensor, size: Sequence[int]) -> Any:
-    if not _fits(image) or uses_triton(image.device):
+    rank = len(size)
+    if not (_has_pooling_kernels(image, rank) and all(guard_or_false(length > 0) for length in size)):
         return leave_to_stock(op, image, size)
-    if (kernel := _even_kernel(image, size)) and _pooling(len(size), image, kernel):
+    if (kernel := _even_kernel(image, size)) and _pooling(rank, image, kernel):
         return plain(image, kernel)
-    decisions.declined("scatter", op, "its windows differ in size, or are few", "ATen's kernel runs.")
-    return AdaptiveMaxPool(image, [*size]).run()
+    return _pooled(AdaptiveMaxPool(_batched(image, rank + 2), [*size], _is_channels_last(image, rank)), image)
 
 
 def _adaptive_max_pool_backward(op: Any, plain: Any, rank: int, grad: Tensor, image: Tensor, index: Tensor) -> Any:
     if (kernel := _even_kernel(image, grad.shape[-rank:])) and _pooling(rank, image, kernel):
         return plain(grad, image, kernel, kernel, [0] * rank, [1] * rank, False, index)
+    if _is_small(image, rank) and guard_or_false(math.prod(grad.shape[-rank:]) == 1):
+        return _one_window(grad, image, index, rank)
     return leave_to_stock(op, grad, image, index)
+
+
+def _one_window(grad: Tensor, image: Tensor, index: Tensor, rank: int) -> Tensor:
+    """The gradient of global pooling."""
+    size = image.shape[-rank:]
+    positions = _flat([torch.arange(length, device=grad.device, dtype=torch.int32) for length in size], size)
+    return torch.where(index.int() == positions, grad, 0).contiguous(memory_format=suggest_memory_format(image))
 
 
 TABLE: dict[Any, Any] = {aten.im2col.default: _unfold, aten.col2im.default: _fold}
