@@ -128,6 +128,7 @@ CASES = {
         {},
     ),
     "max_pool_backward": (lambda x: F.max_pool2d(x * 2, 2), lambda: (leaf(1, 2, 8, 32),), {}),
+    "adaptive_max_pool": (lambda x: F.adaptive_max_pool2d(x.abs(), 3) + 1, lambda: (torch.rand(1, 2, 8, 32),), {}),
     "segments_by_lengths": (
         lambda x, lengths: torch.segment_reduce(x, "sum", lengths=lengths),
         lambda: (torch.rand(12, 16), torch.tensor([5, 0, 7])),
@@ -136,6 +137,7 @@ CASES = {
 }
 # Triton has no kernel of ours for these.
 ONLY_IN_CPP = ("resize_whole_pixels", "scatter_streamed", "scatter_attention_scores", "scatter_few_rows")
+ONLY_IN_CPP += ("adaptive_max_pool",)
 
 
 def _kernel(kernel):

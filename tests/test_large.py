@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from harness.compare import assert_matches, check, on
 from inductor_decomps import decisions
 from inductor_decomps.hooks.inspecting.recording import recorded
-from tests.conftest import needs_gpu
+from tests.conftest import full, needs_gpu
 
 SIDE = 46_400  # its square is just over 2^31
 has_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 12 * 2**30
@@ -51,6 +51,7 @@ def test_a_scatter_reads_the_far_rows(target, huge):
 
 @pytest.mark.skipif(not has_memory, reason="needs 12 GB")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@full
 def test_a_resize_writes_past_2_to_the_31(device):
     x = torch.randint(256, (1, 1, SIDE // 64, SIDE // 64), dtype=torch.uint8, device=device)
     got = compiled(lambda x: F.interpolate(x, scale_factor=64), x, target=device)

@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from harness.compare import check
-from tests.conftest import THOROUGH
+from tests.conftest import THOROUGH, full
 
 OPS = [
     "nn.functional.grid_sample",
@@ -55,6 +55,7 @@ def as_call(info, sample):
 
 
 @pytest.mark.parametrize("name", OPS)
+@full
 def test_samples(name):
     cases = [
         (info, sample)

@@ -113,7 +113,8 @@ class FixedGraph(torch.nn.Module):
         )
 
 
-@pytest.mark.parametrize("is_held", [True, pytest.param(False, marks=full)])
+@pytest.mark.parametrize("is_held", [True, False])
+@full
 def test_a_fixed_graph_exported_earlier_is_sorted_once(tmp_path, is_held):
     module, x = FixedGraph(is_held), torch.rand(9, 16)
     program = torch.export.export(module, (x,))

@@ -93,6 +93,7 @@ def test_run_decompositions(name):
 
 
 @pytest.mark.parametrize("name", ["bilinear warp", "nearest", "scatters"])
+@full
 def test_compile_fx(name):
     fn, make = CASES[name]
     backend = lambda graph, inputs: compile_fx(graph, inputs, decompositions=select_decomp_table() | decompositions())

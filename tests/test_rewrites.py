@@ -415,10 +415,10 @@ def test_fold_crop():
     assert_expected_inline(
         found,
         """\
-- v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12])
+- v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
 - v1 = relu(v0)
 - v2 = slice(v1, 3, 2, 7)
-+ v4 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 2], crop_size=[10, 5])
++ v4 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 2], crop_size=[10, 5], excess=[0, 0])
 + v5 = relu(v4)""",
     )
 
@@ -430,10 +430,10 @@ def test_fuse_reductions():
     assert_expected_inline(
         found,
         """\
-- v0 = Resample(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12])
+- v0 = Resample(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
 - v1 = exp(v0)
 - v2 = sum(v1, [1])
-+ v3 = ReduceResampled(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], program=..., operands=[], numbers=[], results=[2])
++ v3 = ReduceResampled(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0], program=..., operands=[], numbers=[], results=[2])
 + v4 = v3[0]
 + v5 = clone(v4)
 + v6 = view(v5, [1, 10, 12])""",
@@ -445,9 +445,9 @@ def test_follow_memory_order():
     assert_expected_inline(
         found,
         """\
-- v1 = Resample(image=v0, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[3, 2], crop_start=[0, 0], crop_size=[3, 2])
+- v1 = Resample(image=v0, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[3, 2], crop_start=[0, 0], crop_size=[3, 2], excess=[0, 0])
 + v2 = permute(v0, [0, 1, 3, 2])
-+ v3 = Resample(image=v2, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[2, 3], crop_start=[0, 0], crop_size=[2, 3])
++ v3 = Resample(image=v2, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[2, 3], crop_start=[0, 0], crop_size=[2, 3], excess=[0, 0])
 + v4 = permute(v3, [0, 1, 3, 2])
 + v5 = clone(v4)""",
     )
@@ -977,6 +977,17 @@ def test_carry_payloads():
 + v13 = v12[0]
 + v14 = v12[1]""",
     )
+
+
+def test_assign_in_place():
+    def fn(x, i, rows):
+        x[:8] = 0
+        return x.index_add_(0, i, rows)
+
+    found = changes("assign_in_place", fn, rand(2000, 16), index(2000, 3), rand(3, 16))
+    assert_expected_inline(found, """\
+- v3 = slice_scatter(in0, v2, 0, 0, 8)
++ v7 = AssignSlice(base=in0, values=v2, dim=0, start=0, end=8, step=1)""")
 
 
 def test_reuse_base():

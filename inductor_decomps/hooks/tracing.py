@@ -11,7 +11,7 @@ from typing import Any
 import sympy
 import torch
 import torch._refs
-from torch._dynamo import pgo
+from torch._dynamo import exc, pgo
 from torch._dynamo.symbolic_convert import InstructionTranslator, TensorifyState
 from torch._dynamo.variables import TupleVariable
 from torch.fx import Node, Proxy
@@ -142,6 +142,18 @@ def _call_builtin(stock: Callable[..., Any], builtin: Any, translator: Any, args
     return stock(builtin, translator, args, kwargs)
 
 
+def _break_at_unsafe_gradient(node: Node) -> None:
+    """Dynamo traces a custom Function's backward as if no second derivative would follow, which would be wrong."""
+    creates_graph = any([node.kwargs.get("create_graph"), *node.args[4:5]])
+    if creates_graph and any(isinstance(each.target, torch._ops.HigherOrderOperator) for each in node.graph.nodes):
+        exc.unimplemented(
+            gb_type="autograd.grad(create_graph=True) after a custom autograd.Function or a checkpoint",
+            context="",
+            explanation="Dynamo would lose a part of its second derivative.",
+            hints=["Decorate the Function with torch.compiler.allow_in_graph."],
+        )
+
+
 def _recompile_limit(code: Any, variables: Mapping[str, Any]) -> int:
     """A method that many classes inherit, as all of a pipeline's transforms do, gets the limit for each of them."""
     classes = _classes_of_self.setdefault(code, set())
@@ -154,6 +166,8 @@ def tracing_with(stand_ins: Mapping[Any, StandIn], code: Any, _: Any, variables:
     """Takes the first arguments of `Patch.FRAME`."""
 
     def fake_result(stock: Callable[..., Any], tracer: Any, node: Node, args: Any, kwargs: Any, module: Any) -> Any:
+        if node.target is torch.autograd.grad:
+            _break_at_unsafe_gradient(node)
         stand_in = table.get(node.target) if node.op == "call_function" and not tracer.export else None
         if (result := stand_in and stand_in(*args, **kwargs)) is None:
             return stock(tracer, node, args, kwargs, module)

@@ -137,6 +137,13 @@ def _add_rows(call: primitives.AddRows[TensorBox]) -> TensorBox:
     return base
 
 
+@lowers(primitives.AssignSlice)
+def _assign_slice(call: primitives.AssignSlice[TensorBox]) -> TensorBox:
+    values = lower_stored(Stored(call.values))  # they may be read from another part of the base
+    inductor.lower(torch.ops.aten.copy_.default, call.part(inductor.lower), values)
+    return call.base
+
+
 @lowers(primitives.EdgeSums)
 def _edge_sums(call: primitives.EdgeSums[TensorBox]) -> TensorBox:
     return cpu.edge_sums(Operand(call.terms))

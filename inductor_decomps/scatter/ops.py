@@ -1,6 +1,7 @@
 """The scatter family's primitives. An edge is one entry of an index, and a row is the place that it names."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -202,6 +203,26 @@ class AddRows(Primitive[T]):
 
     def fake(self: "AddRows[Tensor]") -> Tensor:
         return self.base.new_empty(self.base.shape)
+
+
+class AssignSlice(Primitive[T]):
+    """`slice_scatter`, into the memory of `base`. Without an `end` it is `select_scatter` at `start`."""
+
+    base: T
+    values: T
+    dim: int
+    start: Size
+    end: Size | None
+    step: Size
+
+    def part(self, call: Any) -> Any:
+        """The view of `base` that is assigned to. `call(op, *args)` applies an ATen op."""
+        if self.end is None:
+            return call(torch.ops.aten.select.int, self.base, self.dim, self.start)
+        return call(torch.ops.aten.slice.Tensor, self.base, self.dim, self.start, self.end, self.step)
+
+    def fake(self: "AssignSlice[Tensor]") -> Tensor:
+        return torch.empty_like(self.base)
 
 
 class StoredAcrossEdges(Stored[T]):

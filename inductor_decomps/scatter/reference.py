@@ -200,3 +200,10 @@ def _scatter_reduce(base: Tensor, dim: int, index: Tensor, source: Tensor, reduc
 
 TABLE: dict[Any, Any] = {op: functools.partial(_decomposition, reader) for op, reader in signatures.READERS.items()}
 TABLE[torch.ops.aten.scatter_reduce.two] = _scatter_reduce
+
+
+@reference_of(ops.AssignSlice)
+def _assign_slice(call: ops.AssignSlice[Tensor]) -> Tensor:
+    copy = call.replace(base=call.base.clone())
+    copy.part(lambda op, *args: op(*args)).copy_(call.values)
+    return copy.base

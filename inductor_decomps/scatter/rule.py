@@ -50,6 +50,10 @@ RULE = Rule(
             neighbours.sum_all_edges,
             storage.store_costly_producers,
         ),
-        "Kernels take on their neighbours' copies": (payloads.carry_payloads, in_place.reuse_base),
+        "Kernels take on their neighbours' copies": (
+            payloads.carry_payloads,
+            in_place.assign_in_place,
+            in_place.reuse_base,
+        ),
     },
 )

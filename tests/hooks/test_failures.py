@@ -147,6 +147,7 @@ def test_a_backward_is_built_again_from_the_references():
     assert [(graph.phase, "decomps" in graph.source) for graph in graphs] == [("forward", True), ("backward", False)]
 
 
+@full
 def test_a_backward_whose_kernel_does_not_build():
     from inductor_decomps.codegen.cpp import CppKernel
 

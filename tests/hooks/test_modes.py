@@ -88,10 +88,12 @@ def test_autocast_keeps_the_dtypes_that_dynamo_traced(device):
     ],
     ids=["checkpoint", "grad", "vmap", "cond"],
 )
+@full
 def test_transforms(fn):
     assert_all_fired(check(fn, *arguments(), fires="").decisions)
 
 
+@full
 def test_the_thread_count_can_change_after_compiling():
     compiled, args = torch.compile(model, backend="inductor_decomps"), arguments(60, 80)
     torch.set_num_threads(1)

@@ -1,5 +1,6 @@
 """Changing Python numbers compile once, with Python's values and errors."""
 
+import functools
 import math
 import random
 
@@ -180,15 +181,24 @@ class Exp(torch.autograd.Function):
         return grad * context.saved_tensors[0]
 
 
-def test_a_second_derivative_through_a_custom_function_is_right_or_raises():
-    def forces(weight, x):
-        x = x.detach().requires_grad_()
-        return torch.autograd.grad(Exp.apply(x * weight).sum(), x, create_graph=True)[0]
+@torch.compiler.allow_in_graph
+class AllowedExp(Exp):
+    pass
 
-    weight = torch.tensor(0.7, requires_grad=True)
-    gradient = lambda version: torch.autograd.grad(version(weight, X).square().sum(), weight)
+
+def test_a_second_derivative_through_a_custom_function_is_right_or_raises():
+    def forces(function, weight, x):
+        return torch.autograd.grad(function.apply(x * weight).sum(), x, create_graph=True)[0]
+
+    weight, x = torch.tensor(0.7, requires_grad=True), X.clone().requires_grad_()
+    gradient = lambda version, function: torch.autograd.grad(version(function, weight, x).square().sum(), weight)
+    compiled = functools.partial(torch.compile, forces, backend="inductor_decomps")
     with compiling("references"):
-        assert_close(gradient(torch.compile(forces, backend="inductor_decomps")), gradient(forces))
+        with pytest.raises(torch._dynamo.exc.Unsupported, match="allow_in_graph"):
+            gradient(compiled(fullgraph=True), Exp)
+        assert_close(gradient(compiled(fullgraph=True), AllowedExp), gradient(forces, Exp))
+        with pytest.raises(RuntimeError, match=r"double backward|donated buffers"):  # as under stock
+            gradient(compiled(), Exp)
 
 
 def test_nested_tuples_of_types_are_no_graph_break():

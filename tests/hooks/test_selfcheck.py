@@ -104,12 +104,13 @@ def test_the_doctor_runs_every_check(new_gpu):
 
 # No Triton template of their own is behind these.
 UNCHECKED = "Scatter ThetaGradient ReduceResampled GatherElements Reordered SortPayloads StreamReduce AddRows EdgeSums"
+UNCHECKED += " StoredAcrossEdges AssignSlice Pad Unfold MaxPool AdaptiveMaxPool"
 
 
 def test_every_primitive_of_a_family_has_a_check():
     ours = {kind.__name__ for kind in PRIMITIVES.values() if kind.__module__.endswith(".ops")}
     checked = {kind.__name__ for each in CHECKS.values() for kind in each.primitives}
-    assert ours - checked == {*UNCHECKED.split(), *["StoredAcrossEdges", "Pad", "Unfold", "MaxPool", "AdaptiveMaxPool"]}
+    assert ours - checked == {*UNCHECKED.split()}
 
 
 @full

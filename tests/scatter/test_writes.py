@@ -136,3 +136,17 @@ def test_a_minimum_over_neighbours_that_its_caller_overwrites_before_the_backwar
     with compiling("references"), decisions.collected() as made:
         torch.testing.assert_close(gradient(torch.compile(fn, backend="inductor_decomps")), gradient(fn))
     assert any("neighbours" in decision.detail for decision in made)
+
+
+@pytest.mark.parametrize("keeps_the_old", [False, True])
+def test_slices_of_an_input_are_assigned_in_place_unless_it_is_read_later(keeps_the_old, target):
+    def fn(x, index, rows):
+        old = x.clone()
+        x[1:9] = x[:8] * 2
+        x[-1, :3] = 1
+        x.index_add_(0, index, rows)
+        x[5:7] += rows[:2]
+        return x, old[:10] * x[:10] if keeps_the_old else rows
+
+    result = check(fn, torch.rand(3000, 16), torch.randint(9, (5,)), torch.rand(5, 16), fires=None, target=target)
+    assert (result.intermediate_bytes >= 3000 * 16 * 4) == keeps_the_old

@@ -1,17 +1,20 @@
-"""Lets `AddRows` write into its base: another one's result or an input being updated, if nothing else reads it."""
+"""Lets an update write into its base: another one's result or an input being updated, if nothing else reads it."""
+
+import sys
 
 import torch
 from torch.fx import Node
 
 from ....graph import safety
-from ....graph.nodes import RESHAPES, consumers, is_view, operand, same, users, value
+from ....graph.nodes import RESHAPES, arguments, base_of, calls, consumers, is_view, operand, same, users, value
 from ....graph.rewrite import Outcome, Replacement, rewrite
 from ....hooks.internals import storage
-from ...ops import AddRows, Scatter
+from ...ops import AddRows, AssignSlice, CheckedIndex, Scatter
 
 aten = torch.ops.aten
 
 _UPDATES = (Scatter.op, AddRows.op, aten.index_put.default)
+_ASSIGNMENTS = (aten.slice_scatter.default, aten.select_scatter.default, AssignSlice.op)
 # What functionalisation puts between the update of a view and the write to its input.
 _WRITE_BACKS = (aten.slice_scatter.default, aten.select_scatter.default, aten.copy.default, aten.clone.default)
 
@@ -36,11 +39,39 @@ def is_only_read_by(base: Node, node: Node) -> bool:
     return value(base).is_contiguous() and all(user is node or is_write(user) for user in users(base))
 
 
+def _earlier_versions(node: Node) -> list[Node]:
+    """`node`, the tensor that it is an update of, and so on."""
+    return [node, *_earlier_versions(operand(node))] if node.target in (*_UPDATES, *_ASSIGNMENTS) else [node]
+
+
+@rewrite(*_ASSIGNMENTS[:2], needs=[CheckedIndex])
+def assign_in_place(node: Node) -> Outcome:
+    """x.copy_(index_add(slice_scatter(x, v), ...))  ->  x.copy_(index_add(AssignSlice(x, v), ...))
+
+    Stock copies all of an input `x` there and back. The graph must leave a later version of the result in `x`, and
+    nothing may read the earlier version after this node.
+    """
+    call, versions = arguments(node), _earlier_versions(node)
+    writes = [write for write in calls(node.graph, aten.copy_.default) if operand(write) is versions[-1]]
+    if versions[-1].op != "placeholder" or len(writes) != 1 or node not in _earlier_versions(arguments(writes[0]).src):
+        return None
+    aliases = (each for each in node.graph.nodes if base_of(each) is call.input)
+    is_read_later = any(user > node and user is not writes[0] for each in aliases for user in users(each))
+    if is_read_later or call.input.target not in (versions[-1].target, AssignSlice.op, AddRows.op):
+        return None
+    if node.target is aten.select_scatter.default:
+        return Replacement(node, AssignSlice(call.input, call.src, call.dim, call.index, None, 1))
+    end = sys.maxsize if call.end is None else call.end
+    return Replacement(node, AssignSlice(call.input, call.src, call.dim, call.start or 0, end, call.step))
+
+
 @rewrite(AddRows)
 def reuse_base(node: Node) -> Outcome:
     """AddRows(x, ...).view_as(x)  ->  AddRows(x, ..., reuses_base=True)"""
     call: AddRows[Node] = AddRows.read(node)
-    is_ours = call.base.target is AddRows.op or (call.base.op == "placeholder" and is_written_back(node))
+    is_ours = call.base.target in (AddRows.op, AssignSlice.op) or (
+        call.base.op == "placeholder" and is_written_back(node)
+    )
     reuses = is_ours and is_only_read_by(call.base, node) and call.values is not call.base
     # Inductor drops the write to an input only if it is given that very tensor.
     olds = sorted(consumers([node], lambda n: n.target in RESHAPES and same(value(n).shape, value(node).shape)))
