@@ -21,11 +21,13 @@ from . import (  # noqa: F401 (cases register themselves)
     instructions,
     models,
     peers,
+    regular,
     resize_models,
     resizes,
     results,
     scatters,
     sparse_products,
+    splines,
     warp_models,
     warps,
 )

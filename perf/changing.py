@@ -32,8 +32,35 @@ def torchvision_transform(name: str) -> Case:
         "resize": v2.Resize((224, 224)),
         "centre_crop": v2.Compose([v2.Resize(256), v2.CenterCrop(224)]),
         "random_resized_crop": v2.RandomResizedCrop(224),
+        "random_affine": v2.RandomAffine(20, (0.1, 0.1), (0.8, 1.2), interpolation=v2.InterpolationMode.BILINEAR),
     }[name]
-    return _case(lambda photo: transform(photo), _photo, (400, 1200), (400, 1200), is_random="random" in name)
+    options: Any = {"is_random": "random" in name, "tolerance": 5e-3}  # one level of uint8
+    return _case(lambda photo: transform(photo), _photo, (400, 1200), (400, 1200), **options)
+
+
+def linspace_flow() -> Case:
+    def step(image: Tensor, flow: Tensor) -> Tensor:
+        axes = [torch.linspace(-1, 1, length, device=image.device) for length in image.shape[2:]]
+        return F.grid_sample(
+            image, torch.stack(torch.meshgrid(axes, indexing="ij")[::-1], -1) + flow, align_corners=True
+        )
+
+    make = lambda *size: (pixels(2, 16, *size).requires_grad_(), (pixels(2, 2, *size) / 20).movedim(1, -1))
+    return _case(step, make, (90, 200), (90, 200))
+
+
+def own_forces() -> Case:
+    """A potential that takes its own gradient."""
+    radial = torch.nn.Linear(1, 64)
+
+    def forces(positions: Tensor, edges: Tensor) -> Tensor:
+        positions = positions.detach().requires_grad_()
+        squares = (positions[edges[0]] - positions[edges[1]]).square().sum(1, keepdim=True)
+        energy = positions.new_zeros(len(positions), 64).index_add(0, edges[1], radial(squares).sin()).tanh().sum()
+        return -torch.autograd.grad(energy, positions, create_graph=True)[0]
+
+    make = lambda atoms: (torch.rand(atoms, 3), torch.randint(atoms, (2, 30 * atoms)))
+    return _case(forces, make, (500, 1500), parameters=tuple(radial.parameters()))
 
 
 def decoder() -> Case:
@@ -67,8 +94,10 @@ def graph_batches() -> Case:
     return _case(step, make, (2000, 6000), (4, 16))
 
 
-for _name in ("resize", "centre_crop", "random_resized_crop"):
+for _name in ("resize", "centre_crop", "random_resized_crop", "random_affine"):
     register(f"changing/torchvision/{_name}", torchvision_transform, _name, needs="torchvision")
 register("changing/decoder/train", decoder)
+register("changing/linspace_flow/train", linspace_flow)
+register("changing/own_forces/train", own_forces)
 register("changing/registration", registration)
 register("changing/graph_batches/train", graph_batches)

@@ -7,7 +7,7 @@ from typing import Any
 Run = dict[str, Any]
 OURS = ("eager", "stock", "plugin", "floor")
 PEERS = {"cv2": "OpenCV", "PIL": "Pillow", "cykooz_resizer": "fast_image_resize", "openvino": "OpenVINO"}
-PEERS |= {"scipy": "SciPy CSR", "torch.sparse": "CSR product", "torch.nn.functional": "embedding_bag"}
+PEERS |= {"scipy": "SciPy", "torch.sparse": "CSR product", "torch.nn.functional": "embedding_bag"}
 PEERS |= {"torch_scatter": "torch_scatter"}
 
 

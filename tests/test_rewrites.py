@@ -985,9 +985,12 @@ def test_assign_in_place():
         return x.index_add_(0, i, rows)
 
     found = changes("assign_in_place", fn, rand(2000, 16), index(2000, 3), rand(3, 16))
-    assert_expected_inline(found, """\
+    assert_expected_inline(
+        found,
+        """\
 - v3 = slice_scatter(in0, v2, 0, 0, 8)
-+ v7 = AssignSlice(base=in0, values=v2, dim=0, start=0, end=8, step=1)""")
++ v7 = AssignSlice(base=in0, values=v2, dim=0, start=0, end=8, step=1)""",
+    )
 
 
 def test_reuse_base():

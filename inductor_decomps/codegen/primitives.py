@@ -9,7 +9,7 @@ import torch
 from torch._inductor import lowering
 from typing_extensions import Self, TypeVar, dataclass_transform
 
-# A tensor argument: a Tensor while tracing, a Node in a pass, a TensorBox in a lowering.
+# A tensor argument: a Tensor while tracing, a Node in a rewrite, a TensorBox in a lowering.
 T = TypeVar("T", default=Any)
 # A size that may be dynamic: an int, or else a SymInt, a Node or a sympy expression.
 Size = Annotated[Any, "SymInt"]
