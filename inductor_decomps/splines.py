@@ -29,6 +29,7 @@ def spline_prefilter(values: Tensor, outside: Sequence[Tensor]) -> Tensor:
     Each of `outside` is (2, reach): the elements of an axis that stand 1, 2, ... steps before it, and after it.
     """
     for dim, (before, after) in enumerate(outside, -len(outside)):
+        values = values + (values.detach() * 0).sum(dim, keepdim=True)  # as in a recursion, a NaN spoils its line
         values = torch.cat([values.index_select(dim, before.flip(0)), values, values.index_select(dim, after)], dim)
         # The response factors into filters of three taps, at distances that double.
         for distance in (2**step for step in range(prefilter_reach(values.dtype).bit_length())):

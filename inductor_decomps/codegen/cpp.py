@@ -16,7 +16,8 @@ from torch._inductor.virtualized import V, ops
 
 from . import vectors
 from .headers import expand_includes
-from .kernel import Addresses, KernelNode, hint, in_memory_order, static, templates
+from .inductor import hint, static
+from .kernel import Addresses, KernelNode, in_memory_order, templates
 from .loops import COUNTERS, Index, Substituting, local_array, substitute
 from .operand import Operand
 from .prefetch import next_run, prefetches

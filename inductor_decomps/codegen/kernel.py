@@ -14,7 +14,6 @@ from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
-from .inductor import hint, static  # noqa: F401 (until every family imports them from there)
 from .operand import Operand, Strided, fill_order
 from .vectors import into_padding
 

@@ -13,7 +13,7 @@ from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
-from .kernel import static
+from .inductor import static
 from .trace import COSTLY_FUNCTIONS, Trace
 from .vectors import with_faster_calls
 

@@ -98,7 +98,7 @@ lowers(ops.SampleGridGradientAndDot)(lambda warp: _dots(warp, "gradients of poin
 
 
 @lowers(ops.SampleThetaGradient)
-def _sample_moments(warp: ops.SampleThetaGradient[TensorBox]) -> TensorBox:
+def _theta_gradient(warp: ops.SampleThetaGradient[TensorBox]) -> TensorBox:
     per_tile = _dots(warp, "theta's gradient", len(warp.points), warp.centres)
     return lower(aten.sum.dim_IntList, per_tile, [1])
 

@@ -72,6 +72,17 @@ template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t co
   }
 }
 
+// Inductor gathers into an array, whose load then waits for all of those stores.
+template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at) {
+  float lanes[V::size()];
+  if constexpr (sizeof(V) == WIDEST_BYTES) {
+    const auto gathered = from_lanes<float, V::size()>(at);
+    return read<V>(&gathered);
+  }
+  UNROLLED(l, V::size()) lanes[l] = at(l);
+  return V::loadu(lanes);
+}
+
 // torch builds this a lane at a time.
 template <class V> DECOMPS_INLINE V count_from(float first) { return V(first) + V::arange(0.f, 1); }
 

@@ -113,7 +113,7 @@ def store_costly_producers(graph: Graph) -> Iterator[Outcome]:
             if ratio < BROADCAST_RATIO or not is_per_edge:
                 repeats[node] += max(ratio, 1)
                 large = STORING_LARGE if is_wide(*features) else STORING_NARROW
-                prices[node] = STORING_SMALL if ratio >= BROADCAST_RATIO else large
+                prices[node] = STORING_SMALL if ratio >= BROADCAST_RATIO or (is_per_edge and ratio > 1) else large
     for node in sorted(repeats, reverse=True):  # the last of a chain first, which makes the rest run once
         cost = sum(element_cost(step) for step in producers([node], is_inlined) if not is_view(step))
         if (repeats[node] - 1) * (cost - 1) > prices[node] and node in producers(map(operand, reductions), is_inlined):
