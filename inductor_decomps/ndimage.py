@@ -22,8 +22,10 @@ _MOST_AXES = 3
 
 
 def _check(input: Tensor, order: int, mode: str, axes: int = 1) -> None:
-    if not isinstance(input, Tensor) or input.is_complex() or input.dtype == torch.bool:
-        raise TypeError(f"the input must be a tensor of real numbers, not {getattr(input, 'dtype', type(input))}")
+    if not isinstance(input, Tensor):
+        raise TypeError(f"the input must be a tensor, not {type(input).__name__}")
+    if input.is_complex() or input.dtype == torch.bool:
+        raise TypeError(f"the input must hold real numbers, not {input.dtype}")
     if order not in (0, 1, 3):
         raise ValueError(f"spline order {order} is not supported; the orders are 0, 1 and 3")
     if mode not in _PADDINGS:

@@ -17,7 +17,8 @@ class Strategy(enum.Enum):
     IN_PLACE = enum.auto()  # stock's own scatter, which touches only the rows that it changes
 
 
-# In picoseconds, from sketches timed on an H100: what a plan saves on a value beside atomics, and costs for an edge.
+# In picoseconds, from hand-written stand-ins for these kernels, timed on an H100:
+# what a plan saves on a value beside atomics, and costs for an edge.
 GPU_SAVING, GPU_SAVING_UNLESS_SUM, GPU_SORTING = 2.2, 6, 60
 # What its ten further launches cost, and by what factor the saving must exceed all that.
 GPU_LAUNCHES, GPU_MARGIN = 50e6, 1.5
