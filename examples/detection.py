@@ -9,7 +9,7 @@ from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_fpn
 side = int(sys.argv[1]) if len(sys.argv) > 1 else 600
 sizes = {"min_size": side, "max_size": 2 * side, "rpn_score_thresh": 0.0}
 model = fasterrcnn_mobilenet_v3_large_fpn(weights=None, weights_backbone=None, **sizes).eval()
-images = [torch.rand(3, side + 37 * n, 2 * side - 41 * (n % 4)) for n in range(8)]
+images = [torch.rand(3, side + side // 16 * n, 2 * side - side // 14 * (n % 4)) for n in range(8)]
 pooled = []
 model.roi_heads.box_head.register_forward_pre_hook(lambda _, features: pooled.append(features[0].mean()))
 

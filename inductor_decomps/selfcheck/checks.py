@@ -120,7 +120,7 @@ CHECKS = {
         lambda: (torch.randn(9, 70), (torch.rand(2, 40) * 9).requires_grad_()),
     ),
     "folding": Check(
-        "scatter", (Fold,), lambda columns: F.fold(columns, (8, 9), 3, padding=1), lambda: (torch.randn(1, 18, 72),)
+        "scatter", (Fold,), lambda columns: F.fold(columns, (8, 9), 3, padding=1), lambda: (_leaf(1, 18, 72),)
     ),
     "gathers and atomics": Check(
         "scatter",

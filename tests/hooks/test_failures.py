@@ -13,7 +13,7 @@ from torch._inductor.virtualized import V
 from torchvision.ops import deform_conv2d, roi_align
 
 from harness.compare import assert_matches, eager, outputs_and_gradients
-from inductor_decomps import compiler, rules
+from inductor_decomps import compiler, ndimage, rules
 from inductor_decomps.codegen.primitives import PRIMITIVES
 from inductor_decomps.hooks import compatibility
 from inductor_decomps.hooks.inspecting.recording import recorded
@@ -80,6 +80,16 @@ def distance(x, target, weight):
     return (y.sigmoid() - target).square().mean() + (y @ weight).sum()
 
 
+def regular(x):
+    pooled = F.max_pool2d(F.pad(x, (1, 1, 1, 1), mode="reflect"), 2)
+    return F.unfold(pooled, 2), F.adaptive_max_pool2d(x, 3), ndimage.spline_filter(x.detach()[0, 0, 0])
+
+
+def assigned(x, index):
+    x[:2] = 0
+    return x.index_add_(0, index, torch.zeros(3, 16))  # it runs several times on one input
+
+
 # Between them, these reach every lowering.
 PROGRAMS = {
     model: arguments,
@@ -91,6 +101,8 @@ PROGRAMS = {
     other_spellings: lambda: (leaf(2, 16, 16), torch.randint(16, (2, 9)), torch.tensor([0, 4])),
     by_lengths: lambda: (leaf(9, 16).detach(), torch.randint(9, (7,)), torch.tensor([3, 4])),
     few_rows: lambda: (leaf(2000, 16), torch.randint(2000, (9,)), leaf(9, 16)),
+    regular: lambda: (leaf(1, 2, 5, 8, dtype=torch.float32),),
+    assigned: lambda: (torch.zeros(2000, 16), torch.arange(3)),
     halves: lambda: (leaf(9, 16, dtype=torch.bfloat16), torch.randint(9, (2, 30))),
     boxes: lambda: (leaf(1, 8, 9, 9), torch.tensor([[0, 1, 2, 6, 7]], dtype=torch.float64)),
     distance: lambda: (leaf(2, 1, 4, 4).detach(), leaf(24).detach()[::2].requires_grad_(), leaf(12, 9).detach()),

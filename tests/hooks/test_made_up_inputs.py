@@ -74,7 +74,7 @@ def test_every_kernel_is_safe_and_silent(name):
     tuning = torch._inductor.config.patch({"triton.autotune_at_compile_time": True})
     with tuning, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
         result = check(program.function, *program.arguments(), fires="", target="triton", schedules=program.schedules)
-    assert len(launches) >= 2 * len(result.kernels)  # while compiling, and in the call
+    assert len(launches) >= 2 * len({kernel.name for kernel in result.kernels})  # while compiling, and in the call
 
 
 @pytest.mark.parametrize(("name", "bad"), [("roi_align", 7.0), ("segments", 9999)])

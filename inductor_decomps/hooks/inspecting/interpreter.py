@@ -12,7 +12,7 @@ import torch
 
 
 class _Libdevice:
-    """CUDA's maths library, by NumPy."""
+    """CUDA's maths library, by NumPy, or by torch for what NumPy lacks."""
 
     _NAMES = {"nearbyint": "rint", "pow": "power", "isfinited": "isfinite", "finitef": "isfinite"}  # noqa: RUF012
 
@@ -21,7 +21,8 @@ class _Libdevice:
         from triton.runtime.interpreter import TensorHandle
 
         def call(*args: Any) -> Any:
-            data = getattr(numpy, self._NAMES.get(name, name))(*(arg.handle.data for arg in args))
+            by_torch = lambda *arrays: getattr(torch, name)(*map(torch.tensor, arrays)).numpy()
+            data = getattr(numpy, self._NAMES.get(name, name), by_torch)(*(arg.handle.data for arg in args))
             scalar = tl.int1 if data.dtype == bool else args[0].dtype
             return tl.tensor(
                 TensorHandle(data, scalar), tl.block_type(scalar, list(data.shape)) if len(args[0].shape) else scalar
