@@ -479,6 +479,7 @@ def test_sort_constant_indices():
         driver.run("scatter", {"": [REWRITES["sort_constant_indices"]]}, module.graph)
     module.recompile()
     torch.testing.assert_close(module(*args), fn(*args))
+    assert found["sort_constant_indices"], "it changed nothing"
     assert_expected_inline(
         "\n".join(found["sort_constant_indices"]),
         """\

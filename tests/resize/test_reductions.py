@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.compare import assert_matches, check, eager, run
-from inductor_decomps.graph import references
+from inductor_decomps.graph import driver, references
 from inductor_decomps.resize.cpu.schedule import Chunks
 from tests.conftest import full, full_on, reaches
 from tests.resize.support import image, only_full
@@ -159,6 +159,7 @@ def test_a_result_that_is_needed_whole_or_whose_operand_changes_is_stored(fn):
 def test_the_reference_gives_the_same_loss():
     x = image(2, CLASSES, 3, 5, train=True)
     fn, args = lambda x, labels: smoothed(y := up(x), labels) + dice(y, labels).sum(), (x, labels_for(x))
-    result = run(fn, *args, options={"post_grad_custom_post_pass": references.use_references})
+    to_references = lambda graph: driver.run("all", {"": [references.use_reference]}, graph)
+    result = run(fn, *args, options={"post_grad_custom_post_pass": to_references})
     assert_matches(result.results, eager(fn, args))
     assert not result.strategies

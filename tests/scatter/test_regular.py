@@ -74,10 +74,15 @@ def test_channels_last_with_changing_sizes(name, target):
 
 @full
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
-@pytest.mark.parametrize("name", CASES)
-def test_dtypes(name, dtype, target):
-    function, arguments = CASES[name]
-    check(function, *(each.detach().to(dtype).requires_grad_() for each in arguments(0)), fires=None, target=target)
+def test_dtypes_are_rounded_once(dtype, target):
+    fn = lambda a, b, c, d: (
+        F.pad(a, (3, 1, 2, 2), "replicate"),
+        F.max_pool2d(b, 3, 2),
+        F.unfold(c, 3),
+        F.fold(d, 9, 3),
+    )
+    images = [leaf(2, 3, 9, 20, dtype=dtype) for _ in range(3)]
+    assert_gathers(check(fn, *images, leaf(2, 18, 49, dtype=dtype), fires=None, target=target), 4)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 import torch
 
-from ...codegen.inductor import CeilDiv, TensorBox, empty
+from ...codegen.inductor import CeilDiv, TensorBox, empty, lower, pointwise
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand
 from ...codegen.triton import triton_kernel
@@ -83,6 +83,10 @@ def resample(r: Resampling) -> tuple[TensorBox, str]:
     if isinstance(chosen, Strips) and can_keep_rows(shape):
         return _strips(r, chosen), "Triton strips that keep filtered rows in registers"
     result, loops = gathered(r)
+    if r.channels_last:  # Inductor cannot tell the order of indirect loads, and would store planes
+        load, size = result.make_loader(), [r.batch, *r.size, r.channels]
+        pixels = pointwise(r.device, result.get_dtype(), size, lambda at: load([at[0], at[-1], *at[1:-1]]))
+        result = lower(torch.ops.aten.permute.default, pixels, [0, len(size) - 1, *range(1, len(size) - 1)])
     return result, f"Triton gather in {loops} pass{'es' * (loops > 1)}"
 
 
