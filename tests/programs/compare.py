@@ -137,8 +137,10 @@ def _difference(program, got, want):
 
 def _with_a_bad_index(program):
     """The first call's inputs with one index far out of range, if eager refuses that."""
+    aliases = " ".join(line.code for line in program.inputs() if line.kind == "alias")  # these may be read as numbers
     for number, line in enumerate(program.inputs()):
-        if re.match(r"torch.rand(int|perm)", line.code) and program.values[line.name].dtype == torch.int64:
+        is_index = re.match(r"torch.rand(int|perm)", line.code) and program.values[line.name].dtype == torch.int64
+        if is_index and not re.search(rf"\b{line.name}\b", aliases):
             spoiled = lambda inputs, number=number: (inputs[number].view(-1)[-1:].fill_(10**6), inputs)[1]
             try:
                 _run(program, program.function(), spoiled(program.arguments()))

@@ -14,7 +14,7 @@ from tests.scatter.support import checked_on, spread
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, CHANNELS_LAST)
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, CHANNELS_LAST, "streamed")
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -393,6 +393,7 @@ def test_ops_that_make_their_own_index_stay_as_stocks():
 
 @pytest.mark.parametrize(("finish", "is_stored"), [(torch.sin, True), pytest.param(torch.square, False, marks=full)])
 def test_a_function_behind_a_reshape_is_stored(finish, is_stored):
-    result = checked_on("cpp", lambda x: finish(x.unfold(1, 40, 16)), leaf(2, 200), fires="streamed")
+    fn = lambda x, index: x.index_add(1, index, finish(x.unfold(1, 40, 16)).flatten(1))
+    result = checked_on("cpp", fn, torch.rand(2, 200), torch.randint(200, (440,)), fires="streamed")
     (kernel,) = (kernel for kernel in result.kernels if "stream_reduce" in kernel.name)
     assert ("div_floor_integer(static_cast<int64_t>(first" in kernel.source) != is_stored
