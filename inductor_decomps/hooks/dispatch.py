@@ -36,6 +36,12 @@ class _NoCache(dict[DispatchKey, Any]):
         pass
 
 
+def _set_kernels(op: Any, table: Any) -> None:
+    """From torch 2.16, assigning a table tells the C++ side of it, but keeps only a copy."""
+    op.py_kernels = table
+    vars(op)["py_kernels"] = table
+
+
 @contextlib.contextmanager
 def composites(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[None]:
     """`Patch.COMPOSITES`, for the calling thread. None deletes an op's kernel."""
@@ -43,11 +49,12 @@ def composites(kernels: Mapping[Any, Callable[..., Any] | None]) -> Iterator[Non
     try:
         for op, kernel in kernels.items():
             op._dispatch_cache = _NoCache()
-            op.py_kernels = _KernelsOfThisThread(op.py_kernels, kernel)
+            _set_kernels(op, _KernelsOfThisThread(op.py_kernels, kernel))
         yield
     finally:
-        for op, before in saved.items():
-            op.py_kernels, op._dispatch_cache = before
+        for op, (table, cache) in saved.items():
+            op._dispatch_cache = cache
+            _set_kernels(op, table)
             op._dispatch_cache.clear()
 
 

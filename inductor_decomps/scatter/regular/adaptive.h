@@ -23,7 +23,8 @@ struct Winners {
   // In any order.
   DECOMPS_INLINE void offer(Winners other) {
     const Ints is_later = other.position > position, is_nan = other.value != other.value;
-    const Ints wins = (other.value > value) | ((other.value == value) & ~is_later) | (is_nan & ((value == value) | is_later));
+    const Ints wins =
+        (other.value > value) | ((other.value == value) & ~is_later) | (is_nan & ((value == value) | is_later));
     value = choose(wins, other.value, value), position = choose(wins, other.position, position);
   }
 };
@@ -43,7 +44,8 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
     const int64_t pitch = round_up(width, 2 * LANES), at_once = std::clamp<int64_t>(STRIP_ELEMENTS / pitch, 1, 32);
     Scratch<float> lines(at_once * pitch), best(pitch + LANES), values(outputs + LANES);
     Scratch<int32_t> origins(pitch + LANES), winners(outputs + LANES);
-    fill(lines.get(), at_once * pitch, 0.f), fill(best.get(), pitch + LANES, 0.f), fill(origins.get(), pitch + LANES, 0);
+    fill(lines.get(), at_once * pitch, 0.f), fill(best.get(), pitch + LANES, 0.f),
+        fill(origins.get(), pitch + LANES, 0);
     for (int64_t task; tasks.next(task);) {
       const Strip s = strips()[task];
       for (int64_t line = s.top; line < s.bottom; line++) {
@@ -78,17 +80,20 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
               for (int32_t x = left; x < right; x += LANES) {
                 const Winners next = column(x, 0, lanes);
                 const Ints inside = lanes < right - x;
-                const Winners kept = {choose(inside, next.value, head.value), choose(inside, next.position, head.position)};
+                const Winners kept = {choose(inside, next.value, head.value),
+                                      choose(inside, next.position, head.position)};
                 if (x == left) found = kept;
                 else found.offer(kept);
               }
-              UNROLLED(step, 3) found.offer({permute(found.value, lanes ^ (1 << step)), permute(found.position, lanes ^ (1 << step))});
+              UNROLLED(step, 3)
+                found.offer({permute(found.value, lanes ^ (1 << step)), permute(found.position, lanes ^ (1 << step))});
             }
             store(&values[window * a.inner + c], found.value), store(&winners[window * a.inner + c], found.position);
           }
         }
         write(s.batch, s.channel, s.depth, line, values.get());
-        if constexpr (std::is_pointer_v<Index>) copy(index + strips().number(s, line) * outputs, winners.get(), outputs);
+        if constexpr (std::is_pointer_v<Index>)
+          copy(index + strips().number(s, line) * outputs, winners.get(), outputs);
       }
     }
   });

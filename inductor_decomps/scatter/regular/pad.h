@@ -25,7 +25,8 @@ template <Mode M> struct Padding {
     }
     // Calls `each` on the padded positions that repeat a pixel, its own first.
     template <class Each> DECOMPS_INLINE void copies(int64_t pixel, Each each) const {
-      const int64_t widest = std::max(before, after), others = pixel > widest && pixel + 1 + widest < size ? 0 : before + after;
+      const int64_t widest = std::max(before, after),
+                    others = pixel > widest && pixel + 1 + widest < size ? 0 : before + after;
       for (int64_t n = -1; n < others; n++)
         if (n < 0 || source(in_margin(n)) == pixel) each(n < 0 ? before + pixel : in_margin(n));
     }

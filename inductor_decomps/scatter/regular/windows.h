@@ -16,7 +16,9 @@ template <int STRIDE> struct Windows {
     int64_t size, windows, kernel, stride, dilation, padding;
 
     DECOMPS_INLINE int64_t span() const { return (kernel - 1) * dilation + 1; }
-    DECOMPS_INLINE int64_t pixel(int64_t window, int64_t tap) const { return window * stride + tap * dilation - padding; }
+    DECOMPS_INLINE int64_t pixel(int64_t window, int64_t tap) const {
+      return window * stride + tap * dilation - padding;
+    }
     // The first window whose tap lies at or after a pixel.
     DECOMPS_INLINE int64_t window_from(int64_t at, int64_t tap) const {
       return std::min(ceil_div(std::max<int64_t>(at - pixel(0, tap), 0), stride), windows);
@@ -112,7 +114,9 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
   constexpr float LOWEST = -std::numeric_limits<float>::infinity();
   parallel(strips_of_windows(sizes()).count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
-    const auto flat = [&](int64_t z, int64_t y, int64_t x) { return int32_t((z * w.lines.size + y) * w.columns.size + x); };
+    const auto flat = [&](int64_t z, int64_t y, int64_t x) {
+      return int32_t((z * w.lines.size + y) * w.columns.size + x);
+    };
     Scratch<float> values(w.width() + L);
     Scratch<int32_t> origins(w.width() + L), first_taps(w.width() + L), winners(w.width() + L);
     for (int64_t i = 0; std::is_pointer_v<Index> && i < w.width() + L; i++)
@@ -138,10 +142,12 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
           for (int64_t i = 0; i < w.width(); i += L) pool(i, i);
         } else {  // a pixel's channels fill the vectors
           for (int64_t window = 0; window < w.columns.windows; window++)
-            for (int64_t c = 0; c < w.inner; c += L) pool(window * w.inner + c, window * w.columns.stride * w.inner + c);
+            for (int64_t c = 0; c < w.inner; c += L)
+              pool(window * w.inner + c, window * w.columns.stride * w.inner + c);
         }
         write(s.batch, s.channel, s.depth, line, values.get());
-        if constexpr (std::is_pointer_v<Index>) copy(index + strips_of_windows(w).number(s, line) * w.width(), winners.get(), w.width());
+        if constexpr (std::is_pointer_v<Index>)
+          copy(index + strips_of_windows(w).number(s, line) * w.width(), winners.get(), w.width());
       }
     });
   });
@@ -151,7 +157,8 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
 template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, int threads, Add add, Write write) {
   const auto strips = [=]() DECOMPS_LAMBDA {
     const auto w = sizes();
-    return Strips{w.batches, w.channels, w.depths.size, w.lines.size, strip_height(w.lines.size, w.pitch(), w.inner == 1 ? 4 * w.lines.stride : 1)};
+    return Strips{w.batches, w.channels, w.depths.size, w.lines.size,
+                  strip_height(w.lines.size, w.pitch(), w.inner == 1 ? 4 * w.lines.stride : 1)};
   };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
