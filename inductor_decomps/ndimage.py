@@ -42,7 +42,7 @@ def _working_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def _for_each_axis(numbers: Any, axes: int, name: str) -> list[Any]:
-    numbers = [*numbers] if isinstance(numbers, list | tuple) or getattr(numbers, "ndim", 0) else [numbers] * axes
+    numbers = [*numbers] if isinstance(numbers, list | tuple) or getattr(numbers, "ndim", False) else [numbers] * axes
     if len(numbers) != axes:
         raise ValueError(f"{name} must have a number for each of {axes} axes, but has {len(numbers)}")
     return numbers
@@ -148,6 +148,7 @@ def _folded(at: Tensor, size: int, mode: str, order: int) -> Tensor:
     """The coordinate, at most half a pixel outside the axis, at which a periodic mode has the same value."""
     if mode == "grid-wrap":
         return at - ((at - (size - 1) / 2) * (1 / size)).round() * size
+    period: Any
     low, period = (0.5, 2 * size) if mode == "reflect" else (0, torch.sym_max(2 * size - 2, 1))
     phase = at + low - ((at + low) * (1 / period)).round() * period
     if order == 0 and mode == "mirror":  # half a pixel past the end, SciPy rounds first and mirrors afterwards
@@ -258,4 +259,4 @@ def affine_transform(
     result = _sampled(_widened(input, output), coordinates(), order, mode, cval, prefilter)
     if mode == "constant":  # computed again, or Inductor would store them
         return _finished(_filled(result, coordinates(), input, mode, cval), input, output)
-    return _finished(result.where(matrix.isfinite().all() & sum(offsets).isfinite(), cval), input, output)
+    return _finished(result.where(matrix.isfinite().all() & torch.stack(offsets).isfinite().all(), cval), input, output)

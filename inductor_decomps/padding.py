@@ -22,18 +22,18 @@ def source_of(position: Tensor, size: int, mode: str) -> Tensor:
         return position.clamp(0, size - 1)
     if mode == "circular":
         return position % size
-    period = 2 * size if mode == "symmetric" else torch.sym_max(2 * size - 2, 1)
+    period: Any = 2 * size if mode == "symmetric" else torch.sym_max(2 * size - 2, 1)
     phase = position % period
     return torch.minimum(phase, period - int(mode == "symmetric") - phase)
 
 
 def padded(values: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
     """Pads the last axes of `values`."""
-    indices = []
+    indices: list[Any] = [...]
     for dim in range(-len(before), 0):
         positions = torch.arange(-before[dim], values.shape[dim] + after[dim], device=values.device)
         indices.append(source_of(positions, values.shape[dim], mode).view(-1, *[1] * (-dim - 1)))
-    return values[(..., *indices)].contiguous()
+    return values[tuple(indices)].contiguous()
 
 
 padded_op = composite_op(padded, "Tensor values, SymInt[] before, SymInt[] after, str mode")

@@ -1,5 +1,6 @@
 """B-splines in plain ATen: the three steps that `ndimage` is made of. The resize and warp rules have their kernels."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -80,7 +81,7 @@ def spline_sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> 
 
     def term(taps: Sequence[tuple[Tensor, ...]]) -> Tensor:
         indices, masks, weights = zip(*taps)
-        return values[(slice(None), *indices)].where(math.prod(masks) != 0, 0) * math.prod(weights)
+        return values[(slice(None), *indices)].where(functools.reduce(torch.logical_and, masks), 0) * math.prod(weights)
 
     terms = map(term, itertools.product(*axes))
     return sum(terms, next(terms)).contiguous()

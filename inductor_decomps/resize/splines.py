@@ -1,6 +1,7 @@
 """Takes a spline's prefilter and zoom onto the family's primitives."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,7 +48,7 @@ def _reference(call: Prefilter[Tensor]) -> Tensor:
         return splines.spline_prefilter(call.values, call.outside)
     axes, first = len(call.outside), call.outside[0].new_zeros(2, splines.prefilter_reach(call.values.dtype))
     within_zeros = splines.spline_prefilter(torch.constant_pad_nd(call.values, [1, 0] * axes), [first] * axes)
-    return within_zeros[(..., *[slice(1, None)] * axes)].contiguous()
+    return torch.constant_pad_nd(within_zeros, [-1, 0] * axes).contiguous()
 
 
-COMPOSITES = {splines.zoom_op: _zoom, splines.prefilter_op: _prefilter}
+COMPOSITES: dict[Any, Any] = {splines.zoom_op: _zoom, splines.prefilter_op: _prefilter}

@@ -48,4 +48,4 @@ def _sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> Tensor
     return _Sample.apply(values[None], _MODES[order], *grid).view(len(values), *shape)
 
 
-COMPOSITES = {splines.sample_op: _sample}
+COMPOSITES: dict[Any, Any] = {splines.sample_op: _sample}

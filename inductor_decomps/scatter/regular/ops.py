@@ -63,8 +63,9 @@ class Windows(Primitive[T]):
         return [*map(Axis, self.size, self.windows, self.kernel, self.stride, self.dilation, self.padding)]
 
     @property
-    def geometry(self) -> tuple[Any, ...]:
-        return self.args[: len(Axis._fields)]
+    def geometry(self) -> tuple[Any, Any, Any, Any, Any, Any]:
+        """The first arguments of each primitive below."""
+        return self.size, self.windows, self.kernel, self.stride, self.dilation, self.padding
 
     @property
     def overlap(self) -> float:

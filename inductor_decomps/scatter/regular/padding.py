@@ -106,4 +106,4 @@ for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
         for _suffix, _function in (("", _forward), ("_backward", _backward)):
             _op = getattr(aten, f"{_name}_pad{_rank}d{_suffix}").default
             TABLE[_op] = functools.partial(_function, _op, _mode)  # type: ignore[arg-type]
-COMPOSITES = {padding.padded_op: _padded, aten.pad.default: _pad}
+COMPOSITES: dict[Any, Any] = {padding.padded_op: _padded, aten.pad.default: _pad}
