@@ -65,7 +65,12 @@ def test_every_rewrite_of_inductors_cpp_matches():
         pytest.skip("Inductor writes no vector code here")
 
     def fn(x, mask):
-        return (x[:, :21] + torch.arange(21)).masked_fill(mask, 2), x.tanh() + torch.arange(25.0, dtype=torch.float32)
+        picked = x[0][mask[:, 0].long()].sin()
+        return (
+            picked,
+            (x[:, :21] + torch.arange(21)).masked_fill(mask, 2),
+            x.tanh() + torch.arange(25.0, dtype=torch.float32),
+        )
 
     with compiling("generated"), recorded() as graphs:
         torch.compile(fn)(torch.rand(37, 25), torch.rand(37, 21) > 0.5)
