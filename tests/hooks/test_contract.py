@@ -64,8 +64,9 @@ def test_every_rewrite_of_inductors_cpp_matches():
     if torch.backends.cpu.get_cpu_capability() == "DEFAULT":
         pytest.skip("Inductor writes no vector code here")
 
-    def fn(x, mask):
-        picked = x[0][mask[:, 0].long()].sin()
+    def fn(x, mask, index):
+        picked = x[0][index] * x.flatten()[:64]
+        picked = sum((picked * n).sin() for n in range(2, 8))  # enough work for Inductor to vectorise the gather
         return (
             picked,
             (x[:, :21] + torch.arange(21)).masked_fill(mask, 2),
@@ -73,7 +74,7 @@ def test_every_rewrite_of_inductors_cpp_matches():
         )
 
     with compiling("generated"), recorded() as graphs:
-        torch.compile(fn)(torch.rand(37, 25), torch.rand(37, 21) > 0.5)
+        torch.compile(fn)(torch.rand(37, 25), torch.rand(37, 21) > 0.5, torch.randint(25, (64,)))
     source = graphs[0].source
     assert vectors.STOCK_PREFIX in source and vectors.has_very_slow_calls(source)
     assert [pattern for pattern, _ in vectors._REWRITES if not re.search(pattern, source)] == []
