@@ -60,7 +60,8 @@ def own_forces() -> Case:
         return -torch.autograd.grad(energy, positions, create_graph=True)[0]
 
     make = lambda atoms: (torch.rand(atoms, 3), torch.randint(atoms, (2, 30 * atoms)))
-    return _case(forces, make, (500, 1500), parameters=tuple(radial.parameters()))
+    compiled = torch.compile(forces, backend="inductor_decomps")  # stock cannot train on it
+    return _case(forces, make, (500, 1500), plugin=compiled, parameters=tuple(radial.parameters()))
 
 
 def decoder() -> Case:

@@ -46,6 +46,7 @@ RULE = Rule(
     post_grad={
         "Per-edge work gets a kernel, or is stored": (
             storage.store_narrow_rows,
+            storage.store_broadcast_gather,
             storage.sum_features,
             neighbours.sum_all_edges,
             storage.store_costly_producers,

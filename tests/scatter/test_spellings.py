@@ -14,7 +14,8 @@ from tests.scatter.support import checked_on, spread
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, CHANNELS_LAST, "streamed")
+BROADCAST = "broadcast gather"
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, CHANNELS_LAST, BROADCAST)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -153,7 +154,7 @@ FIRES = {
     "rows summed into planes": (CHANNELS_LAST, cameras, unlifted),
     "rows gathered from planes": (CHANNELS_LAST, clouds, propagated),
     "planes scattered as rows": (CHANNELS_LAST, columns, lambda x, i, _: x.new_zeros(7, 9).index_add(0, i, x.T)),
-    "a position bias": ("streamed", windows, position_bias),
+    "a position bias": (BROADCAST, windows, position_bias),
     "voxel mean": (
         ON_ROWS,
         planes,
@@ -247,6 +248,8 @@ def narrow(make):
 
 
 MISSES = {
+    "a position bias for one window": (BROADCAST, windows, lambda t, scores, i: position_bias(t, scores[:1], i)),
+    "wide rows for every item": (BROADCAST, tokens, lambda table, i: table[i[0]] + table[i]),
     "slices that overlap": (PIECES, edges, slices(slice(2, 10), slice(9, 17))),
     "slices with gaps": (PIECES, edges, slices(slice(0, 16, 2), slice(20, 28))),
     "a sum of narrow edges": (ALL_EDGES, edges, lambda x, s, *_: x[s, :3].sum(0)),

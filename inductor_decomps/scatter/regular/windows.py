@@ -136,7 +136,9 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     origins = _flat([count(axis.windows) * axis.stride - axis.padding for axis in windows.axes], windows.size)
     offsets = _flat([count(axis.kernel) * axis.dilation for axis in windows.axes], windows.size)
     for_each_tap = lambda tensor: _batched(tensor, rank + 2)[(slice(None), slice(None), *[None] * rank)]
-    won = for_each_tap(index.int() - origins) == offsets[(..., *[None] * rank)]
+    # Narrowed only after expanding, or the forward would save a copy of the index, in another layout than its own.
+    winners = for_each_tap(index).expand(-1, -1, *windows.kernel, *windows.windows).int()
+    won = winners == origins + offsets[(..., *[None] * rank)]
     result = Fold(*windows.geometry, torch.where(won, for_each_tap(grad), 0), _is_channels_last(image, rank)).run()
     return result if image.dim() == rank + 2 else result[0]
 

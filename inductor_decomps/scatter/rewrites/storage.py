@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from ...codegen.copies import Stored
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...codegen.trace import OP_COSTS
 from ...graph.builder import Builder
@@ -24,6 +25,7 @@ from ...graph.nodes import (
     producers,
     reduced_dims,
     same,
+    tensor_inputs,
     users,
     value,
 )
@@ -74,6 +76,24 @@ def store_narrow_rows(node: Node) -> Outcome:
     is_costly = element_cost(node) >= OP_COSTS["exp"] or gathers > MOST_REPEATED_GATHERS
     note = "C++ narrow rows, vectorised across edges"
     return wrapped(node, StoredAcrossEdges(node), note) if is_costly and _count_readers(node) > 1 else None
+
+
+@rewrite(where=is_pointwise, needs=[Gather])
+def store_broadcast_gather(node: Node) -> Outcome:
+    """scores + table[i].permute(2, 0, 1)  ->  scores + Stored(table[i].permute(2, 0, 1))
+
+    Only where C++ would gather a lane at a time, and again for each item of a batch.
+    """
+    whole = value(node)
+    for part in tensor_inputs(node) if whole.dim() and is_wide(whole.shape[-1]) else ():
+        views = producers([part], lambda each: is_view(each) or each.target is aten.clone.default)
+        if (gathered := min(views)).target is not Gather.op or uses_triton(whole.device):
+            continue
+        is_by_lane = not same(value(part).shape[-1:], value(gathered).shape[-1:]) or value(gathered).dim() == 1
+        is_repeated = BROADCAST_RATIO * estimate(value(part).numel()) <= estimate(whole.numel())
+        if is_by_lane and is_repeated and same(value(part).shape[-1:], whole.shape[-1:]):
+            return wrapped(part, Stored(part), "a broadcast gather stored", readers=[node])
+    return None
 
 
 @rewrite(aten.sum.dim_IntList, needs=[Gather])
