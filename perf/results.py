@@ -44,7 +44,8 @@ def markdown(run: Run) -> str:
             calls_to_repay(row),
         ]
 
-    header = ["case", *OURS[:-1], "copy", "speed-up", "peers", "our share", "peak MB", "kernels", "compile s", "repaid after"]
+    header = ["case", *OURS[:-1], "copy", "speed-up", "peers", "our share", "peak MB", "kernels"]
+    header += ["compile s", "repaid after"]
     environment = ", ".join(f"{key} {value}" for key, value in run["environment"].items())
     return f"{environment}\n\n" + table(header, [cells(name, row) for name, row in run["rows"].items()])
 

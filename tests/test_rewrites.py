@@ -929,11 +929,14 @@ def test_store_narrow_rows():
 def test_store_broadcast_gather():
     fn = lambda table, i, scores: scores + table[i].T
     found = changes("store_broadcast_gather", fn, rand(5, 16), index(5, 9), rand(4, 16, 9))
-    assert_expected_inline(found, """\
+    assert_expected_inline(
+        found,
+        """\
 + v4 = Stored(values=v2)  # recomputed
 + v5 = permute(v4, [1, 0])  # recomputed
 + v6 = clone(v5)  # recomputed
-+ v7 = permute(v6, [1, 0])  # recomputed""")
++ v7 = permute(v6, [1, 0])  # recomputed""",
+    )
 
 
 def test_sum_features():
