@@ -21,7 +21,7 @@ _REWRITES = [
         r"return decomps::gather_lanes<\4>([&](long \2) DECOMPS_LAMBDA { return \3; });",
     ),
 ]
-# A load or a store of bools, a store of fewer than eight lanes, or a call into the maths library.
+# A load or a store of bools, a store of fewer than eight lanes, a call into the maths library, or a gather.
 _VERY_SLOW = re.compile(
     r"VecMask<float,1>::from\(in_ptr|\bbool\* out_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);"
     r"|\.(exp|tanh)\(\)|std::array<float, \d+> tmpbuf"

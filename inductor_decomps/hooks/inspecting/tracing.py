@@ -38,7 +38,7 @@ def _failures(code: types.CodeType) -> list[str]:
 
 
 def recompile_cause(code: types.CodeType) -> str:
-    """Dynamo gives a cause for each earlier graph, the newest first, as "1/0: the guard"."""
+    """Dynamo gives a cause for each earlier graph, as "1/0: the guard". This takes the newest graph's."""
     causes = {cause.split(": ", 1)[0]: cause for cause in _failures(code)}
     newest = max(causes, key=lambda name: [*map(int, re.findall(r"\d+", name))], default=None)
     return causes[newest].split(": ", 1)[-1].splitlines()[0].split("  #")[0].strip() if newest else "unknown"
