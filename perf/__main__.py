@@ -21,6 +21,7 @@ from . import (  # noqa: F401 (cases register themselves)
     instructions,
     models,
     peers,
+    planes,
     regular,
     resize_models,
     resizes,

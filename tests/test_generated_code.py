@@ -55,9 +55,9 @@ def graph(nodes, edges, features):
     return torch.rand(nodes, features), *torch.randint(nodes, (2, edges)), torch.rand(edges)
 
 
-def attention_scores(x, a, source, target):
+def attention_scores(a, source, target):
     scores = (a[source] + a[target]).exp()
-    return torch.zeros_like(a).index_add(0, target, scores), scores.sum(), (x[source] * x[target]).sum(-1)
+    return torch.zeros_like(a).index_add(0, target, scores), scores.sum()
 
 
 MATRIX = Matrix(torch.ones(24, 24).triu().to_sparse())
@@ -103,12 +103,17 @@ CASES = {
     ),
     "scatter_attention_scores": (
         attention_scores,
-        lambda: (torch.rand(24, 16), torch.rand(24, 4), *torch.randint(24, (2, 400))),
+        lambda: (torch.rand(24, 4), *torch.randint(24, (2, 400))),
         {},
     ),
     "scatter_few_rows": (
         lambda x, index, rows: x.index_add(0, index, rows * 2),
         lambda: (torch.rand(4000, 16), torch.randint(4000, (8,)), torch.rand(8, 16)),
+        {},
+    ),
+    "scatter_planes": (
+        lambda x, near: (x[:, near] * 2).relu(),
+        lambda: (torch.rand(16, 64), torch.randint(64, (256,))),
         {},
     ),
     "sparse_matrix_product": (lambda x: (MATRIX @ x).relu(), lambda: (leaf(24, 16),), {}),
@@ -137,7 +142,7 @@ CASES = {
 }
 # Triton has no kernel of ours for these.
 ONLY_IN_CPP = ("resize_whole_pixels", "scatter_streamed", "scatter_attention_scores", "scatter_few_rows")
-ONLY_IN_CPP += ("adaptive_max_pool",)
+ONLY_IN_CPP += ("scatter_planes", "adaptive_max_pool")
 
 
 def _kernel(kernel):

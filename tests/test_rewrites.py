@@ -165,22 +165,6 @@ def test_read_piece_of_samples():
     )
 
 
-def test_compute_one_channel():
-    found = changes(
-        "compute_one_channel", lambda x, grid: x[..., :3, :4] * (warp(torch.ones_like(x), grid) > 0.9), image(), grid()
-    )
-    assert_expected_inline(
-        found,
-        """\
-- v3 = expand(v2, [1, 2, 3, 4])
-- v4 = clone(v3)
-- v5 = gt(v4, 0.9)
-+ v7 = gt(v2, 0.9)
-+ v8 = expand(v7, [1, 2, 3, 4])
-+ v9 = clone(v8)""",
-    )
-
-
 def test_fuse_theta_gradient():
     found = changes(
         "fuse_theta_gradient",
@@ -392,24 +376,6 @@ def test_recompute_columns():
     )
 
 
-def test_join_before_reshaping():
-    found = changes(
-        "join_before_reshaping",
-        lambda x, grid: torch.cat([warp(x, grid).view(1, -1), warp(x + 1, grid).view(1, -1)], 1),
-        image(),
-        grid(),
-    )
-    assert_expected_inline(
-        found,
-        """\
-- v1 = reshape(v0, [1, -1])
-- v4 = reshape(v3, [1, -1])
-- v5 = cat([v1, v4], 1)
-+ v6 = cat([v0, v3], 1)
-+ v7 = reshape(v6, [1, 48])""",
-    )
-
-
 def test_fold_crop():
     found = changes("fold_crop", lambda x: F.interpolate(x, scale_factor=2).relu()[..., 2:7] + 1, image())
     assert_expected_inline(
@@ -518,17 +484,17 @@ def test_flatten_batched_scatter():
         found,
         """\
 - v2 = Scatter(base=in0, dim=1, index=v1, values=in2, reduce=sum, include_self=True, wraps=False)
-+ v3 = iota(2, start=0, step=1)
-+ v4 = view(v3, [2, 1])
-+ v5 = view(v1, [2, 7])
-+ v6 = view(v5, [14])
-+ v7 = CheckedIndex(index=v6, size=5, wraps=False)
-+ v8 = view(v7, [2, 7])
-+ v9 = JoinedIndex(parts=[v4, v8], sizes=[2, 5])
-+ v10 = view(v9, [14])
-+ v11 = view(in0, [10, 8])
++ v3 = view(in0, [10, 8])
++ v4 = view(v1, [2, 7])
++ v5 = view(v4, [14])
++ v6 = CheckedIndex(index=v5, size=5, wraps=False)
++ v7 = view(v6, [2, 7])
++ v8 = iota(2, start=0, step=1)
++ v9 = view(v8, [2, 1])
++ v10 = JoinedIndex(parts=[v9, v7], sizes=[2, 5])
++ v11 = view(v10, [14])
 + v12 = view(in2, [14, 8])
-+ v13 = Scatter(base=v11, dim=0, index=v10, values=v12, reduce=sum, include_self=True, wraps=False)
++ v13 = Scatter(base=v3, dim=0, index=v11, values=v12, reduce=sum, include_self=True, wraps=False)
 + v14 = view(v13, [2, 5, 8])""",
     )
 
@@ -836,26 +802,77 @@ def test_transpose_gathered_matrices():
     )
 
 
-def test_transpose_planar_rows():
-    found = changes("transpose_planar_rows", lambda x, i: x.T[i], rand(16, 5), index(5, 20))
+def test_gather_rows_of_planes():
+    found = changes("gather_rows_of_planes", lambda x, i: x[:, i], rand(16, 9), index(9, 20))
     assert_expected_inline(
         found,
         """\
-- v0 = permute(in0, [1, 0])
-- v2 = Gather(source=v0, dim=0, index=v1)
-+ v3 = alias(in0)
-+ v4 = permute(v3, [1, 0])
-+ v5 = Stored(values=v4)
-+ v6 = permute(v5, [1, 0])
-+ v7 = expand(v6, [16, 5])
+- v1 = Gather(source=in0, dim=1, index=v0)
++ v2 = permute(in0, [1, 0])
++ v3 = iota(1, start=0, step=1)
++ v4 = view(v3, [1])
++ v5 = JoinedIndex(parts=[v4, v0], sizes=[1, 9])
++ v6 = Gather(source=v2, dim=0, index=v5)
++ v7 = view(v6, [20, 16])
 + v8 = permute(v7, [1, 0])
-+ v9 = Gather(source=v8, dim=0, index=v1)""",
++ v9 = clone(v8)""",
     )
 
 
-def test_sum_with_channels_innermost():
+def test_chain_scatters():
     found = changes(
-        "sum_with_channels_innermost",
+        "chain_scatters",
+        lambda x, i, j, a: summed(x, i, a) + summed(x, j, a),
+        rand(9, 2),
+        index(9, 7),
+        index(9, 7),
+        rand(7, 2),
+    )
+    assert_expected_inline(
+        found,
+        """\
+- v2 = full([9, 2], 0)
+- v3 = Scatter(base=v2, dim=0, index=in2, values=in0, reduce=sum, include_self=True, wraps=False)
+- v4 = add(v1, v3)
++ v5 = view(v1, [9, 2])
++ v6 = Scatter(base=v5, dim=0, index=in2, values=in0, reduce=sum, include_self=True, wraps=False)
++ v7 = view(v6, [9, 2])""",
+    )
+
+
+def test_scatter_rows_of_planes():
+    found = changes(
+        "scatter_rows_of_planes",
+        lambda x, i, w: x.new_zeros(16, 9).index_add(1, i, (x[..., None] * w).flatten(1)),
+        rand(16, 8),
+        index(9, 24),
+        rand(8, 3),
+    )
+    assert_expected_inline(
+        found,
+        """\
+- v4 = Scatter(base=v0, dim=1, index=in2, values=v3, reduce=sum, include_self=True, wraps=False)
++ v5 = permute(v0, [1, 0])
++ v6 = permute(v3, [1, 0])
++ v7 = view(in2, [24])
++ v8 = CheckedIndex(index=v7, size=9, wraps=False)
++ v9 = view(v8, [24])
++ v10 = iota(1, start=0, step=1)
++ v11 = view(v10, [1])
++ v12 = JoinedIndex(parts=[v11, v9], sizes=[1, 9])
++ v13 = Scatter(base=v5, dim=0, index=v12, values=v6, reduce=sum, include_self=True, wraps=False)
++ v14 = view(v13, [9, 16])
++ v15 = permute(v14, [1, 0])
++ v16 = view(v15, [1, 16, 9])
++ v17 = permute(v16, [0, 2, 1])
++ v18 = Transposed(values=v17)
++ v19 = view(v18, [16, 9])""",
+    )
+
+
+def test_reduce_with_channels_innermost():
+    found = changes(
+        "reduce_with_channels_innermost",
         lambda x, i, w: (x[i].mT * w).sum(0),
         rand(5, 16),
         index(5, 3, 20),
@@ -864,15 +881,63 @@ def test_sum_with_channels_innermost():
     assert_expected_inline(
         found,
         """\
-- v5 = mul(v4, in2)
 - v6 = sum(v5, [0])
-+ v7 = mul(v4, in2)
-+ v8 = permute(v7, [0, 2, 1])
-+ v9 = sum(v8, [0], True)
-+ v10 = Stored(values=v9)
-+ v11 = permute(v10, [0, 2, 1])
-+ v12 = squeeze(v11, [0])
-+ v13 = clone(v12)""",
++ v7 = permute(v5, [2, 0, 1])
++ v8 = sum(v7, [1])
++ v9 = Stored(values=v8)
++ v10 = permute(v9, [1, 0])
++ v11 = clone(v10)""",
+    )
+
+
+def test_transpose_gathered_planes():
+    found = changes("transpose_gathered_planes", lambda x, i: x.T[i], rand(16, 9), index(9, 20))
+    assert_expected_inline(
+        found,
+        """\
+- v2 = Gather(source=v0, dim=0, index=v1)
++ v3 = alias(v0)
++ v4 = permute(v3, [1, 0])
++ v5 = view(v4, [1, 16, 9])
++ v6 = Transposed(values=v5)
++ v7 = view(v6, [9, 16])
++ v8 = permute(v7, [1, 0])
++ v9 = permute(v8, [1, 0])
++ v10 = expand(v9, [9, 16])
++ v11 = Gather(source=v10, dim=0, index=v1)""",
+    )
+
+
+def test_store_rows_as_planes():
+    found = changes("store_rows_as_planes", lambda x, i: x[i].T.contiguous(), rand(5, 16), index(5, 20))
+    assert_expected_inline(
+        found,
+        """\
++ v4 = view(v3, [1, 16, 20])  # recomputed
++ v5 = permute(v4, [0, 2, 1])  # recomputed
++ v6 = Transposed(values=v5)  # recomputed
++ v7 = view(v6, [16, 20])  # recomputed""",
+    )
+
+
+def test_transpose_reduced_planes():
+    found = changes(
+        "transpose_reduced_planes", lambda x, i, planes: summed(x, i, planes.T), rand(9, 16), index(9, 20), rand(16, 20)
+    )
+    assert_expected_inline(
+        found,
+        """\
++ v10 = alias(v5)  # recomputed
++ v11 = permute(v10, [0, 2, 1])  # recomputed
++ v12 = view(v11, [1, 16, 20])  # recomputed
++ v13 = Transposed(values=v12)  # recomputed
++ v14 = view(v13, [1, 20, 16])  # recomputed
++ v15 = permute(v14, [0, 2, 1])  # recomputed
++ v16 = permute(v15, [0, 2, 1])  # recomputed
++ v17 = expand(v16, [1, 20, 16])  # recomputed
++ v18 = permute(v17, [2, 0, 1])  # recomputed
++ v19 = clone(v18)  # recomputed
++ v20 = permute(v19, [1, 2, 0])  # recomputed""",
     )
 
 
@@ -926,28 +991,18 @@ def test_store_narrow_rows():
     assert_expected_inline(found, """+ v5 = StoredAcrossEdges(values=v2)  # recomputed""")
 
 
-def test_store_broadcast_gather():
+def test_store_broadcast_operand():
     fn = lambda table, i, scores: scores + table[i].T
-    found = changes("store_broadcast_gather", fn, rand(5, 16), index(5, 9), rand(4, 16, 9))
+    found = changes("store_broadcast_operand", fn, rand(5, 16), index(5, 9), rand(4, 16, 9))
     assert_expected_inline(
         found,
         """\
-+ v4 = Stored(values=v2)  # recomputed
-+ v5 = permute(v4, [1, 0])  # recomputed
-+ v6 = clone(v5)  # recomputed
-+ v7 = permute(v6, [1, 0])  # recomputed""",
-    )
-
-
-def test_sum_features():
-    found = changes("sum_features", lambda x, i, j: (x[i] * x[j]).sum(1), rand(5, 16), index(5, 20), index(5, 20))
-    assert_expected_inline(
-        found,
-        """\
-- v5 = sum(v4, [1])
-+ v6 = unsqueeze(v4, 1)
-+ v7 = EdgeSums(terms=v6)
-+ v8 = select(v7, 1, 0)""",
++ v4 = alias(v2)  # recomputed
++ v5 = Stored(values=v4)  # recomputed
++ v6 = expand(v5, [16, 9])  # recomputed
++ v7 = permute(v6, [1, 0])  # recomputed
++ v8 = clone(v7)  # recomputed
++ v9 = permute(v8, [1, 0])  # recomputed""",
     )
 
 
@@ -1007,6 +1062,24 @@ def test_assign_in_place():
     )
 
 
+def test_merge_updates():
+    found = changes(
+        "merge_updates",
+        lambda x, i, j, a: x.index_add(0, i, a).index_add(0, j, a),
+        rand(2000, 16),
+        index(2000, 3),
+        index(2000, 3),
+        rand(3, 16),
+    )
+    assert_expected_inline(
+        found,
+        """\
+- v1 = AddRows(base=in0, index=[v0], values=[in2], reuses_base=False)
+- v3 = AddRows(base=v1, index=[v2], values=[in2], reuses_base=False)
++ v4 = AddRows(base=in0, index=[v0, v2], values=[in2, in2], reuses_base=False)""",
+    )
+
+
 def test_reuse_base():
     found = changes(
         "reuse_base", lambda x, i, rows: x.index_add_(0, i, rows), rand(2000, 16), index(2000, 3), rand(3, 16)
@@ -1014,6 +1087,6 @@ def test_reuse_base():
     assert_expected_inline(
         found,
         """\
-- v1 = AddRows(base=in0, index=v0, values=in2, reuses_base=False)
-+ v3 = AddRows(base=in0, index=v0, values=in2, reuses_base=True)""",
+- v1 = AddRows(base=in0, index=[v0], values=[in2], reuses_base=False)
++ v3 = AddRows(base=in0, index=[v0], values=[in2], reuses_base=True)""",
     )

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 from ..hooks.internals import hint
 from .devices import FLOATS, HALVES, thread_count
 from .ranges import simplified, with_simple_addresses
-from .trace import COSTLY_FUNCTIONS, Step, Trace
+from .trace import Step, Trace
 
 # These need the state of a kernel that Inductor wrote itself.
 _NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_assert_async", "frexp"}
@@ -115,11 +115,11 @@ class Operand:
         symbol = self.symbols()[dim]
         return any(isinstance(a, sympy.Expr) and symbol in a.free_symbols for s in self.trace().steps for a in s.args)
 
-    def calls_functions_by_lane(self) -> bool:
-        """Whether it has a costly function, and an address that wraps around along its innermost axis."""
+    def computes_by_lane(self, functions: Collection[str]) -> bool:
+        """Whether it has one of `functions`, and an address that wraps around along its innermost axis."""
         trace, axes = self.trace(), [symbol for symbol, size in self.ranges().items() if size != 1]
         wraps = (part for load in trace.loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
-        return any(step.op in COSTLY_FUNCTIONS for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
+        return any(step.op in functions for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
 
     def is_flat(self, outer: int, inner: int) -> bool:
         """Whether an index that runs past the end of dimension `inner` goes on into the next step of `outer`."""

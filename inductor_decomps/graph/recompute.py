@@ -35,8 +35,13 @@ def recomputed(roots: Iterable[Node], also_cheap: Collection[Any] = ()) -> Mark:
         costs[node] = 0 if is_free else stored_bytes(node)
         if can_recompute(node):
             only_moves = base is not node or node.target is torch.ops.aten.clone.default
-            instead = sum(costs[each] for each in tensor_inputs(node))
+            instead = sum(costs[each] // _sharers(each, node) for each in tensor_inputs(node))
             if instead < max(costs[node] + only_moves, 1) and stays_smaller(node):
                 costs[node] = instead
                 chosen.add(node)
     return Mark(chosen & producers(roots, chosen.__contains__), RECOMPUTE)
+
+
+def _sharers(source: Node, reader: Node) -> int:
+    """Several gathers from one tensor share the cost of saving it."""
+    return sum(user.target is reader.target for user in source.users) if reader.target in PRIMITIVES else 1

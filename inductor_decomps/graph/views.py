@@ -9,7 +9,8 @@ import torch
 from torch.fx import Node
 
 from .nodes import CAST, RESHAPES, arguments, base_of, is_pointwise, is_tensor, is_view, operand, same, value
-from .safety import is_overwritten
+from .safety import has_one_dtype, is_overwritten
+from .slices import assigned
 
 aten = torch.ops.aten
 
@@ -107,6 +108,19 @@ def without_reshapes(node: Node) -> Node:
         if not keeps_order:
             return node
         node = operand(node)
+
+
+def with_the_same_columns(node: Node) -> Node:
+    """The earliest tensor that is the same matrix as `node`, taking its last dimension as the columns."""
+    origin = without_reshapes(node)
+    if (span := assigned(origin)) and same(value(span.part).numel(), value(origin).numel()):
+        origin = with_the_same_columns(span.part) if has_one_dtype(origin, span.part) else origin
+    return origin if same(value(origin).shape[-1:], value(node).shape[-1:]) else node
+
+
+def without_repeats(tensor: torch.Tensor) -> torch.Tensor:
+    """With size 1 wherever it is broadcast."""
+    return tensor[tuple(slice(1 if same(stride, 0) else None) for stride in tensor.stride())]
 
 
 def is_constant_along(node: Node, dim: int) -> bool:

@@ -106,15 +106,17 @@ class Gather(Primitive[T]):
 
 
 class GatherElements(Primitive[T]):
-    """On the CPU, `torch.gather` along the middle one of three dimensions. It is stored."""
+    """On the CPU, `torch.gather` by an index that broadcasts along some dimensions. It is stored."""
 
     source: T
+    dim: int
     index: T
     inlined = ("index",)
     copies = True
 
     def fake(self: "GatherElements[Tensor]") -> Tensor:
-        return self.source.new_empty(self.index.shape)
+        shape = self.source.shape
+        return self.source.new_empty([*shape[: self.dim], self.index.shape[self.dim], *shape[self.dim + 1 :]])
 
 
 class Reordered(Primitive[T]):
@@ -193,11 +195,11 @@ class StreamReduce(Primitive[T]):
 
 
 class AddRows(Primitive[T]):
-    """On the CPU, `index_add` along the first dimension, touching only the rows that it changes."""
+    """On the CPU, one or more `index_add`s along the first dimension, touching only the rows that they change."""
 
     base: T
-    index: T
-    values: T
+    index: list[T]  # of one length
+    values: list[T]
     reuses_base: bool  # whether nothing else needs `base`, so that the kernel may write to it
     inlined = ("values",)
 
@@ -231,11 +233,12 @@ class StoredAcrossEdges(Stored[T]):
     fake = Stored.fake
 
 
-class EdgeSums(Primitive[T]):
-    """On the CPU, (edges, heads, features) summed over the features."""
+class Transposed(Primitive[T]):
+    """On the CPU, a stored `values.mT` of three dimensions. `values` is computed with its last one across the lanes."""
 
-    terms: T
-    inlined = ("terms",)
+    values: T
+    inlined = ("values",)
+    copies = True
 
-    def fake(self: "EdgeSums[Tensor]") -> Tensor:
-        return self.terms.new_empty(self.terms.shape[:2], dtype=accumulator(self.terms.dtype))
+    def fake(self: "Transposed[Tensor]") -> Tensor:
+        return self.values.new_empty(self.values.mT.shape)

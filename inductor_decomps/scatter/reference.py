@@ -126,7 +126,7 @@ def _split_edges(call: ops.SplitEdges[Tensor]) -> tuple[Tensor, Tensor]:
 
 @reference_of(ops.GatherElements)
 def _gather_elements(call: ops.GatherElements[Tensor]) -> Tensor:
-    return _copy(call.source.gather(1, call.index.long()))
+    return _copy(call.source.gather(call.dim, call.index.long().expand(call.fake().shape)))
 
 
 @reference_of(ops.Gather)
@@ -170,15 +170,15 @@ def _stream_reduce(call: ops.StreamReduce[Tensor]) -> tuple[Tensor, Tensor]:
 
 @reference_of(ops.AddRows)
 def _add_rows(call: ops.AddRows[Tensor]) -> Tensor:
-    return _scatter(Scatter(call.base, 0, call.index, call.values, "sum", True, False))
+    return _scatter(Scatter(call.base, 0, torch.cat(call.index), torch.cat(call.values), "sum", True, False))
 
 
 reference_of(ops.StoredAcrossEdges)(stored_reference)
 
 
-@reference_of(ops.EdgeSums)
-def _edge_sums(call: ops.EdgeSums[Tensor]) -> Tensor:
-    return call.terms.sum(2, dtype=accumulator(call.terms.dtype)).contiguous()
+@reference_of(ops.Transposed)
+def _transposed(call: ops.Transposed[Tensor]) -> Tensor:
+    return _copy(call.values.mT)
 
 
 def _decomposition(reader: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:

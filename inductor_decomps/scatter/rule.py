@@ -4,7 +4,18 @@ from ..rules import Rule
 from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
 from .regular import lower as regular_lower  # noqa: F401
 from .regular import padding, reference, windows  # noqa: F401
-from .rewrites import batches, gathers, indices, layouts, linear_layers, messages, neighbours, rows, storage
+from .rewrites import (
+    batches,
+    gathers,
+    indices,
+    linear_layers,
+    messages,
+    neighbours,
+    outer_products,
+    planes,
+    rows,
+    storage,
+)
 from .rewrites.planning import in_place, payloads, plan
 
 RULE = Rule(
@@ -28,31 +39,39 @@ RULE = Rule(
             rows.combine_before_gathering,
             rows.scatter_once_for_all_channels,
         ),
-        "Messages take a shape that fills vectors": (
+        "Planes become rows": (
+            planes.gather_rows_of_planes,
             neighbours.compare_with_positions,
             neighbours.split_extreme_from_position,
+            rows.chain_scatters,
+            planes.scatter_rows_of_planes,
+            planes.reduce_with_channels_innermost,
+            planes.transpose_gathered_planes,
+            indices.merge_equal_indices,
+        ),
+        "Messages take a shape that fills vectors": (
             messages.join_slices,
             messages.reduce_piece_by_piece,
             messages.multiply_out_small_product,
             pin_compared_values,  # again, for the steps and comparisons that the rewrites above have made
             neighbours.reduce_neighbours,
-            messages.unflatten_outer_product,
-            layouts.transpose_gathered_matrices,
-            layouts.transpose_planar_rows,
-            layouts.sum_with_channels_innermost,
+            outer_products.unflatten_outer_product,
+            outer_products.transpose_gathered_matrices,
         ),
         "Each scatter gets its strategy": (reuse_size, plan.plan_scatters, reuse_size, storage.recompute_messages),
     },
     post_grad={
         "Per-edge work gets a kernel, or is stored": (
             storage.store_narrow_rows,
-            storage.store_broadcast_gather,
-            storage.sum_features,
+            storage.store_broadcast_operand,
             neighbours.sum_all_edges,
             storage.store_costly_producers,
+            planes.store_rows_as_planes,
+            planes.transpose_reduced_planes,
         ),
         "Kernels take on their neighbours' copies": (
             payloads.carry_payloads,
+            in_place.merge_updates,
             in_place.assign_in_place,
             in_place.reuse_base,
         ),

@@ -25,6 +25,8 @@ GPU_LAUNCHES, GPU_MARGIN = 50e6, 1.5
 # With this many rows for each edge, rewriting every row costs more than updating a few.
 # It takes more if the base must be filled anyway, and in half precision, where the update in place rounds each sum.
 ROWS_PER_EDGE, RELUCTANT_ROWS_PER_EDGE = 4, 64
+# Up to this many, adding each edge straight to its row costs less than sorting them.
+FEW_EDGES_FOR_A_ROW = 2
 # Rewriting this many elements costs no more than calling a kernel.
 FREE_ELEMENTS = 2**14
 # A streamed part has a result of its own to clear and to merge, which takes this many edges for each row to repay,
@@ -55,6 +57,7 @@ class Facts:
     gathers: bool = False  # the values are read through an index, and so out of order under any strategy
     is_count: bool = False  # it sums a constant
     base_is_fresh: bool = False
+    is_chained: bool = False  # another scatter adds to its result
     may_update_few: bool = False  # eager updates the base in place, and a later call may have far more rows than edges
     can_add_rows: bool = False  # `AddRows` can do it, and would copy its base no more than stock does
     leader: int | None = None  # the first of the scatters whose edges can change order together with its own
@@ -77,7 +80,9 @@ def choose_alone(facts: Facts, alike: int) -> Strategy:
     sparse = RELUCTANT_ROWS_PER_EDGE if facts.base_is_fresh or facts.itemsize == 2 else ROWS_PER_EDGE
     is_large = facts.rows * elements > FREE_ELEMENTS
     is_sparse = facts.may_update_few or (is_large and facts.rows > sparse * facts.edges)
-    updates_few = is_large and not facts.base_is_fresh and facts.rows >= facts.edges
+    updates_few = (
+        is_large and (facts.is_chained or not facts.base_is_fresh) and FEW_EDGES_FOR_A_ROW * facts.rows >= facts.edges
+    )
     if facts.can_add_rows and (is_sparse or (updates_few and facts.itemsize > 2)):
         return Strategy.ADD_ROWS
     if is_sparse:

@@ -10,7 +10,7 @@ RULE = Rule(
     composites=decompose.COMPOSITES | splines.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
     joint={
-        "A mask needs no image": (masks.sample_constant_image, masks.read_piece_of_samples, masks.compute_one_channel),
+        "A mask needs no image": (masks.sample_constant_image, masks.read_piece_of_samples),
         "Sums of samples move into the kernels": (
             gradients.fuse_theta_gradient,
             reuse_size,
@@ -25,5 +25,5 @@ RULE = Rule(
             grids.recompute_columns,
         ),
     },
-    post_grad={"Samples go straight into a cat": (layouts.join_before_reshaping, writing_into_cat(ops.Sample))},
+    post_grad={"Samples go straight into a cat": (writing_into_cat(ops.Sample),)},
 )

@@ -52,7 +52,14 @@ def other_spellings(x, index, offsets):
     bags = F.embedding_bag(index[0], x[0], offsets)
     flat = x[..., :1].expand_as(x)  # at this scale stock and eager agree only on a constant
     rounds = F.interpolate(flat, scale_factor=1.01, mode="linear")
-    return x[items, index], picked, bags, rounds, x.new_zeros(16).index_add(0, index[0], x[0, 0, :9])
+    return (
+        x[items, index],
+        picked,
+        x[0][:, index.repeat(2, 1)],
+        bags,
+        rounds,
+        x.new_zeros(16).index_add(0, index[0], x[0, 0, :9]),
+    )
 
 
 def by_lengths(x, index, lengths):

@@ -103,7 +103,9 @@ def test_the_doctor_runs_every_check(new_gpu):
 
 
 # No Triton template of their own is behind these.
-UNCHECKED = "Scatter ThetaGradient ReduceResampled GatherElements Reordered SortPayloads StreamReduce AddRows EdgeSums"
+UNCHECKED = (
+    "Scatter ThetaGradient ReduceResampled GatherElements Reordered SortPayloads StreamReduce AddRows Transposed"
+)
 UNCHECKED += " StoredAcrossEdges AssignSlice Pad Unfold MaxPool AdaptiveMaxPool"
 
 

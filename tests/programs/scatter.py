@@ -138,6 +138,31 @@ def last_axis(p):
     )
 
 
+@ours
+def corners(p):
+    x, count = p.tensor(3, channels=(8, 9)), p.choice(2, 3, 4)
+    x = p.let(f"{x}.repeat(1, 1, {p.choice(3, 300)})")
+    splats, total = p.chance(0.5), p.choice(f"torch.zeros_like({x})", x)
+    for _ in range(count):
+        cell = p.input(f"torch.randint({x}.shape[2], ({p.choice(1, f'len({x})')}, 1, {x}.shape[2]))")
+        spread, weight = f"{cell}.expand_as({x})", p.input(f"randn({cell}.shape)")
+        if splats:
+            total = p.let(f"{total}.scatter_add(2, {spread}, {x} * {weight})")
+        else:
+            total = p.let(f"{total} + {p.choice(f'{x}.gather(2, {spread})', f'{x}[..., {cell}[0, 0]]')} * {weight}")
+
+
+@ours
+def neighbours_in_planes(p):
+    x = p.tensor(3, channels=(8, 16))
+    x = p.let(f"{x}.repeat(1, 1, 3)")
+    near = p.input(f"torch.randint({x}.shape[2], (len({x}), {x}.shape[2], 3))")
+    gathered = f"{x}.gather(2, {near}.flatten(1)[:, None].expand(-1, {x}.shape[1], -1)).unflatten(2, {near}.shape[1:])"
+    planes = p.let(p.choice(gathered, f"{x}[:, :, {near}[0]]") + p.choice("", f" - {x}[..., None]"))
+    planes = _functions_of(p, planes) if p.chance(0.4) else planes
+    p.let(planes + p.choice(".sum(-1)", ".mean((0, 3), True)", ".amax(3)", ".min(-1).values", ".sum(1)", "[:, 1:]"))
+
+
 def _table(p):
     return p.pick(lambda each: each.dim() == 2 and each.shape[1] >= 8) or p.input(f"randn(S(6), {p.choice(8, 16)})")
 

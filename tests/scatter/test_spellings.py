@@ -6,16 +6,15 @@ import torch.nn.functional as F
 
 from harness.compare import run
 from inductor_decomps.scatter.rewrites.batches import FLATTENED
-from inductor_decomps.scatter.rewrites.layouts import CHANNELS_LAST
 from inductor_decomps.scatter.rewrites.linear_layers import MOVED
+from inductor_decomps.scatter.rewrites.planes import CHANNELS_LAST
 from tests.conftest import full, needs_gpu, needs_triton
 from tests.scatter.support import checked_on, spread
 
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
-ALL_EDGES, EACH_EDGE = "over all edges", "each edge's features"
-BROADCAST = "broadcast gather"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, EACH_EDGE, CHANNELS_LAST, BROADCAST)
+ALL_EDGES, BROADCAST, CHAINED = "over all edges", "broadcast operand", "sums chained"
+ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, CHANNELS_LAST, BROADCAST)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -47,6 +46,15 @@ def windows(n):
 
 def columns(n):
     return leaf(9, 40 + n), torch.randint(7, (40 + n,)), torch.randint(40, (300 + n,))
+
+
+def corners(n, dtype=torch.float32):
+    x, weights = leaf(2 + n, 9, 40 + n, dtype=dtype), leaf(4, 2 + n, 1, 40 + n, dtype=dtype)
+    return x, torch.randint(40, weights.shape), weights
+
+
+def grouped(n):
+    return leaf(2 + n, 9, 12 + n), torch.randint(12, (2 + n, 12 + n, 5))
 
 
 def tokens(n):
@@ -96,6 +104,37 @@ def segment(reduce, **options):
 
 def splat(x, cell, weight):
     return x.new_zeros(*x.shape[:2], 7).scatter_add(2, cell.expand_as(x), x * (weight.exp() / 3 + weight))
+
+
+def four_gathers(x, cells, weights):
+    return sum(x.gather(2, cells[k].expand_as(x)) * weights[k] for k in range(4))
+
+
+def four_scatters(x, cells, weights):
+    sums = torch.zeros_like(x)
+    for k in range(4):
+        sums = sums.scatter_add(2, cells[k].expand_as(x), x * weights[k])
+    return sums
+
+
+def around(x, near):
+    """(batch, channels, points, neighbours)"""
+    return x.gather(2, near.flatten(1)[:, None].expand(-1, 9, -1)).unflatten(2, near.shape[1:])
+
+
+def transposed_first(x, near):
+    rows = x.mT.contiguous()
+    return (rows[batch_of(x), near] * rows[:, :, None]).tanh().sum(2).mT.contiguous()
+
+
+def two_sums(x, cells, weights):
+    first, second = (torch.zeros_like(x).scatter_add(2, cells[k].expand_as(x), x * weights[k]) for k in range(2))
+    return first + second, second
+
+
+def convex(flow, logits):
+    near = F.unfold(flow, 3, padding=1).unflatten(1, (2, 9, 1))
+    return (logits.softmax(2) * near).sum(2).mT.contiguous()
 
 
 def lifted(x, depth, cell):
@@ -152,8 +191,16 @@ FIRES = {
     "splat": (STORED, planes, splat),
     "lifted planes": (CHANNELS_LAST, cameras, lifted),
     "rows summed into planes": (CHANNELS_LAST, cameras, unlifted),
-    "rows gathered from planes": (CHANNELS_LAST, clouds, propagated),
+    "rows gathered from planes": (CHANNELS_LAST, lambda n: clouds(n + 2), propagated),
     "planes scattered as rows": (CHANNELS_LAST, columns, lambda x, i, _: x.new_zeros(7, 9).index_add(0, i, x.T)),
+    "four gathers": (CHANNELS_LAST, corners, four_gathers),
+    "four scatters": (CHANNELS_LAST, corners, four_scatters),
+    "two sums of planes": (CHAINED, corners, lambda *args: two_sums(*args)[0]),
+    "neighbours in planes": (CHANNELS_LAST, grouped, lambda x, near: (around(x, near) * x[..., None]).tanh().sum(-1)),
+    "their maximum": (NEIGHBOURS, grouped, lambda x, near: (around(x, near) - x[..., None]).max(-1)),
+    "planes with one index": (NEIGHBOURS, grouped, lambda x, near: x[:, :, near[0] - 5].mean(-1, keepdim=True)),
+    "planes transposed by hand": (CHANNELS_LAST, grouped, transposed_first),
+    "a permuted gradient": (BROADCAST, lambda n: (leaf(3 + n, 2, 5, 7), leaf(3 + n, 1, 9, 4, 35)), convex),
     "a position bias": (BROADCAST, windows, position_bias),
     "voxel mean": (
         ON_ROWS,
@@ -188,13 +235,8 @@ FIRES = {
     "outer products": (PIECES, lambda n: edges(n, torch.float32), outer_products),
     "rotations": (SMALL, edges, rotations),
     "a bias on the edges": (ALL_EDGES, edges, lambda x, s, t, e, w, b: summed(x, t, (x[s] + w[0, :12]).sin())),
-    "a sum over the middle axis": (
-        EACH_EDGE,
-        edges,
-        lambda x, s, t, e, *_: (x.repeat(1, 2).view(-1, 8, 3)[s] * e[..., None]).sum(1),
-    ),
 }
-BUILT_IN_CI = {"cpp": ("neighbour max", "splat", "bag sum", "outer products"), "triton": ("segment sum",)}
+BUILT_IN_CI = {"cpp": ("neighbour max", "four scatters", "bag sum", "outer products"), "triton": ("segment sum",)}
 MODES = {"references": [], "cpp": [], "triton": [needs_triton], "cuda": [needs_gpu]}
 
 
@@ -300,8 +342,12 @@ MISSES = {
     ),
     "two classes": ("comparison", planes, lambda x, cell, _: x.gather(1, cell.repeat(1, 2, 1) % 5)),
     "a cheap weight": (STORED, planes, lambda x, cell, weight: x.scatter_add(2, cell.expand_as(x), x * weight)),
-    "planes that stream": (CHANNELS_LAST, columns, lambda x, i, _: x.new_zeros(2, 9).index_add(0, i % 2, x.T)),
-    "few rows of planes": (CHANNELS_LAST, columns, lambda x, i, _: x.detach().T[i]),
+    "few rows of planes": (CHANNELS_LAST, columns, lambda x, i, _: x.detach().T[i[:5]]),
+    "one gather of planes": (CHANNELS_LAST, corners, lambda x, cells, _: x.gather(2, cells[0].expand_as(x))),
+    "one scatter of planes": (CHANNELS_LAST, columns, lambda x, i, _: x[:, :7].detach().index_add(1, i, x.detach())),
+    "four gathers of a photo": (CHANNELS_LAST, corners, lambda x, *rest: four_gathers(x[:, :3], *rest)),
+    "an index for each plane": (CHANNELS_LAST, corners, lambda x, *_: x.gather(2, x.argsort().repeat(1, 1, 4))),
+    "a sum that is returned": (CHAINED, corners, two_sums),
     "few lifted planes": (CHANNELS_LAST, cameras, lambda x, d, cell: lifted(x[:, :3], d, cell)),
     "integers summed into planes": (
         CHANNELS_LAST,
@@ -333,6 +379,29 @@ def test_planes_are_read_as_they_were_before_a_write():
 
     x, *rest = columns(0)
     checked_on("references", fn, x.detach(), *rest, fires="sorted")
+
+
+@pytest.mark.parametrize("fn", [four_gathers, four_scatters])
+@pytest.mark.parametrize("dtype", [pytest.param(torch.float64, marks=full), torch.bfloat16])
+def test_planes_of_other_types_and_odd_sizes_are_transposed(fn, dtype):
+    x, weights = torch.randn(2, 75, 333).to(dtype), torch.randn(4, 2, 1, 333).round().to(dtype)
+    x[1, 70, 300] = torch.nan
+    exact = x.round().clamp(-2, 2)  # each partial sum of halves would round
+    checked_on("cpp", fn, exact, torch.randint(333, weights.shape), weights, fires=CHANNELS_LAST)
+
+
+def test_sums_of_halves_are_not_chained():
+    args = [each.detach().round() for each in corners(0, torch.bfloat16)]
+    assert CHAINED not in checked_on("references", lambda *args: two_sums(*args)[0], *args, fires=None).strategies
+
+
+@pytest.mark.parametrize("mode", ["references", pytest.param("cpp", marks=full)])
+def test_an_update_that_reads_the_one_before_it_sees_that(mode):
+    def fn(x, first, second, rows):
+        x = x.index_add(0, first, rows)
+        return x.index_add(0, second, x[first])
+
+    checked_on(mode, fn, torch.rand(2000, 16), *torch.randint(9, (2, 7)), torch.rand(7, 16), fires="rows that change")
 
 
 def test_a_layer_reads_its_rows_as_they_were_before_a_write():
@@ -372,6 +441,8 @@ def test_a_half_precision_maximum_over_neighbours_has_a_gradient(dtype):
         ("neighbour max", 1, [[[7] * 5] * 7] * 2, "index 7 is out of bounds"),
         pytest.param("segment mean", 2, [0, 4, 1, 14, 0, 10], "within the 30 values", marks=full),
         pytest.param("batched graph", 2, [[6] * 30, [0] * 30, [0] * 30], "index 6 is out of bounds", marks=full),
+        pytest.param("four scatters", 1, [[[[40] * 40], [[0] * 40]]] * 4, "index 40 is out of bounds", marks=full),
+        pytest.param("four gathers", 1, [[[[0] * 40], [[-1] * 40]]] * 4, "index -1 is out of bounds", marks=full),
         pytest.param("channels first", 1, [[[40] * 40]] * 2, "index 40 is out of bounds", marks=full),
     ],
 )

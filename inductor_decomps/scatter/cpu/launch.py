@@ -18,7 +18,7 @@ from ...codegen.prefetch import LONGEST_PREFETCH
 from ...graph.cost import WIDE_ROW
 from ..ops import StreamReduce, accumulator
 from ..strategy import EDGES_PER_ROW_AND_PART
-from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream
+from .schedule import BLOCK_ELEMENTS, StreamRows, choose_stream, transposed_tile
 
 COMBINE = {"sum": "add", "prod": "mul", "amax": "maximum", "amin": "minimum"}
 v = Variables()
@@ -124,8 +124,8 @@ def stream_reduce(
     return result, tallies and inductor.expanded(tallies, size)
 
 
-def add_rows(base: TensorBox, index: TensorBox, values: Operand) -> None:
-    given = {"base": base, "index": Operand.stored(index), "values": values}
+def add_rows(base: TensorBox, index: list[TensorBox], values: list[Operand]) -> None:
+    given = {"base": base, "indices": [*map(Operand.stored, index)], "terms": values}
     _kernel("add_rows", torch.int32, [1], writes=[base], **given)  # a kernel must have a result of its own
 
 
@@ -134,5 +134,8 @@ def in_edge_blocks(values: Operand) -> TensorBox:
     return _kernel("edge_blocks", values.dtype, values.size, values=values, block=edges)
 
 
-def edge_sums(terms: Operand) -> TensorBox:
-    return _kernel("edge_sums", accumulator(terms.dtype), terms.size[:2], values=terms)
+def transposed(values: Operand) -> TensorBox:
+    outers, height, width = values.size
+    tile = transposed_tile(hint(height), hint(width))
+    given: dict[str, Any] = {"values": values, "tile": tile, "is_whole": static(width) == tile[1]}
+    return _kernel("transpose", accumulator(values.dtype), [outers, width, height], **given)

@@ -1,6 +1,8 @@
 """Makes one graph of a batch of them: an index for each batch item becomes one index over all their rows."""
 
+import functools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,8 +11,8 @@ from torch.fx import Node
 from ...graph.builder import Builder
 from ...graph.cost import is_wide
 from ...graph.nodes import is_pointwise, same, tensor_inputs, value
-from ...graph.rewrite import Outcome, Replacement, rewrite, traced
-from ...graph.views import without_reshapes
+from ...graph.rewrite import Outcome, Replacement, rewrite
+from ...graph.views import without_copies, without_reshapes
 from ..decompose import checked
 from ..ops import JoinedIndex, Scatter
 from .queries import gathers_behind, is_by_rows
@@ -18,11 +20,11 @@ from .queries import gathers_behind, is_by_rows
 FLATTENED = "indices joined into one over flat rows"
 
 
-def rows_of_batches(index: Tensor, table: Tensor, dim: int) -> Tensor:
-    """Each item's index is checked against its own rows first."""
-    items, rows = math.prod(table.shape[:dim]), table.shape[dim]
-    item = torch.arange(items, device=index.device).view(*table.shape[:dim], 1)
-    return JoinedIndex([item, checked(index.reshape(index.shape[: dim + 1]), rows, False)], [items, rows]).run()
+def rows_of_batches(index: Tensor, shape: Sequence[int]) -> Tensor:
+    """Each item's checked index into the last dimension of `shape`, as an index into all of them."""
+    items = math.prod(shape[:-1])
+    item = torch.arange(items, device=index.device).view(*shape[:-1], 1)
+    return JoinedIndex([item, index], [items, shape[-1]]).run()
 
 
 @rewrite(Scatter)
@@ -34,14 +36,20 @@ def flatten_batched_scatter(node: Node) -> Outcome:
     scatter: Scatter[Node] = Scatter.read(node)
     index, features = value(scatter.index), slice(scatter.dim + 1, None)
     fits = index.dim() > 1 and same(math.prod(index.shape[features]), 1) and is_wide(*value(node).shape[features])
-    return Replacement(node, traced(_flattened, scatter), FLATTENED) if fits else None
+    return Replacement(node, functools.partial(flattened, scatter), FLATTENED) if fits else None
 
 
-def _flattened(scatter: Scatter[Tensor]) -> Tensor:
-    base, dim = scatter.base, scatter.dim
-    index = rows_of_batches(scatter.index, base, dim).flatten()
-    flat = scatter.replace(base=base.flatten(0, dim), dim=0, index=index, values=scatter.values.flatten(0, dim))
-    return flat.run().view(base.shape)
+def flattened(scatter: Scatter[Node], builder: Builder) -> Node:
+    """The same scatter, with the dimensions up to its own as one of rows."""
+
+    def by_rows(scatter: Scatter[Tensor], rows: Tensor) -> Tensor:
+        shape, dim = scatter.base.shape, scatter.dim
+        index = checked(scatter.index.reshape(scatter.index.shape[: dim + 1]), shape[dim], scatter.wraps)
+        index, values = rows_of_batches(index, shape[: dim + 1]).flatten(), scatter.values.flatten(0, dim)
+        return scatter.replace(base=rows, dim=0, index=index, values=values, wraps=False).run().view(shape)
+
+    # If the base is an earlier scatter's result, then this one may update it in place.
+    return builder.trace(by_rows, scatter, without_copies(builder.trace(torch.flatten, scatter.base, 0, scatter.dim)))
 
 
 @rewrite(Scatter)

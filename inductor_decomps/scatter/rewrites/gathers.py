@@ -19,15 +19,14 @@ from ..ops import INDEX_TYPES, CheckedIndex, Gather, GatherElements, Scatter
 from ..signatures import side_by_side
 from .batches import FLATTENED, rows_of_batches
 from .indices import compact, repeated_dims
-from .planning.expansions import three_dimensional
 from .queries import ATEN_GATHERS
 
 aten = torch.ops.aten
 
 # A gather of this many elements for each index hides the cost of checking the index first.
 CHECK_IS_FREE = 16
-# An index that this many channels share repays a C++ kernel that checks and narrows it once.
-SHARING_CHANNELS = 4
+# An index that at least this many channels share repays a C++ kernel that checks and narrows it once.
+SHARING_CHANNELS = 2
 
 
 @rewrite(*ATEN_GATHERS)
@@ -100,11 +99,10 @@ def _by_several(source: Tensor, dims: list[int], parts: list[Tensor]) -> Tensor:
 
 
 def _by_batches(source: Tensor, dim: int, index: Tensor) -> Tensor:
-    rows = rows_of_batches(index, source, dim)
+    index = checked(index.reshape(index.shape[: dim + 1]), source.shape[dim], False)
+    rows = rows_of_batches(index, source.shape[: dim + 1])
     return _gathered(source.flatten(0, dim), 0, rows.flatten(), rows.shape)
 
 
 def _by_elements(source: Tensor, dim: int, index: Tensor) -> Tensor:
-    shape = (*source.shape[:dim], index.shape[dim], *source.shape[dim + 1 :])
-    spread = checked(index, source.shape[dim], False).expand(shape)
-    return GatherElements(three_dimensional(source, dim), three_dimensional(spread, dim)).run().view(shape)
+    return GatherElements(source, dim, checked(index, source.shape[dim], False)).run()

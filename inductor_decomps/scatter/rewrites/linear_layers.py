@@ -18,8 +18,8 @@ from ...graph.cost import estimate, is_wide, repays
 from ...graph.nodes import arguments, calls, consumers, is_tensor, is_view, operand, same, users, value
 from ...graph.rewrite import Miss, Outcome, Replacement, rewrite, traced
 from ...graph.safety import has_one_dtype, only_feed
-from ...graph.slices import Span, assigned, pieces, sliced
-from ...graph.views import fill_value, without_reshapes
+from ...graph.slices import Span, pieces, sliced
+from ...graph.views import fill_value, with_the_same_columns, without_reshapes
 from ...hooks.partitioner import is_backward
 from ..ops import CheckedIndex, Gather, Scatter
 from .queries import identity, is_by_rows, is_plain_sum, is_row_gather, rows_of
@@ -42,23 +42,15 @@ def _factors(product: Node) -> tuple[Node, Node] | None:
     return (left, call.mat2) if is_plain and are_wide and value(product).is_floating_point() else None
 
 
-def _with_the_same_columns(node: Node) -> Node:
-    """The earliest tensor that is the same matrix as `node`, taking its last dimension as the columns."""
-    origin = without_reshapes(node)
-    if (span := assigned(origin)) and same(value(span.part).numel(), value(origin).numel()):
-        origin = _with_the_same_columns(span.part) if has_one_dtype(origin, span.part) else origin
-    return origin if same(value(origin).shape[-1:], value(node).shape[-1:]) else node
-
-
 def _matrix(tensor: Tensor) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
 def _column_blocks(matrix: Node) -> list[tuple[Span, Gather[Node] | None]] | Miss | None:
     """The parts of `cat([x[i], e], 1)`, each with its gather if the product is to be taken before that."""
-    whole = _with_the_same_columns(matrix)
+    whole = with_the_same_columns(matrix)
     blocks = pieces(whole, -1) or [Span(whole, -1, 0, value(whole).shape[-1], 1, whole)]
-    origins = [_with_the_same_columns(block.part) for block in blocks]
+    origins = [with_the_same_columns(block.part) for block in blocks]
     is_wide_gather = lambda node: is_row_gather(node) and value(node).dim() > 1 and is_wide(value(node).shape[-1])
     if len(blocks) > MOST_TERMS or not has_one_dtype(matrix, *origins) or not any(map(is_wide_gather, origins)):
         return None
@@ -165,9 +157,9 @@ class _Term(NamedTuple):
 
 
 def _columns_of_product(node: Node) -> tuple[Node, Any] | None:
-    node, start = _with_the_same_columns(node), 0
+    node, start = with_the_same_columns(node), 0
     if (span := sliced(node)) and span.dim == value(node).dim() - 1 == value(span.whole).dim() - 1 and span.step == 1:
-        node, start = _with_the_same_columns(span.whole), span.start
+        node, start = with_the_same_columns(span.whole), span.start
     return (node, start) if node.target is aten.mm.default and is_backward(node) and _factors(node) else None
 
 
@@ -175,7 +167,7 @@ def _terms(node: Node, scale: float = 1, depth: int = 4) -> list[_Term]:
     """`node` as a sum. It is taken apart only where that leads to a product."""
     if found := _columns_of_product(node):
         return [_Term(node, scale, *found)]
-    origin, parts = _with_the_same_columns(node), []
+    origin, parts = with_the_same_columns(node), []
     is_alike = lambda each: (
         is_tensor(each) and has_one_dtype(each, node) and same(value(each).shape, value(origin).shape)
     )

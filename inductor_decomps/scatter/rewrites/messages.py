@@ -7,16 +7,14 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ...codegen.devices import uses_triton
 from ...graph.cost import WIDE_ROW, at_most, estimate, static_size
-from ...graph.nodes import arguments, calls, consumers, is_pointwise, is_tensor, is_view, same, tensor_inputs, value
+from ...graph.nodes import arguments, calls, consumers, is_tensor, is_view, same, value
 from ...graph.rewrite import Miss, Outcome, Replacement, rewrite, traced
 from ...graph.safety import has_one_dtype, only_feed
 from ...graph.slices import Span, assigned, pieces
-from ...graph.views import fill_value, is_constant_along, without_copies, without_reshapes
+from ...graph.views import fill_value, without_copies
 from ..ops import Gather, Scatter
-from .layouts import is_wide_then_narrow
-from .queries import gathers_behind, is_by_rows, is_row_gather
+from .queries import gathers_behind, is_row_gather
 
 aten = torch.ops.aten
 
@@ -111,30 +109,3 @@ def _multiplied_out(left: Tensor, right: Tensor, is_short: bool) -> Tensor:
         return (left[:, :, None] * right.mT[:, None]).sum(-1)
     first, *others = (left[:, :, k : k + 1] * right[:, k : k + 1] for k in range(left.shape[2]))
     return sum(others, first)
-
-
-def _is_outer_product(node: Node) -> bool:
-    """Whether no operand of a pointwise (edges, a, b) tensor is stored in that shape."""
-    is_thin = lambda each: value(each).dim() < 3 or any(is_constant_along(each, dim) for dim in (1, 2))
-    return is_pointwise(node) and all(is_thin(each) or _is_outer_product(each) for each in tensor_inputs(node))
-
-
-@rewrite(Scatter)
-def unflatten_outer_product(node: Node) -> Outcome:
-    """Scatter((a[..., None] * b[:, None]).flatten(1))  ->  Scatter(a[..., None] * b[:, None]).flatten(1)
-
-    In C++ the wider axis goes innermost.
-    """
-    scatter: Scatter[Node] = Scatter.read(node)
-    origin, flat = without_reshapes(scatter.values), value(scatter.values).shape
-    shape = value(origin).shape
-    if not (is_by_rows(scatter) and len(shape) == 3 and same(shape[0], flat[0]) and _is_outer_product(origin)):
-        return None
-    swaps = is_wide_then_narrow(shape) and not uses_triton(value(node).device)
-    return Replacement(node, traced(_unflattened, scatter, origin, swaps)) if swaps or not same(shape, flat) else None
-
-
-def _unflattened(scatter: Scatter[Tensor], values: Tensor, swaps: bool) -> Tensor:
-    ordered = lambda tensor: tensor.mT if swaps else tensor
-    base = scatter.base.reshape(scatter.base.shape[0], *values.shape[1:])
-    return ordered(scatter.replace(base=ordered(base), values=ordered(values)).run()).reshape(scatter.base.shape)

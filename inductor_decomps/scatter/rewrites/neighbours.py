@@ -21,6 +21,7 @@ from ...hooks.partitioner import is_backward
 from ..ops import Gather, SegmentReduce, index_dtype
 from ..reference import along, is_nan
 from .batches import by_edges
+from .planes import channel_axis
 from .queries import gathers_behind, is_row_gather
 
 aten = torch.ops.aten
@@ -48,8 +49,10 @@ def _neighbours(node: Node) -> int | None:
 def _with_positions(result: Node) -> tuple[Node, int] | None:
     """The `max(dim)` over neighbours that `result` is a result of, and its dimension."""
     node = operand(result) if result.target is operator.getitem else result
-    fits = node.target in _WITH_POSITIONS and value(operand(node)).is_contiguous()
-    return (node, dim) if fits and (dim := _neighbours(node)) is not None else None
+    if node.target not in _WITH_POSITIONS or not value(operand(node)).is_contiguous():
+        return None
+    dims, axis = reduced_dims(node), channel_axis(operand(node))
+    return (node, dims[0]) if _neighbours(node) is not None or (axis is not None and axis not in dims) else None
 
 
 @rewrite(aten.scatter.src, needs=list(_WITH_POSITIONS))

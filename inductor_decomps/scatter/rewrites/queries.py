@@ -24,7 +24,7 @@ from ...graph.nodes import (
 )
 from ...graph.views import geometry, is_copy, without_copies
 from ...hooks.internals import storage
-from ..ops import INDEX_TYPES, CheckedIndex, Gather, JoinedIndex, Scatter
+from ..ops import INDEX_TYPES, AddRows, CheckedIndex, Gather, JoinedIndex, Scatter
 
 aten = torch.ops.aten
 ATEN_GATHERS = (aten.index.Tensor, aten.gather.default, aten.embedding.default)
@@ -52,6 +52,11 @@ def gathers_behind(values: Node) -> list[Node]:
     """The gathers that `values` is a pointwise function of."""
     steps = producers([values], lambda node: is_cheap(node) and node.target is not Gather.op)
     return [node for node in steps if node.target in (Gather.op, *ATEN_GATHERS)]
+
+
+def values_of(kernel: Node) -> list[Node]:
+    """The per-edge tensors that a kernel such as `SegmentReduce` or `AddRows` computes in place."""
+    return AddRows.read(kernel).values if kernel.target is AddRows.op else [operand(kernel)]
 
 
 def _is_widened(index: Node) -> bool:

@@ -1,14 +1,19 @@
 """Moves pointwise work from the edges to the rows, of which there are fewer."""
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
 from ...graph.builder import Builder
-from ...graph.cost import repays
-from ...graph.nodes import is_pointwise, same, tensor_inputs, value
+from ...graph.cost import estimate, repays
+from ...graph.nodes import arguments, is_pointwise, same, tensor_inputs, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
-from ...graph.views import is_constant_along, long_axes, without_reshapes
+from ...graph.safety import has_one_dtype, only_feed
+from ...graph.views import fill_value, is_constant_along, long_axes, without_reshapes
 from ..ops import Gather, GatherElements, Scatter
+from ..strategy import FEW_EDGES_FOR_A_ROW
+
+aten = torch.ops.aten
 
 
 @rewrite(where=is_pointwise, needs=(Gather, GatherElements))
@@ -54,3 +59,30 @@ def scatter_once_for_all_channels(node: Node) -> Outcome:
 def _narrowed(scatter: Scatter[Tensor], dims: list[int]) -> Tensor:
     first = tuple(slice(1) if dim in dims else slice(None) for dim in range(scatter.base.dim()))
     return scatter.replace(base=scatter.base[first], values=scatter.values[first]).run().expand(scatter.base.shape)
+
+
+@rewrite(aten.add.Tensor, needs=[Scatter])
+def chain_scatters(node: Node) -> Outcome:
+    """scatter_add(zeros, i, a) + scatter_add(zeros, j, b)  ->  scatter_add(scatter_add(zeros, i, a), j, b)
+
+    This is the gradient of several gathers from one tensor. It saves a pass over the rows, which matters if each has
+    few edges. The terms are added as if one scatter had them all, so halves, whose sums would round, are left alone.
+    """
+    call = arguments(node)
+    if (
+        len(terms := tensor_inputs(node)) != 2
+        or call.alpha != 1
+        or value(node).dtype not in (torch.float32, torch.float64)
+    ):
+        return None
+    first, last = map(without_reshapes, sorted(terms, key=without_reshapes))
+    if first.target is not Scatter.op or last.target is not Scatter.op or not has_one_dtype(node, first, last):
+        return None
+    scatter: Scatter[Node] = Scatter.read(last)
+    are_alike = all(same(value(each).shape, value(node).shape) for each in terms)
+    is_sum = scatter.reduce == "sum" and scatter.include_self and fill_value(scatter.base) == 0
+    are_few = estimate(value(scatter.values).numel()) <= FEW_EDGES_FOR_A_ROW * estimate(value(node).numel())
+    if not (are_alike and is_sum and are_few and only_feed({n for each in terms for n in view_chain(each)}, [node])):
+        return None
+    chained = lambda scatter, base, *shape: scatter.replace(base=base.view_as(scatter.base)).run().view(shape)
+    return Replacement(node, traced(chained, scatter, first, *value(node).shape), "sums chained")

@@ -2,53 +2,48 @@
 
 import collections
 import functools
-import math
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...codegen.copies import Stored
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...codegen.trace import OP_COSTS
 from ...graph.builder import Builder
-from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, element_cost, estimate, is_wide, static_size
+from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, distinct_elements, element_cost, estimate, is_wide, static_size
 from ...graph.nodes import (
-    arguments,
     calls,
     consumers,
     is_cheap,
     is_pointwise,
     is_view,
-    operand,
     producers,
-    reduced_dims,
     same,
     tensor_inputs,
     users,
     value,
 )
 from ...graph.recompute import recomputed
-from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
-from ..ops import AddRows, EdgeSums, Gather, GatherElements, SegmentReduce, StoredAcrossEdges, StreamReduce
-from .queries import gathers_behind, is_row_gather
+from ...graph.rewrite import Outcome, graph_rewrite, rewrite, traced, wrapped
+from ...graph.views import without_repeats
+from ..ops import AddRows, Gather, GatherElements, SegmentReduce, StoredAcrossEdges, StreamReduce
+from ..regular.ops import Fold
+from .queries import gathers_behind, is_row_gather, values_of
 
 aten = torch.ops.aten
 
-# One edge's terms should stay in the first-level cache.
-MOST_TERMS = 4096
 # Narrow rows are cheaper to store than to compute for each user if they take more gathers than this.
 MOST_REPEATED_GATHERS = 3
 # What storing an element costs: one that is broadcast stays in the cache, and one of edges by features does not.
 # Narrow rows wait on memory and not on arithmetic. `python -m perf sweep/producer` has cases on both sides of these.
-STORING_SMALL, STORING_LARGE, STORING_NARROW = 4, 20, 96
+STORING_SMALL, STORING_SCALARS, STORING_LARGE, STORING_NARROW = 4, 16, 20, 96
 
 
 @graph_rewrite(SegmentReduce, StreamReduce, AddRows, Gather, GatherElements)
 def recompute_messages(graph: Graph) -> Iterator[Outcome]:
     """The backward computes `x[i] * w` again from `x`, `i` and `w`, so that no tensor of edges by features is saved."""
-    values = [SegmentReduce.read(node).values for node in calls(graph, SegmentReduce, StreamReduce, AddRows)]
+    values = [each for node in calls(graph, SegmentReduce, StreamReduce, AddRows) for each in values_of(node)]
     spread = [StreamReduce.read(node).index for node in calls(graph, StreamReduce, GatherElements)]
     yield recomputed([*values, *spread, *consumers(calls(graph, Gather), is_cheap)])
 
@@ -78,63 +73,51 @@ def store_narrow_rows(node: Node) -> Outcome:
     return wrapped(node, StoredAcrossEdges(node), note) if is_costly and _count_readers(node) > 1 else None
 
 
-@rewrite(where=is_pointwise, needs=[Gather])
-def store_broadcast_gather(node: Node) -> Outcome:
+@rewrite(where=is_pointwise, needs=(Gather, Fold))
+def store_broadcast_operand(node: Node) -> Outcome:
     """scores + table[i].permute(2, 0, 1)  ->  scores + Stored(table[i].permute(2, 0, 1))
 
-    Only where C++ would gather a lane at a time, and again for each item of a batch.
+    Only where C++ would load it a lane at a time, and again for each item of a batch or each place in a window.
     """
     whole = value(node)
-    for part in tensor_inputs(node) if whole.dim() and is_wide(whole.shape[-1]) else ():
-        views = producers([part], lambda each: is_view(each) or each.target is aten.clone.default)
-        if (gathered := min(views)).target is not Gather.op or uses_triton(whole.device):
-            continue
-        is_by_lane = not same(value(part).shape[-1:], value(gathered).shape[-1:]) or value(gathered).dim() == 1
-        is_repeated = BROADCAST_RATIO * estimate(value(part).numel()) <= estimate(whole.numel())
-        if is_by_lane and is_repeated and same(value(part).shape[-1:], whole.shape[-1:]):
-            return wrapped(part, Stored(part), "a broadcast gather stored", readers=[node])
+    if not (whole.dim() and is_wide(whole.shape[-1])) or uses_triton(whole.device):
+        return None
+    parts = [part for part in tensor_inputs(node) if same(value(part).shape[-1:], whole.shape[-1:])]
+    for part in parts:
+        source = min(producers([part], lambda each: is_view(each) or each.target is aten.clone.default))
+        if source.target is Gather.op:
+            is_by_lane = not same(value(source).shape[-1:], whole.shape[-1:]) or value(source).dim() == 1
+        else:
+            is_by_lane = estimate(value(part).stride(-1)) > 1 and any(value(each).is_contiguous() for each in parts)
+        if is_by_lane and BROADCAST_RATIO * estimate(distinct_elements(value(part))) <= estimate(whole.numel()):
+            stored = lambda part: Stored(without_repeats(part)).run().expand(part.shape)
+            return wrapped(
+                part, traced(stored, part), "a broadcast operand stored", [*filter(is_pointwise, part.users)]
+            )
     return None
 
 
-@rewrite(aten.sum.dim_IntList, needs=[Gather])
-def sum_features(node: Node) -> Outcome:
-    """(x[i] * y[j]).sum(-1)  ->  EdgeSums(x[i] * y[j]). Stock's reduction does not prefetch its gathers."""
-    terms, dims = operand(node), reduced_dims(node)
-    shape = value(terms).shape
-    if len(shape) not in (2, 3) or len(dims) != 1 or (dim := dims[0]) == 0 or value(node).dtype != value(terms).dtype:
-        return None
-    # Over the middle axis, stock would put a narrow last one across its lanes, and leave most of them empty.
-    fits = is_wide(shape[dim]) and (dim == len(shape) - 1 or not is_wide(shape[-1]))
-    if not (fits and 0 < estimate(math.prod(shape[1:])) <= MOST_TERMS and estimate(shape[0]) and _row_gathers(terms)):
-        return None
-    return Replacement(node, traced(_summed, terms, dim, arguments(node).keepdim), "C++ sum of each edge's features")
-
-
-def _summed(terms: Tensor, dim: int, keeps_dim: bool) -> Tensor:
-    sums = EdgeSums(terms.movedim(dim, 2) if terms.dim() == 3 else terms[:, None]).run().to(terms.dtype)
-    sums = sums if terms.dim() == 3 else sums[:, 0]
-    return sums.unsqueeze(dim) if keeps_dim else sums
-
-
-@graph_rewrite(SegmentReduce, StreamReduce)
+@graph_rewrite(SegmentReduce, StreamReduce, AddRows)
 def store_costly_producers(graph: Graph) -> Iterator[Outcome]:
     """SegmentReduce(x[i] * exp(w))  ->  SegmentReduce(x[i] * Stored(exp(w))), if computing it in place costs more."""
     # A gather's source is stored if that is worth it.
     is_inlined = lambda node: is_cheap(node) and node.target is not Gather.op
-    reductions = calls(graph, SegmentReduce, StreamReduce)
-    repeats: dict[Node, int] = collections.Counter()  # how often the reductions evaluate each element
+    kernels = calls(graph, SegmentReduce, StreamReduce, AddRows)
+    repeats: dict[Node, int] = collections.Counter()  # how often the kernels evaluate each element
     prices: dict[Node, int] = {}  # of storing
-    for values in map(operand, reductions):
-        outer, edges, *features = value(values).shape
+    for kernel, values in ((each, values) for each in kernels for values in values_of(each)):
+        outer, edges, *features = [1] * (kernel.target is AddRows.op) + [*value(values).shape]
         for node in filter(is_pointwise, producers([values], is_inlined)):
-            # A few numbers for each edge are computed once for its whole row, and storing them would save no more.
-            is_per_edge = same(outer, 1) and same(value(node).shape[:1], [edges])
             ratio = estimate(value(values).numel()) // max(estimate(value(node).numel()), 1)
-            if ratio < BROADCAST_RATIO or not is_per_edge:
+            is_per_edge = same(outer, 1) and (same(value(node).shape[:1], [edges]) or same(value(node).numel(), edges))
+            if is_per_edge and ratio >= BROADCAST_RATIO:  # computed once for a whole row, but not in vectors
+                repeats[node], prices[node] = max(repeats[node], 2), STORING_SCALARS
+            else:
                 repeats[node] += max(ratio, 1)
                 large = STORING_LARGE if is_wide(*features) else STORING_NARROW
                 prices[node] = STORING_SMALL if ratio >= BROADCAST_RATIO or (is_per_edge and ratio > 1) else large
     for node in sorted(repeats, reverse=True):  # the last of a chain first, which makes the rest run once
         cost = sum(element_cost(step) for step in producers([node], is_inlined) if not is_view(step))
-        if (repeats[node] - 1) * (cost - 1) > prices[node] and node in producers(map(operand, reductions), is_inlined):
+        is_costly = (repeats[node] - 1) * (cost - 1) > prices[node]
+        if is_costly and node in producers((each for kernel in kernels for each in values_of(kernel)), is_inlined):
             yield wrapped(node, functools.partial(Builder.stored, node=node), "a costly producer stored, not inlined")

@@ -13,6 +13,9 @@ from ...ops import AddRows, AssignSlice, CheckedIndex, Scatter
 
 aten = torch.ops.aten
 
+# The corners of a cube.
+MOST_TERMS = 8
+
 _UPDATES = (Scatter.op, AddRows.op, aten.index_put.default)
 _ASSIGNMENTS = (aten.slice_scatter.default, aten.select_scatter.default, AssignSlice.op)
 # What functionalisation puts between the update of a view and the write to its input.
@@ -66,13 +69,28 @@ def assign_in_place(node: Node) -> Outcome:
 
 
 @rewrite(AddRows)
+def merge_updates(node: Node) -> Outcome:
+    """AddRows(AddRows(x, [i], [a]), [j], [b])  ->  AddRows(x, [i, j], [a, b]), if nothing else reads the first.
+
+    With as many edges in each, one pass finds their operands and their rows in the cache, as for a splat's corners.
+    """
+    last: AddRows[Node] = AddRows.read(node)
+    if last.base.target is not AddRows.op or users(last.base) != {node} or last.base in last.values:
+        return None
+    first: AddRows[Node] = AddRows.read(last.base)
+    if len(first.values) >= MOST_TERMS or not same(value(first.index[0]).shape, value(last.index[0]).shape):
+        return None
+    return Replacement(node, first.replace(index=first.index + last.index, values=first.values + last.values))
+
+
+@rewrite(AddRows)
 def reuse_base(node: Node) -> Outcome:
     """AddRows(x, ...).view_as(x)  ->  AddRows(x, ..., reuses_base=True)"""
     call: AddRows[Node] = AddRows.read(node)
     is_ours = call.base.target in (AddRows.op, AssignSlice.op) or (
         call.base.op == "placeholder" and is_written_back(node)
     )
-    reuses = is_ours and is_only_read_by(call.base, node) and call.values is not call.base
+    reuses = is_ours and is_only_read_by(call.base, node) and call.base not in call.values
     # Inductor drops the write to an input only if it is given that very tensor.
     olds = sorted(consumers([node], lambda n: n.target in RESHAPES and same(value(n).shape, value(node).shape)))
     build = lambda builder: [builder.primitive(call.replace(reuses_base=reuses), like=node)] * len(olds)

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from ....codegen.devices import thread_count, uses_triton
 from ....graph.builder import Builder
 from ....graph.cost import at_most, depends_on_data, estimate, is_wide
-from ....graph.nodes import SAVED_BY_EAGER, arguments, base_of, calls, is_cheap, is_fresh, producers, value
+from ....graph.nodes import SAVED_BY_EAGER, arguments, base_of, calls, is_cheap, is_fresh, operand, producers, value
 from ....graph.rewrite import Mark, Miss, Outcome, Replacement, graph_rewrite
 from ....graph.safety import is_overwritten
 from ....graph.views import fill_value, without_reshapes
@@ -19,7 +19,7 @@ from ....hooks.internals import storage
 from ....segments import held_index
 from ... import reference
 from ...ops import AddRows, CheckedIndex, Gather, Scatter, accumulator
-from ...strategy import Choice, Facts, Strategy, choose_alone, choose_strategies
+from ...strategy import Choice, Facts, Strategy, choose_strategies
 from ..queries import gathers_behind, is_in_range, is_plain_sum, is_sorted, rows_of
 from . import expansions
 from .in_place import is_only_read_by, is_written_back
@@ -49,12 +49,6 @@ def plan_scatters(graph: Graph) -> Iterator[Outcome]:
         yield Replacement(marker, arguments(marker).index)
 
 
-def reads_out_of_order(node: Node) -> bool:
-    """Whether a `Scatter` would sort its edges even if no other did."""
-    facts = _read(node, SharedPlans(node.graph), None)
-    return not facts.is_sorted and choose_alone(facts, 1) is Strategy.SORTED
-
-
 def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
     scatter = Scatter.read(node)
     values, held = value(scatter.values), shared.plans.get(key_of(scatter))
@@ -78,6 +72,7 @@ def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
         gathers=bool(gathers_behind(scatter.values)),
         is_count=scatter.reduce == "sum" and fill_value(scatter.values) is not None,
         base_is_fresh=is_fresh(scatter.base),
+        is_chained=any(user.target is Scatter.op and operand(user) is node for user in node.users),
         may_update_few=_may_update_few(node),
         can_add_rows=_can_add_rows(node),
         leader=leader,
@@ -133,7 +128,7 @@ class _Expander:
             return self._streamed(builder, scatter)
         scatter = self.shared.with_check(builder, scatter)
         if choice.strategy is Strategy.ADD_ROWS:
-            return builder.primitive(AddRows(scatter.base, scatter.index, scatter.values, False))
+            return builder.primitive(AddRows(scatter.base, [scatter.index], [scatter.values], False))
         if choice.strategy in (Strategy.ATOMICS, Strategy.IN_PLACE):
             # Inductor adds straight into a base that nothing else needs, as in a chain of experts.
             is_wide_sum = value(node).dtype == accumulator(value(node).dtype) and is_plain_sum(scatter)
