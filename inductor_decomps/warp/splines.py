@@ -45,7 +45,7 @@ def _sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> Tensor
     rank = len(coordinates)
     points = [*[1] * (rank - len(shape)), -1, *shape[1:][1 - rank :]]
     grid = [at.reshape(1, *points, 1) for at in reversed(coordinates)]
-    return _Sample.apply(values[None], _MODES[order], *grid).view(len(values), *shape)
+    return _Sample.apply(values[None], _MODES[order], *grid).view(values.shape[0], *shape)
 
 
 COMPOSITES: dict[Any, Any] = {splines.sample_op: _sample}

@@ -54,7 +54,7 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
     if not _fits(columns):
         return leave_to_stock(aten.col2im.default, columns, size, kernel, dilation, padding, stride)
     windows, batched = _windows(size, kernel, stride, dilation, padding), _batched(columns, 3)
-    taps = batched.reshape(len(batched), -1, *windows.kernel, *windows.windows)
+    taps = batched.reshape(batched.shape[0], -1, *windows.kernel, *windows.windows)
     image = Fold(*windows.geometry, taps, False).run()
     return image if batched is columns else image[0]
 
