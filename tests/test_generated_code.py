@@ -55,9 +55,9 @@ def graph(nodes, edges, features):
     return torch.rand(nodes, features), *torch.randint(nodes, (2, edges)), torch.rand(edges)
 
 
-def attention_scores(a, source, target):
+def attention_scores(x, a, source, target):
     scores = (a[source] + a[target]).exp()
-    return torch.zeros_like(a).index_add(0, target, scores), scores.sum()
+    return torch.zeros_like(a).index_add(0, target, scores), scores.sum(), (x[source] * x[target]).sum(-1)
 
 
 MATRIX = Matrix(torch.ones(24, 24).triu().to_sparse())
@@ -103,7 +103,7 @@ CASES = {
     ),
     "scatter_attention_scores": (
         attention_scores,
-        lambda: (torch.rand(24, 4), *torch.randint(24, (2, 400))),
+        lambda: (torch.rand(24, 16), torch.rand(24, 4), *torch.randint(24, (2, 400))),
         {},
     ),
     "scatter_few_rows": (

@@ -1006,6 +1006,18 @@ def test_store_broadcast_operand():
     )
 
 
+def test_sum_features():
+    found = changes("sum_features", lambda x, i, j: (x[i] * x[j]).sum(1), rand(5, 16), index(5, 20), index(5, 20))
+    assert_expected_inline(
+        found,
+        """\
+- v5 = sum(v4, [1])
++ v6 = unsqueeze(v4, 1)
++ v7 = EdgeSums(terms=v6)
++ v8 = select(v7, 1, 0)""",
+    )
+
+
 def test_sum_all_edges():
     found = changes("sum_all_edges", lambda x, i, w: (x[i] * w).sum(0), rand(5, 16), index(5, 20), rand(20, 1))
     assert_expected_inline(

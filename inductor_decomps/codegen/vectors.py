@@ -13,7 +13,7 @@ _REWRITES = [
         r"= decomps::load_lanes<\1>(",
     ),
     (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), 1\)", r"decomps::count_from<\1>(\2)"),
-    (r"\b(tmp\d+(?:\.neg\(\))?)\.(exp|tanh)\(\)", r"decomps::inline_\2(\1)"),
+    (r"\b(tmp\d+(?:\.neg\(\))?)\.(exp|tanh|log1p)\(\)", r"decomps::inline_\2(\1)"),
     (
         r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
         r"for \(long (\w+) = 0; \2 < static_cast<int64_t>\(\1\); \2\+\+\)\s*{\s*tmpbuf\[\2\] = (.*);\s*}\s*"
@@ -24,7 +24,7 @@ _REWRITES = [
 # A load or a store of bools, a store of fewer than eight lanes, a call into the maths library, or a gather.
 _VERY_SLOW = re.compile(
     r"VecMask<float,1>::from\(in_ptr|\bbool\* out_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);"
-    r"|\.(exp|tanh)\(\)|std::array<float, \d+> tmpbuf"
+    r"|\.(exp|tanh|log1p)\(\)|std::array<float, \d+> tmpbuf"
 )
 
 

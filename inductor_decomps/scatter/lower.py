@@ -156,3 +156,8 @@ def _assign_slice(call: primitives.AssignSlice[TensorBox]) -> TensorBox:
     values = lower_stored(Stored(call.values))  # they may be read from another part of the base
     inductor.lower(aten.copy_.default, call.part(inductor.lower), values)
     return call.base
+
+
+@lowers(primitives.EdgeSums)
+def _edge_sums(call: primitives.EdgeSums[TensorBox]) -> TensorBox:
+    return cpu.edge_sums(Operand(call.terms))

@@ -242,3 +242,13 @@ class Transposed(Primitive[T]):
 
     def fake(self: "Transposed[Tensor]") -> Tensor:
         return self.values.new_empty(self.values.mT.shape)
+
+
+class EdgeSums(Primitive[T]):
+    """On the CPU, (edges, heads, features) summed over the features."""
+
+    terms: T
+    inlined = ("terms",)
+
+    def fake(self: "EdgeSums[Tensor]") -> Tensor:
+        return self.terms.new_empty(self.terms.shape[:2], dtype=accumulator(self.terms.dtype))

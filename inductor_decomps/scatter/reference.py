@@ -181,6 +181,11 @@ def _transposed(call: ops.Transposed[Tensor]) -> Tensor:
     return _copy(call.values.mT)
 
 
+@reference_of(ops.EdgeSums)
+def _edge_sums(call: ops.EdgeSums[Tensor]) -> Tensor:
+    return call.terms.sum(2, dtype=accumulator(call.terms.dtype)).contiguous()
+
+
 def _decomposition(reader: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     try:
         return reader(Implementation(_scatter, _joined), *args, **kwargs)

@@ -64,6 +64,7 @@ RULE = Rule(
         "Per-edge work gets a kernel, or is stored": (
             storage.store_narrow_rows,
             storage.store_broadcast_operand,
+            storage.sum_features,
             neighbours.sum_all_edges,
             storage.store_costly_producers,
             planes.store_rows_as_planes,

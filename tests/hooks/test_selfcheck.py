@@ -106,7 +106,7 @@ def test_the_doctor_runs_every_check(new_gpu):
 UNCHECKED = (
     "Scatter ThetaGradient ReduceResampled GatherElements Reordered SortPayloads StreamReduce AddRows Transposed"
 )
-UNCHECKED += " StoredAcrossEdges AssignSlice Pad Unfold MaxPool AdaptiveMaxPool"
+UNCHECKED += " EdgeSums StoredAcrossEdges AssignSlice Pad Unfold MaxPool AdaptiveMaxPool"
 
 
 def test_every_primitive_of_a_family_has_a_check():

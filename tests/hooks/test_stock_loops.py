@@ -98,7 +98,7 @@ def test_gathered_rows_of_three_are_taken_as_scalars():
     assert set(re.findall(r"x1<static_cast<int64_t>\(3L\); x1\+=static_cast<int64_t>\((\d+)L", source)) == {"1"}
 
 
-def test_exp_and_tanh_beside_our_kernels_are_within_three_ulps():
+def test_exp_tanh_and_log1p_beside_our_kernels_are_within_three_ulps():
     sizes = torch.cat([torch.logspace(-30, 2.1, 20_000), torch.tensor([0, torch.inf, torch.nan])])
     x = torch.cat([sizes, -sizes, torch.zeros(26)])
     result = run(lambda x, line: (x.exp(), x.tanh(), F.interpolate(line, 7, mode="linear")), x, torch.rand(1, 1, 3))
@@ -106,3 +106,7 @@ def test_exp_and_tanh_beside_our_kernels_are_within_three_ulps():
     assert any("inline_tanh(tmp" in kernel.source for kernel in result.kernels) == has_vectors
     for got, want in zip(result.results, (x.double().exp(), x.double().tanh())):
         torch.testing.assert_close(got, want.float(), rtol=3 * 2**-23, atol=1e-44, equal_nan=True)
+
+    x = torch.cat([x, torch.linspace(-1, 3, 40_000), torch.logspace(2, 38.5, 4000), torch.logspace(-8, -1, 999) - 1])
+    got, _ = run(lambda x, line: (x.log1p(), F.interpolate(line, 7, mode="linear")), x, torch.rand(1, 1, 3)).results
+    torch.testing.assert_close(got, x.double().log1p().float(), rtol=3 * 2**-23, atol=1e-44, equal_nan=True)

@@ -59,8 +59,18 @@ def test_attention_scores_get_kernels_of_their_own(heads, features, dtype, dynam
         return attention(x, edges, a.reshape(-1, heads))
 
     also = [case(6, 1203)] * dynamic
-    result = check(fn, *case(NODES, 2511), fires="sorted", dynamic=dynamic, also=also)
+    result = check(fn, *case(NODES, 2511), fires="each edge's features", dynamic=dynamic, also=also)
     assert dynamic or any("across edges" in strategy for strategy in result.strategies)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@full
+def test_products_of_gathered_rows(dtype):
+    def fn(x, edges):
+        return (x[edges[0]] * x[edges[1]]).sum(-1), (x[edges[0]] - x[0]).square().sum(1, keepdim=True)
+
+    x = torch.randn(NODES, 19, dtype=dtype).index_fill(0, torch.tensor(3), torch.nan)
+    check(fn, x, torch.randint(NODES, (2, 77)), fires="each edge's features")
 
 
 def test_a_row_is_known_inside_its_own_reduction_however_long_it_is():

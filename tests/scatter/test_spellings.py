@@ -14,7 +14,8 @@ from tests.scatter.support import checked_on, spread
 NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece by piece"
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, BROADCAST, CHAINED = "over all edges", "broadcast operand", "sums chained"
-ONLY_IN_CPP = (NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, CHANNELS_LAST, BROADCAST)
+EACH_EDGE = "each edge's features"
+ONLY_IN_CPP = (EACH_EDGE, NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, CHANNELS_LAST, BROADCAST)
 
 
 def leaf(*shape, dtype=torch.float32):
@@ -235,6 +236,11 @@ FIRES = {
     "outer products": (PIECES, lambda n: edges(n, torch.float32), outer_products),
     "rotations": (SMALL, edges, rotations),
     "a bias on the edges": (ALL_EDGES, edges, lambda x, s, t, e, w, b: summed(x, t, (x[s] + w[0, :12]).sin())),
+    "a sum over the middle axis": (
+        EACH_EDGE,
+        edges,
+        lambda x, s, t, e, *_: (x.repeat(1, 2).view(-1, 8, 3)[s] * e[..., None]).sum(1),
+    ),
 }
 BUILT_IN_CI = {"cpp": ("neighbour max", "four scatters", "bag sum", "outer products"), "triton": ("segment sum",)}
 MODES = {"references": [], "cpp": [], "triton": [needs_triton], "cuda": [needs_gpu]}

@@ -86,8 +86,8 @@ template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at) {
 // torch builds this a lane at a time.
 template <class V> DECOMPS_INLINE V count_from(float first) { return V(first) + V::arange(0.f, 1); }
 
-// torch's exp and tanh are calls into a library, around which a loop must save its vectors and load its constants
-// again. These are within three ulps.
+// torch's exp, tanh and log1p are calls into a library, around which a loop must save its vectors and load its
+// constants again. These are within three ulps.
 #ifdef DECOMPS_X86
 // exp(x) = 2^n * (1 + the result)
 template <class V> DECOMPS_INLINE V reduced_exp(V x, V& n) {
@@ -122,6 +122,25 @@ template <class V> DECOMPS_INLINE V inline_tanh(V x) {
   }
 #endif
   return x.tanh();
+}
+
+// Every binary cross-entropy and softplus takes this. 1 + x = 2^n * (1 + f), and log(1 + f) = 2 * atanh(f / (2 + f)).
+template <class V> DECOMPS_INLINE V inline_log1p(V x) {
+#ifdef DECOMPS_X86
+  if constexpr (std::is_same_v<V, at::vec::Vectorized<float>>) {
+    if (__builtin_expect(((x > V(-1.f)) & (x < V(1e37f))).zero_mask(), false)) return x.log1p();
+    constexpr int32_t ONE = 0x3f800000, ROOT_OF_A_HALF = 0x3f3504f3;
+    const V sum = x + V(1.f);
+    const auto n = (read<Widest<int32_t>>(&sum) - ROOT_OF_A_HALF) >> 23, inverse = ONE - (n << 23);
+    const auto count = __builtin_convertvector(n, Widest<float>);
+    const V scale = read<V>(&inverse), f = at::vec::fmadd(x, scale, scale - V(1.f)), s = f / (f + V(2.f));
+    V series(2 / 9.f);
+    UNROLLED(i, 3) series = at::vec::fmadd(series, s * s, V(2.f / (7 - 2 * i)));
+    const V logarithm = at::vec::fmadd(s, at::vec::fmsub(series, s * s, f), f);
+    return at::vec::fmadd(read<V>(&count), V(0.693147182f), logarithm) | (x & V(-0.f));
+  }
+#endif
+  return x.log1p();
 }
 
 }  // namespace decomps

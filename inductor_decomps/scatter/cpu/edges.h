@@ -88,4 +88,32 @@ template <class T, class... Terms> void add_rows(int64_t edges, int64_t width, T
   });
 }
 
+// Sums the features of each edge and head. `evaluate(edge, near, to)` gives an edge's terms, and prefetches `near`'s.
+template <int64_t Heads, int64_t Features, class T, class Evaluate>
+void sum_features(int64_t edges, int64_t any_heads, int64_t any_features, T* result, int threads, Evaluate evaluate) {
+  constexpr int64_t AHEAD = 8;
+  parallel(ceil_div(edges, LANES), threads_for(edges * any_heads * any_features, threads), [&](Tasks tasks) {
+    const int64_t heads = Heads ? Heads : any_heads, features = Features ? Features : any_features;
+    const Evaluate own = evaluate;
+    Scratch<Vec<T>> partial(LANES * heads);
+    std::fill_n(partial.get(), LANES * heads, Vec<T>{});
+    with_row<T, Heads * Features>(heads * features, [&](T* terms, int64_t) DECOMPS_LAMBDA {
+      for (int64_t task; tasks.next(task);) {
+        const int64_t first = task * LANES, count = std::min<int64_t>(LANES, edges - first);
+        for (int64_t edge = first; edge < first + count; edge++) {
+          own(edge, std::min(edge + AHEAD, edges - 1), terms);
+          UNROLLED_BY(8, head, heads) {
+            const T* row = terms + head * features;
+            Vec<T> sum = load<T>(row, features);
+            for (int64_t f = LANES; f < features; f += LANES) sum += load<T>(row + f, features - f);
+            partial[(edge - first) * heads + head] = sum;
+          }
+        }
+        T* to = result + first * heads;
+        for (int64_t i = 0; i < count * heads; i += LANES) store(to + i, sum_each(&partial[i]), count * heads - i);
+      }
+    });
+  });
+}
+
 }  // namespace decomps::scatter

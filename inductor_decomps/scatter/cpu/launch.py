@@ -139,3 +139,7 @@ def transposed(values: Operand) -> TensorBox:
     tile = transposed_tile(hint(height), hint(width))
     given: dict[str, Any] = {"values": values, "tile": tile, "is_whole": static(width) == tile[1]}
     return _kernel("transpose", accumulator(values.dtype), [outers, width, height], **given)
+
+
+def edge_sums(terms: Operand) -> TensorBox:
+    return _kernel("edge_sums", accumulator(terms.dtype), terms.size[:2], values=terms)

@@ -43,7 +43,7 @@ from ...graph.views import (
     without_repeats,
     without_reshapes,
 )
-from ..ops import AddRows, Gather, GatherElements, Scatter, SegmentReduce, StreamReduce, Transposed
+from ..ops import AddRows, EdgeSums, Gather, GatherElements, Scatter, SegmentReduce, StreamReduce, Transposed
 from .batches import flattened, rows_of_batches
 from .queries import is_row_gather, values_of
 
@@ -54,7 +54,7 @@ CHANNELS_LAST = "planes read with their channels innermost"
 COPIED_ROWS_FOR_A_READ = 4
 
 _REDUCTIONS = (aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default)
-_ROW_KERNELS = (SegmentReduce.op, StreamReduce.op, AddRows.op, Transposed.op)
+_ROW_KERNELS = (SegmentReduce.op, StreamReduce.op, AddRows.op, EdgeSums.op, Transposed.op)
 
 
 def _is_wide_on_cpu(tensor: Tensor, axis: int) -> bool:

@@ -2,9 +2,11 @@
 
 import collections
 import functools
+import math
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...codegen.copies import Stored
@@ -13,26 +15,31 @@ from ...codegen.trace import OP_COSTS
 from ...graph.builder import Builder
 from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, distinct_elements, element_cost, estimate, is_wide, static_size
 from ...graph.nodes import (
+    arguments,
     calls,
     consumers,
     is_cheap,
     is_pointwise,
     is_view,
+    operand,
     producers,
+    reduced_dims,
     same,
     tensor_inputs,
     users,
     value,
 )
 from ...graph.recompute import recomputed
-from ...graph.rewrite import Outcome, graph_rewrite, rewrite, traced, wrapped
+from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
 from ...graph.views import without_repeats
-from ..ops import AddRows, Gather, GatherElements, SegmentReduce, StoredAcrossEdges, StreamReduce
+from ..ops import AddRows, EdgeSums, Gather, GatherElements, SegmentReduce, StoredAcrossEdges, StreamReduce
 from ..regular.ops import Fold
 from .queries import gathers_behind, is_row_gather, values_of
 
 aten = torch.ops.aten
 
+# One edge's terms should stay in the first-level cache.
+MOST_TERMS = 4096
 # Narrow rows are cheaper to store than to compute for each user if they take more gathers than this.
 MOST_REPEATED_GATHERS = 3
 # What storing an element costs: one that is broadcast stays in the cache, and one of edges by features does not.
@@ -95,6 +102,26 @@ def store_broadcast_operand(node: Node) -> Outcome:
                 part, traced(stored, part), "a broadcast operand stored", [*filter(is_pointwise, part.users)]
             )
     return None
+
+
+@rewrite(aten.sum.dim_IntList, needs=[Gather])
+def sum_features(node: Node) -> Outcome:
+    """(x[i] * y[j]).sum(-1)  ->  EdgeSums(x[i] * y[j]). Stock's reduction does not prefetch its gathers."""
+    terms, dims = operand(node), reduced_dims(node)
+    shape = value(terms).shape
+    if len(shape) not in (2, 3) or len(dims) != 1 or (dim := dims[0]) == 0 or value(node).dtype != value(terms).dtype:
+        return None
+    # Over the middle axis, stock would put a narrow last one across its lanes, and leave most of them empty.
+    fits = is_wide(shape[dim]) and (dim == len(shape) - 1 or not is_wide(shape[-1]))
+    if not (fits and 0 < estimate(math.prod(shape[1:])) <= MOST_TERMS and estimate(shape[0]) and _row_gathers(terms)):
+        return None
+    return Replacement(node, traced(_summed, terms, dim, arguments(node).keepdim), "C++ sum of each edge's features")
+
+
+def _summed(terms: Tensor, dim: int, keeps_dim: bool) -> Tensor:
+    sums = EdgeSums(terms.movedim(dim, 2) if terms.dim() == 3 else terms[:, None]).run().to(terms.dtype)
+    sums = sums if terms.dim() == 3 else sums[:, 0]
+    return sums.unsqueeze(dim) if keeps_dim else sums
 
 
 @graph_rewrite(SegmentReduce, StreamReduce, AddRows)

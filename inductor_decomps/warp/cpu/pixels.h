@@ -41,6 +41,16 @@ template <class W> struct Taps {
   }
 };
 
+// Prefetches the box of point l of the vector after `w`, if the points are scattered. `left` counts from `w` on.
+template <class W, class S, class G>
+DECOMPS_INLINE void prefetch_box(const S* first, int64_t channels, const G& image, const W* w, int64_t left, int l) {
+  if (left <= LANES || w[1].placement == OUTSIDE) return;
+  if (std::abs(w[1].offset[l] - w[1].offset[l ^ 1]) < 4 * image.stride[1]) return;
+  UNROLLED_BY(4, row, W::ROWS)
+    for (int64_t c = 0; c < W::TAPS * channels; c += 64 / sizeof(S))
+      __builtin_prefetch(first + w[1].offset[l] + image.row_step(row) + c, 0, 2);
+}
+
 // Calls `body(N, first, count)` on blocks of channels that fill N vectors, the last perhaps in part.
 template <int Widest, class Body> DECOMPS_INLINE void each_block(int64_t channels, Body body) {
   int64_t c = 0;
@@ -89,6 +99,7 @@ DECOMPS_INLINE void sample_whole_pixels(const S* first, int64_t channels, const 
     const W& w = windows[i / LANES];
     const Taps<W> taps(w, all<T>(1));
     for (int l = 0; l < std::min<int64_t>(LANES, count - i); l++) {
+      prefetch_box(first, channels, image, &w, count - i, l);
       each_block<4>(channels, [&](auto width, int64_t c, int64_t n) DECOMPS_LAMBDA {
         constexpr int N = width;
         Vec<T> sums[N] = {};
@@ -177,6 +188,7 @@ DECOMPS_INLINE void spread_pixels(T* first, int64_t channels, const G image, con
       taps.live[tap] &= lanes_set((at >= low) & (at < high));
     }
     for (int l = 0; l < std::min<int64_t>(LANES, count - i); l++) {
+      prefetch_box(first, channels, image, &w, count - i, l);
       each_block<4>(channels, [&](auto width, int64_t c, int64_t n) DECOMPS_LAMBDA {
         constexpr int N = width;
         Vec<T> g[N];
