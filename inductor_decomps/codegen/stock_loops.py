@@ -17,6 +17,7 @@ from .exceptions import with_exceptions_carried
 from .inductor import static
 from .kernel import KERNEL_MARK, KernelNode
 from .loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
+from .primitives import PRIMITIVES
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
@@ -46,7 +47,7 @@ def _has_our_kernels() -> bool:
 
 def _with_faster_calls(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
     code = stock(*args, **kwargs)
-    ours = vectors.has_very_slow_calls(code) and _has_our_kernels()
+    ours = vectors.has_very_slow_calls(code) and any(node.target in PRIMITIVES for node in V.graph.module.graph.nodes)
     if not ours or vectors.STOCK_PREFIX not in code:
         return code
     return vectors.with_faster_calls(code).replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)

@@ -1,6 +1,5 @@
 """Lowers the scatter primitives to the kernels of their device."""
 
-import math
 from collections.abc import Collection
 from types import ModuleType
 from typing import Any
@@ -33,10 +32,6 @@ def _backend(tensor: TensorBox) -> ModuleType:
 def _promised() -> Any:
     """The fake result, whose index dtypes were chosen while guards could still be added."""
     return value(inductor.current_node())
-
-
-def _pointwise(like: TensorBox, size: Index, body: Any) -> TensorBox:
-    return inductor.pointwise(like.get_device(), like.get_dtype(), size, body)
 
 
 def _in_vectors(values: TensorBox, slow: Collection[str] = COSTLY_FUNCTIONS) -> Operand:
@@ -75,32 +70,22 @@ def _split_edges(call: primitives.SplitEdges[TensorBox]) -> tuple[TensorBox, Ten
     return _backend(call.offsets).split_edges(call.offsets, sympy.sympify(call.edges), _promised()[0].dtype)
 
 
-@lowers(primitives.GatherElements)
-def _gather_elements(call: primitives.GatherElements[TensorBox]) -> TensorBox:
-    source, dim, size = call.source, call.dim, [*call.source.get_size()]
-    rows, size[dim] = size[dim], call.index.get_size()[dim]
-    if hint(size[dim]) > hint(rows):
-        source.realize()
-    load, load_index = Operand(source).load, inductor.expanded(call.index, size).make_loader()
-    row = lambda at: ops.indirect_indexing(ops.to_dtype(load_index(at), torch.int64), rows, False, False)
-    gathered = _pointwise(source, size, lambda at: load([*at[:dim], row(at), *at[dim + 1 :]]))
-    lines = inductor.lower(aten.reshape.default, gathered, [math.prod(size[:dim]), *size[dim:]])
-    return inductor.lower(aten.reshape.default, cpu.in_edge_blocks(Operand(lines)), size)
-
-
 @lowers(primitives.Gather)
 def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
-    source, dim, index = call.source, call.dim, call.index
-    size, end = list(source.get_size()), dim + len(index.get_size())
-    if hint(index.get_numel()) > hint(size[dim]):  # rows are read several times, so compute them once
+    source, dim, size, is_flat = call.source, call.dim, [*call.source.get_size()], len(call.index.get_size()) == 1
+    rows, size[dim] = size[dim], call.index.get_size()[0 if is_flat else dim]
+    if hint(size[dim]) > hint(rows):  # rows are read several times, so compute them once
         source.realize()
-    load, load_index = Operand(source).load, index.make_loader()
+    load, load_index = (
+        Operand(source).load,
+        (call.index if is_flat else inductor.expanded(call.index, size)).make_loader(),
+    )
 
     def body(at: Index) -> Any:
-        row = ops.indirect_indexing(ops.to_dtype(load_index(at[dim:end]), torch.int64), size[dim], False, False)
-        return load([*at[:dim], row, *at[end:]])
+        row = ops.to_dtype(load_index([at[dim]] if is_flat else at), torch.int64)
+        return load([*at[:dim], ops.indirect_indexing(row, rows, False, False), *at[dim + 1 :]])
 
-    return _pointwise(source, [*size[:dim], *index.get_size(), *size[dim + 1 :]], body)
+    return inductor.pointwise(source.get_device(), source.get_dtype(), size, body)
 
 
 @lowers(primitives.StoredAcrossEdges)

@@ -92,31 +92,19 @@ class SplitEdges(Primitive[T]):
 
 
 class Gather(Primitive[T]):
-    """`index_select`, for an index of any shape."""
+    """`index_select`, or `torch.gather` by an index that repeats along some dimensions."""
 
     source: T
     dim: int
-    index: T
+    index: T  # 1-D, or else it broadcasts to the result
     is_cheap = True
     copies = True
 
     def fake(self: "Gather[Tensor]") -> Tensor:
         shape = self.source.shape
-        return self.source.new_empty([*shape[: self.dim], *self.index.shape, *shape[self.dim + 1 :]])
-
-
-class GatherElements(Primitive[T]):
-    """On the CPU, `torch.gather` by an index that broadcasts along some dimensions. It is stored."""
-
-    source: T
-    dim: int
-    index: T
-    inlined = ("index",)
-    copies = True
-
-    def fake(self: "GatherElements[Tensor]") -> Tensor:
-        shape = self.source.shape
-        return self.source.new_empty([*shape[: self.dim], self.index.shape[self.dim], *shape[self.dim + 1 :]])
+        return self.source.new_empty(
+            [*shape[: self.dim], self.index.shape[self.dim * (self.index.dim() > 1)], *shape[self.dim + 1 :]]
+        )
 
 
 class Reordered(Primitive[T]):

@@ -124,13 +124,10 @@ def _split_edges(call: ops.SplitEdges[Tensor]) -> tuple[Tensor, Tensor]:
     return offsets.to(dtype), index.to(dtype)
 
 
-@reference_of(ops.GatherElements)
-def _gather_elements(call: ops.GatherElements[Tensor]) -> Tensor:
-    return _copy(call.source.gather(call.dim, call.index.long().expand(call.fake().shape)))
-
-
 @reference_of(ops.Gather)
 def _gather(call: ops.Gather[Tensor]) -> Tensor:
+    if call.index.dim() > 1:
+        return _copy(call.source.gather(call.dim, call.index.long().expand(call.fake().shape)))
     return _copy(torch.ops.aten.index(call.source, [*[None] * call.dim, call.index.long()]))
 
 

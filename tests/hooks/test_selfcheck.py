@@ -103,9 +103,7 @@ def test_the_doctor_runs_every_check(new_gpu):
 
 
 # No Triton template of their own is behind these.
-UNCHECKED = (
-    "Scatter ThetaGradient ReduceResampled GatherElements Reordered SortPayloads StreamReduce AddRows Transposed"
-)
+UNCHECKED = "Scatter ThetaGradient ReduceResampled Reordered SortPayloads StreamReduce AddRows Transposed"
 UNCHECKED += " EdgeSums StoredAcrossEdges AssignSlice Pad Unfold MaxPool AdaptiveMaxPool"
 
 

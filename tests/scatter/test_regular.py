@@ -65,6 +65,14 @@ def test_values_and_gradients(name, target):
     assert_gathers(check(function, *arguments(0), fires=None, target=target), 2)
 
 
+@pytest.mark.parametrize("mode", ["references", *(pytest.param(each, marks=full) for each in ("cpp", "triton"))])
+@pytest.mark.parametrize(("size", "is_tiled"), [((6, 8), True), ((4, 6, 8), True), ((7, 8), False)])
+def test_windows_that_tile_a_channels_last_image_need_no_fold(mode, size, is_tiled):
+    pool = F.max_pool2d if len(size) == 2 else F.max_pool3d
+    result = checked_on(mode, lambda x: pool(x, 2), leaf(2, 9, *size, layout=channels_last), fires=None)
+    assert any("tile the image" in strategy for strategy in result.strategies) == is_tiled
+
+
 @full_on("triton")
 @pytest.mark.parametrize("name", ["padding", "pooling", pytest.param("patches", marks=full)])
 def test_channels_last_with_changing_sizes(name, target):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ...codegen.primitives import Primitive, Size, T
 
@@ -48,6 +49,12 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
     padding: int
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether each pixel lies in exactly one window."""
+        is_plain = (self.kernel, self.dilation, self.padding) == (self.stride, 1, 0)
+        return is_plain and statically_known_true(self.windows * self.kernel == self.size)
 
 
 class Windows(Primitive[T]):

@@ -13,7 +13,7 @@ from ... import decisions
 from ...codegen.copies import Stored
 from ...codegen.declining import leave_to_aten, leave_to_stock
 from ...codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
-from ...graph.cost import estimate
+from ...graph.cost import estimate, is_wide
 from ...hooks.internals import suggest_memory_format
 from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Windows
 
@@ -139,7 +139,12 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     # Narrowed only after expanding, or the forward would save a copy of the index, in another layout than its own.
     winners = for_each_tap(index).expand(-1, -1, *windows.kernel, *windows.windows).int()
     won = winners == origins + offsets[(..., *[None] * rank)]
-    result = Fold(*windows.geometry, torch.where(won, for_each_tap(grad), 0), _is_channels_last(image, rank)).run()
+    taps, channels_last = torch.where(won, for_each_tap(grad), 0), _is_channels_last(image, rank)
+    if channels_last and is_wide(image.shape[1]) and all(axis.is_tiled for axis in windows.axes):
+        decisions.decomposed("scatter", "gradient placed by a comparison, since the windows tile the image", op)
+        order = [dim for axis in range(2, rank + 2) for dim in (axis + rank, axis)]
+        return Stored(taps.permute(0, *order, 1)).run().view(image.movedim(1, -1).shape).movedim(-1, 1)
+    result = Fold(*windows.geometry, taps, channels_last).run()
     return result if image.dim() == rank + 2 else result[0]
 
 

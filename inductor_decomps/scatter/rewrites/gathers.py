@@ -15,7 +15,7 @@ from ...graph.nodes import arguments, calls, is_fresh, same, value
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.views import long_axes, without_copies
 from ..decompose import checked, joined
-from ..ops import INDEX_TYPES, CheckedIndex, Gather, GatherElements, Scatter
+from ..ops import INDEX_TYPES, CheckedIndex, Gather, Scatter
 from ..signatures import side_by_side
 from .batches import FLATTENED, rows_of_batches
 from .indices import compact, repeated_dims
@@ -25,7 +25,7 @@ aten = torch.ops.aten
 
 # A gather of this many elements for each index hides the cost of checking the index first.
 CHECK_IS_FREE = 16
-# An index that at least this many channels share repays a C++ kernel that checks and narrows it once.
+# An index that at least this many channels share repays checking and narrowing it once, in C++.
 SHARING_CHANNELS = 2
 
 
@@ -105,4 +105,4 @@ def _by_batches(source: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def _by_elements(source: Tensor, dim: int, index: Tensor) -> Tensor:
-    return GatherElements(source, dim, checked(index, source.shape[dim], False)).run()
+    return Gather(source, dim, checked(index, source.shape[dim], False)).run()

@@ -43,7 +43,7 @@ from ...graph.views import (
     without_repeats,
     without_reshapes,
 )
-from ..ops import AddRows, EdgeSums, Gather, GatherElements, Scatter, SegmentReduce, StreamReduce, Transposed
+from ..ops import AddRows, EdgeSums, Gather, Scatter, SegmentReduce, StreamReduce, Transposed
 from .batches import flattened, rows_of_batches
 from .queries import is_row_gather, values_of
 
@@ -114,11 +114,10 @@ def _shared_axis(planes: Node, dim: int, index: Node) -> int | None:
 def _elements_gathered(source: Node) -> Any:
     """By all the gathers that could share a copy of `source`."""
     owner = lambda node: base_of(without_reshapes(node))
-    gathers = calls(source.graph, Gather, GatherElements)
-    return sum(value(node).numel() for node in gathers if owner(operand(node)) is owner(source))
+    return sum(value(node).numel() for node in calls(source.graph, Gather) if owner(operand(node)) is owner(source))
 
 
-@rewrite(Gather, GatherElements)
+@rewrite(Gather)
 def gather_rows_of_planes(node: Node) -> Outcome:
     """x.gather(2, i[:, None].expand(-1, C, -1))  ->  Gather(x.mT.flatten(0, 1), b * N + i).view(B, E, C).mT
 

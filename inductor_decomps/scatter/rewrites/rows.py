@@ -10,20 +10,20 @@ from ...graph.nodes import arguments, is_pointwise, same, tensor_inputs, value, 
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import has_one_dtype, only_feed
 from ...graph.views import fill_value, is_constant_along, long_axes, without_reshapes
-from ..ops import Gather, GatherElements, Scatter
+from ..ops import Gather, Scatter
 from ..strategy import FEW_EDGES_FOR_A_ROW
 
 aten = torch.ops.aten
 
 
-@rewrite(where=is_pointwise, needs=(Gather, GatherElements))
+@rewrite(where=is_pointwise, needs=[Gather])
 def combine_before_gathering(node: Node) -> Outcome:
     """a[i] / b[i]  ->  (a / b)[i]
 
     Only for floats, which raise nothing on a row that no edge reads.
     """
     origins = {each: without_reshapes(each) for each in tensor_inputs(node)}
-    if len({*origins.values()}) < 2 or any(o.target not in (Gather.op, GatherElements.op) for o in origins.values()):
+    if len({*origins.values()}) < 2 or any(o.target is not Gather.op for o in origins.values()):
         return None
     gathers: dict[Node, Gather[Node]] = {each: Gather.read(origin) for each, origin in origins.items()}
     first, shape = next(iter(gathers.values())), value(node).shape

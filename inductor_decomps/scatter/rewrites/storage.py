@@ -32,7 +32,7 @@ from ...graph.nodes import (
 from ...graph.recompute import recomputed
 from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
 from ...graph.views import without_repeats
-from ..ops import AddRows, EdgeSums, Gather, GatherElements, SegmentReduce, StoredAcrossEdges, StreamReduce
+from ..ops import AddRows, EdgeSums, Gather, SegmentReduce, StoredAcrossEdges, StreamReduce
 from ..regular.ops import Fold
 from .queries import gathers_behind, is_row_gather, values_of
 
@@ -47,11 +47,11 @@ MOST_REPEATED_GATHERS = 3
 STORING_SMALL, STORING_SCALARS, STORING_LARGE, STORING_NARROW = 4, 16, 20, 96
 
 
-@graph_rewrite(SegmentReduce, StreamReduce, AddRows, Gather, GatherElements)
+@graph_rewrite(SegmentReduce, StreamReduce, AddRows, Gather)
 def recompute_messages(graph: Graph) -> Iterator[Outcome]:
     """The backward computes `x[i] * w` again from `x`, `i` and `w`, so that no tensor of edges by features is saved."""
     values = [each for node in calls(graph, SegmentReduce, StreamReduce, AddRows) for each in values_of(node)]
-    spread = [StreamReduce.read(node).index for node in calls(graph, StreamReduce, GatherElements)]
+    spread = [StreamReduce.read(node).index for node in calls(graph, StreamReduce)]
     yield recomputed([*values, *spread, *consumers(calls(graph, Gather), is_cheap)])
 
 
