@@ -21,7 +21,7 @@ _SETTLED = 12
 _MOST_AXES = 3
 
 
-def _check(input: Tensor, order: int, mode: str, axes: int = 1) -> None:
+def _check(input: Tensor, order: int, mode: str) -> None:
     if not isinstance(input, Tensor):
         raise TypeError(f"the input must be a tensor, not {type(input).__name__}")
     if input.is_complex() or input.dtype == torch.bool:
@@ -32,6 +32,9 @@ def _check(input: Tensor, order: int, mode: str, axes: int = 1) -> None:
         raise ValueError(f"mode {mode!r} is not supported; the modes are {', '.join(_PADDINGS)}")
     if input.dim() == 0 or input.numel() == 0:
         raise ValueError("the input must have an axis, and no empty one")
+
+
+def _check_axes(input: Tensor, axes: int) -> None:
     if not 1 <= axes <= min(input.dim(), _MOST_AXES):
         raise ValueError(f"cannot resample {axes} axes of a {input.dim()}-D input; one to three can be resampled")
 
@@ -115,7 +118,7 @@ def zoom(
     _check(input, order, mode)
     factors = _for_each_axis(zoom, input.dim(), "zoom")
     moving = [dim for dim, factor in enumerate(factors) if factor != 1]
-    _check(input, order, mode, max(len(moving), 1))
+    _check_axes(input, max(len(moving), 1))
     size = [round(length * factor) if factor != 1 else length for length, factor in zip(input.shape, factors)]
     if any(length < 1 for length in size):
         raise ValueError("the zoom leaves an axis with no elements")
@@ -211,7 +214,7 @@ def map_coordinates(
     coordinates = _tensor(coordinates, input)
     if coordinates.dim() < 2:
         raise ValueError("the coordinates must have a row for each resampled axis, and then the output's shape")
-    _check(input, order, mode, len(coordinates))
+    _check_axes(input, len(coordinates))
     values = _widened(input, output)
     is_narrow = order and values.dtype == torch.float32 == _working_dtype(coordinates.dtype)
     rows = [*coordinates.to(torch.float32 if is_narrow else torch.float64)]
@@ -238,7 +241,7 @@ def affine_transform(
     if matrix.dim() not in (1, 2) or matrix.shape[-1] - len(matrix) not in (0, 1):
         raise ValueError(f"a matrix of shape {tuple(matrix.shape)} is neither diagonal, square nor homogeneous")
     axes = len(matrix)
-    _check(input, order, mode, axes)
+    _check_axes(input, axes)
     offsets = _for_each_axis(matrix[:, -1] if matrix.shape[-1] > axes else offset, axes, "offset")
     shape = output_shape if output_shape is not None else output.shape if isinstance(output, Tensor) else input.shape
     if len(shape) < axes or tuple(shape[:-axes]) not in ((), tuple(input.shape[:-axes])):

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import uuid
@@ -26,6 +27,9 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("project")
 # Test processes already use every core, and a pool of compile workers takes seconds to start.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# Each process would otherwise start three more, to try out the vector unit.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+gc.set_threshold(50_000)  # tracing makes so many objects that collecting takes a tenth of the time
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.compare import channels_last, check
-from tests.conftest import needs_triton
+from tests.conftest import full, needs_triton
 
 
 def leaf(*shape):
@@ -30,7 +30,7 @@ def everything(x, theta, weight, source, target):
 
 
 @needs_triton
-@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.float64, True)])
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), pytest.param(torch.float64, True, marks=full)])
 def test_every_triton_kernel_assembles_for_sm_90(dtype, dynamic):
     x, theta, weight = (
         leaf(*shape).to(dtype).detach().requires_grad_(not dynamic) for shape in ((2, 3, 7, 8), (2, 2, 3), (2, 1, 5, 4))

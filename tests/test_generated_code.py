@@ -209,7 +209,7 @@ def test_every_template_is_in_an_expected_file():
     assert {path.relative_to(package).as_posix() for path in package.glob("*/*/*.jinja")} == shown
 
 
-@pytest.mark.parametrize("name", ["affine_warp", "resize_into_loss", "scatter_sorted"])
+@pytest.mark.parametrize("name", ["affine_warp", "resize_and_sum", "scatter_sorted"])
 def test_off_is_stock(name):
     fn, make, _ = CASES[name]
     args = make()

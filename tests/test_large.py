@@ -58,6 +58,7 @@ def test_a_resize_writes_past_2_to_the_31(device):
     assert torch.equal(got[..., 63::64, 63::64], x.cpu())
 
 
+@full
 @pytest.mark.parametrize("target", ["cpp", pytest.param("cuda", marks=needs_gpu)])
 def test_a_batch_of_more_than_65535(target):
     def fn(x, grid):

@@ -116,6 +116,7 @@ ZOOMS = [
 ]
 
 
+@full_on("triton")
 @pytest.mark.parametrize("which", [slice(0, 3), pytest.param(slice(3, 5), marks=full)], ids=["common", "rare"])
 def test_compiled_zooms_and_their_gradients(which, target):
     fn = lambda *images: [ndimage.zoom(image, **options) for image, (_, options) in zip(images, ZOOMS[which])]
@@ -160,6 +161,7 @@ def test_gradients_against_differences():
     checked_on("references", fn, image, matrix, fires=None)
 
 
+@full
 def test_every_size_and_zoom_shares_a_graph():
     fn = lambda x, zoom: ndimage.zoom(x.float(), zoom, mode="nearest", grid_mode=True).clamp(-500, 900)
     scan = lambda *shape: (torch.randn(shape) * 1000).short()

@@ -70,6 +70,7 @@ def test_the_gpu_checks_pass_in_the_interpreter_and_reach_every_schedule():
     assert kinds <= {kind for check in found for kind in check["schedules"]}
 
 
+@full
 def test_a_clone_that_is_not_installed_knows_the_backend_and_every_timed_case():
     script = """
 import importlib.metadata, torch

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from harness.compare import assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps import decisions
 from inductor_decomps.hooks.inspecting.recording import recorded
-from tests.conftest import full, needs_gpu
+from tests.conftest import full, full_on, needs_gpu
 
 
 def model(x, theta, index):
@@ -33,7 +33,11 @@ def assert_all_fired(made):
 
 @pytest.mark.parametrize(
     "options",
-    [{"mode": "reduce-overhead"}, {"mode": "max-autotune"}, {"options": {"cpp_wrapper": True}}],
+    [
+        pytest.param({"mode": "reduce-overhead"}, marks=full_on("cpp")),
+        {"mode": "max-autotune"},
+        {"options": {"cpp_wrapper": True}},
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("target", ["cpp", pytest.param("cuda", marks=needs_gpu)])
@@ -49,6 +53,7 @@ def test_cuda_graphs_replay():
         assert_matches([compiled(*(a.cuda() for a in args))], eager(model, args))
 
 
+@full_on("triton")
 def test_automatic_dynamic_shapes(target):
     others = [arguments(6, 9), arguments(7, 11)]
     assert len(check(model, *arguments(), also=others, fires="", target=target, dynamic=None).graphs) == 4

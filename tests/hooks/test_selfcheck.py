@@ -64,7 +64,7 @@ def test_the_first_use_checks_once_and_leaves_the_random_state_alone(new_gpu):
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("fault", [*list(FAULTS)[:2], pytest.param("compiling as stock", marks=full)])
+@pytest.mark.parametrize("fault", [pytest.param(each, marks=[] if "differs" in each else full) for each in FAULTS])
 def test_a_faulty_kernel_sends_its_rule_alone_to_stock(new_gpu, fault, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(PLANT.format(FAULTS[fault]))
     monkeypatch.syspath_prepend(tmp_path)

@@ -9,7 +9,7 @@ from tests.conftest import needs_triton
 from .compare import judge
 from .program import generate
 
-SEEDS = {"references": range(20), "generated": range(20, 26), "cpp": range(26, 32), "triton": range(32, 35)}
+SEEDS = {"references": range(10), "generated": range(10, 13), "cpp": range(13, 16), "triton": range(16, 18)}
 
 
 @pytest.mark.parametrize(

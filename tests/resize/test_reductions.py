@@ -90,6 +90,7 @@ def test_inference(target, consumer):
     assert_small(check(lambda x, labels: consumer(up(x), labels), x, labels_for(x), fires="with", target=target), x)
 
 
+@full
 def test_every_size_and_any_number_of_threads_with_one_compile():
     """The last has several tiles, chunks that overlap, and boxes that share outputs."""
     fn = lambda x, labels: (F.cross_entropy(up(x), labels, reduction="none"), up(x + 1).sigmoid().mean((2, 3)))

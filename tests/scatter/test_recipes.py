@@ -18,7 +18,9 @@ MODES = ["references", pytest.param("cpp", marks=full)]
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("make", [lambda: SchNet(16, 1), lambda: Mace(8)], ids=["schnet", "mace"])
+@pytest.mark.parametrize(
+    "make", [lambda: SchNet(16, 1), pytest.param(lambda: Mace(8), marks=full)], ids=["schnet", "mace"]
+)
 def test_training_on_forces_gives_eagers_gradients_and_compiles_once(make, mode):
     names, model = {"torch": torch}, make().double()
     exec(FORCES, names)

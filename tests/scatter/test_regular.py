@@ -74,7 +74,7 @@ def test_windows_that_tile_a_channels_last_image_need_no_fold(mode, size, is_til
 
 
 @full_on("triton")
-@pytest.mark.parametrize("name", ["padding", "pooling", pytest.param("patches", marks=full)])
+@pytest.mark.parametrize("name", ["patches", *(pytest.param(each, marks=full) for each in ("padding", "pooling"))])
 def test_channels_last_with_changing_sizes(name, target):
     function, arguments = CASES[name]
     first, second = (arguments(n, layout=channels_last) for n in (2, 6))

@@ -242,7 +242,8 @@ FIRES = {
         lambda x, s, t, e, *_: (x.repeat(1, 2).view(-1, 8, 3)[s] * e[..., None]).sum(1),
     ),
 }
-BUILT_IN_CI = {"cpp": ("neighbour max", "four scatters", "bag sum", "outer products"), "triton": ("segment sum",)}
+BUILT_IN_CI = {"cpp": ("neighbour max", "four scatters", "bag sum"), "triton": ("segment sum",)}
+DYNAMIC_IN_CI = ("their maximum", "batched graph", "a permuted gradient", "bag sum", "edge convolution", "rotations")
 MODES = {"references": [], "cpp": [], "triton": [needs_triton], "cuda": [needs_gpu]}
 
 
@@ -260,7 +261,7 @@ def test_a_spelling_takes_its_rewrite(name, mode):
 
 
 @pytest.mark.parametrize("mode", ["references", pytest.param("cpp", marks=full)])
-@pytest.mark.parametrize("name", FIRES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in DYNAMIC_IN_CI else full) for name in FIRES])
 def test_a_spelling_compiles_once_for_changing_sizes(name, mode):
     fires, make, fn = FIRES[name]
     with torch._dynamo.config.patch(error_on_recompile=True):

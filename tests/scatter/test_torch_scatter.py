@@ -67,7 +67,7 @@ def test_each_reduction_in_eager_and_on_our_kernels(name, mode):
     checked_on(mode, lambda src: call(name, src), src, reference=want, fires="held plan" if "csr" in name else "")
 
 
-@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize("name", [pytest.param(each, marks=[] if "max" in each else full) for each in REDUCTIONS])
 def test_changing_sizes_and_an_inferred_number_of_groups_compile_once(name):
     def arguments(count):
         index = torch.randint(count // 3, (count,))

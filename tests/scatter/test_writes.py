@@ -50,6 +50,7 @@ def test_edges_are_not_reordered_past_a_write():
     check(fn, x, torch.rand(edges.shape[1], 1), edges, fires="sorted")
 
 
+@full
 @full_on("triton")
 def test_constant_indices_and_an_index_of_one_element(target):
     def fn(x, values, one):

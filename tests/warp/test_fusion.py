@@ -181,6 +181,7 @@ def test_thetas_gradient_is_reduced_in_the_kernel(target, rank, align, dynamic):
     assert result.intermediate_bytes < x.nbytes / 10
 
 
+@full
 @full_on("triton")
 def test_a_grid_with_two_users_has_a_gradient(target):
     def fn(x, theta):
@@ -381,6 +382,7 @@ def test_a_sum_weighted_by_another(target):
     assert not any("sampling" in strategy for strategy in result.strategies)
 
 
+@full
 @full_on("triton")
 def test_a_sum_over_more_points_than_at_first_compiles_once(target):
     fn = lambda x, grid, weight: (warp(x, grid) * weight).sum(-1).relu()
@@ -391,6 +393,7 @@ def test_a_sum_over_more_points_than_at_first_compiles_once(target):
     assert len(result.graphs) == 1
 
 
+@full
 @full_on("triton")
 def test_training_on_points_that_a_mask_selects(target):
     fn = lambda x, points: warp(x, points[points.abs().amax(1) < 0.8][None, None])
