@@ -16,7 +16,7 @@ import inductor_decomps
 from harness.compare import Run, check, run
 from harness.fake_cuda import lowered
 from inductor_decomps.hooks.eager import cpp_compiler
-from tests.conftest import needs_triton
+from tests.conftest import full, needs_triton
 
 pytestmark = [needs_triton, pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of torch")]
 aten = torch.ops.aten
@@ -102,6 +102,7 @@ def test_max_autotune_times_only_kernels_that_can_run_again(fn, shapes, choices)
 NO_SMALL_FLOATS = [f"-D__CUDA_{name}_H__" for name in ("FP16", "BF16", "FP8")]
 
 
+@full
 def test_a_package_launches_our_kernels_and_its_source_compiles():
     fn = lambda x, theta, y, edges: (
         warp(x, theta).sum() + F.interpolate(x, (700, 900), mode="bicubic").amax() + layer(y, *edges)

@@ -57,7 +57,7 @@ def within(tensors):
         yield
 
 
-IN_CI = ("roi_align", "segments", "cells from coordinates", "a held plan")
+IN_CI = ("roi_align", "cells from coordinates", "a held plan")
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in IN_CI else [full]) for name in PROGRAMS])

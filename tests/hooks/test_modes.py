@@ -35,7 +35,7 @@ def assert_all_fired(made):
     "options",
     [
         pytest.param({"mode": "reduce-overhead"}, marks=full_on("cpp")),
-        {"mode": "max-autotune"},
+        pytest.param({"mode": "max-autotune"}, marks=full_on("cpp")),
         {"options": {"cpp_wrapper": True}},
     ],
     ids=str,

@@ -58,6 +58,7 @@ assert changed(before) == {"DEFAULT_BACKEND"}, changed(before)
 """)
 
 
+@full
 @pytest.mark.parametrize(
     "name",
     [

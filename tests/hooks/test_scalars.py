@@ -129,6 +129,7 @@ def test_with_the_rules_off_dynamo_is_as_in_stock(backend):
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 4
 
 
+@full
 def test_torchvisions_rotate_compiles_twice():
     fn = lambda x, angle: v2.functional.rotate(x, angle, v2.InterpolationMode.BILINEAR)
     calls = [(torch.rand(3, 9 + n, 14 + 2 * n), random.Random(n).uniform(-30, 30)) for n in range(4)]

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch._inductor.async_compile import AsyncCompile
 
 from harness.compare import channels_last, check, run
+from tests.conftest import full
 from tests.programs.compare import compiling
 
 
@@ -52,6 +53,7 @@ def test_consumers_that_rearrange_a_result(target, family):
     check(lambda *args: rearranged(producers[family](*args)), *args, fires="", target=target)
 
 
+@full
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
 def test_a_feature_pyramid_between_convolutions(layout):
     """Inductor makes convolutions channels-last, and copies what it cannot lay out so."""

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from inductor_decomps import decisions, inspect
 from inductor_decomps.inspection import cli
-from tests.conftest import needs_triton
+from tests.conftest import full, needs_triton
 from tests.programs.compare import compiling
 
 
@@ -124,6 +124,7 @@ def test_the_command_runs_an_unmodified_script(tmp_path, capsys, monkeypatch):
     ]
 
 
+@full
 def test_doctor(capsys):
     assert cli.main(["doctor"]) == 0
     assert capsys.readouterr().out.count(" ok") >= 4
@@ -138,6 +139,7 @@ def test_a_missing_file_or_triton_is_one_line(capsys, monkeypatch):
     ]
 
 
+@full
 def test_a_missing_compiler_is_one_line():
     command = [sys.executable, "-m", "inductor_decomps", "demo"]
     done = subprocess.run(command, env=os.environ | {"CXX": "no-such-compiler"}, capture_output=True, text=True)

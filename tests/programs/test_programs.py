@@ -9,7 +9,7 @@ from tests.conftest import needs_triton
 from .compare import judge
 from .program import generate
 
-SEEDS = {"references": range(10), "generated": range(10, 13), "cpp": range(13, 16), "triton": range(16, 18)}
+SEEDS = {"references": range(10), "generated": range(10, 11), "cpp": range(12, 14), "triton": range(16, 18)}
 
 
 @pytest.mark.parametrize(

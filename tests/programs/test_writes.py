@@ -10,7 +10,7 @@ from harness.compare import check, gapped
 from inductor_decomps import decisions
 from inductor_decomps.codegen.copies import StridedSnapshot
 from inductor_decomps.hooks.inspecting.recording import recorded
-from tests.conftest import full_on, quick
+from tests.conftest import full, full_on, quick
 from tests.programs.compare import compiling
 
 NODES, EDGES, WIDTH = 9, 300, 16
@@ -142,6 +142,7 @@ def test_a_consumer_that_reads_under_a_mask(target):
     check(fn, torch.rand(1, 3, 4, 4), fires="linear", target=target)
 
 
+@full
 def test_a_subgraph_that_can_hold_no_kernel_gets_the_references():
     def fn(x, table):
         bias = lambda score, batch, head, query, key: score + table[head][key]

@@ -89,6 +89,7 @@ def test_a_sequence_of_wide_frames_is_resized_with_its_channels_together(target)
     assert result.intermediate_bytes < 2 * 12 * 19 * 4  # no result to transpose
 
 
+@full
 @pytest.mark.parametrize(
     ("shape", "dims", "options", "dynamic"),
     [
@@ -268,6 +269,7 @@ def test_resize_add_relu_is_one_kernel(target, layout):
     check(fn, top.requires_grad_(), side.requires_grad_(), fires="transposed", target=target)
 
 
+@full
 def test_the_gradient_is_the_same_on_any_number_of_threads():
     x = image(1, 2, 90, 80, train=True)
     out = torch.compile(resizer(mode="bicubic", scale_factor=3), backend="inductor_decomps")(x)
@@ -381,6 +383,7 @@ def test_a_constant_image(target):
     check(fn, image(1, 2, 8, 9), fires="cubic", target=target)
 
 
+@full
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 def test_a_permuted_photo_gets_eagers_layout(mode):
     """It depends on the filter and on torch's version, and a program may branch on it."""

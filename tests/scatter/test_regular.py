@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.compare import channels_last, check, run
-from tests.conftest import full, full_on
+from tests.conftest import full
 from tests.scatter.support import checked_on
 
 
@@ -73,8 +73,8 @@ def test_windows_that_tile_a_channels_last_image_need_no_fold(mode, size, is_til
     assert any("tile the image" in strategy for strategy in result.strategies) == is_tiled
 
 
-@full_on("triton")
-@pytest.mark.parametrize("name", ["patches", *(pytest.param(each, marks=full) for each in ("padding", "pooling"))])
+@full
+@pytest.mark.parametrize("name", CASES)
 def test_channels_last_with_changing_sizes(name, target):
     function, arguments = CASES[name]
     first, second = (arguments(n, layout=channels_last) for n in (2, 6))

@@ -388,7 +388,7 @@ def test_planes_are_read_as_they_were_before_a_write():
     checked_on("references", fn, x.detach(), *rest, fires="sorted")
 
 
-@pytest.mark.parametrize("fn", [four_gathers, four_scatters])
+@pytest.mark.parametrize("fn", [four_gathers, pytest.param(four_scatters, marks=full)])
 @pytest.mark.parametrize("dtype", [pytest.param(torch.float64, marks=full), torch.bfloat16])
 def test_planes_of_other_types_and_odd_sizes_are_transposed(fn, dtype):
     x, weights = torch.randn(2, 75, 333).to(dtype), torch.randn(4, 2, 1, 333).round().to(dtype)

@@ -139,6 +139,7 @@ def test_a_minimum_over_neighbours_that_its_caller_overwrites_before_the_backwar
     assert any("neighbours" in decision.detail for decision in made)
 
 
+@full_on("triton")
 @pytest.mark.parametrize("keeps_the_old", [False, True])
 def test_slices_of_an_input_are_assigned_in_place_unless_it_is_read_later(keeps_the_old, target):
     def fn(x, index, rows):

@@ -272,6 +272,7 @@ def test_deformable_attention_stores_no_samples(target, spelling, dim, dynamic):
     assert set(result.aten_calls) <= {"aten.clone"}  # snapshots of the inputs
 
 
+@full
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
 def test_heads_that_join_the_batch_are_read_as_vectors(dynamic):
     def fn(value, grid, weight):
@@ -302,6 +303,7 @@ def test_gradients_of_points_and_weights_share_their_dots(target, rank, dtype):
     check(fn, x, grid.requires_grad_(), weight.requires_grad_(), fires=SHARED_DOTS, target=target)
 
 
+@full
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
 def test_a_planar_gradient_is_computed_by_planes_for_a_channels_last_image(dynamic):
     def cost_volume(x, other, grid):

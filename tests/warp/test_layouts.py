@@ -73,6 +73,7 @@ def test_an_input_with_gaps_is_not_repacked_for_a_number_of_points_that_varies()
     assert [type(schedule(shape(reads), False, 2)) for reads in (0, 50)] == [PointLanes, ChannelLanes]
 
 
+@full
 @pytest.mark.parametrize(
     ("size", "mode"), [((15, 16), "bilinear"), *(pytest.param(*each, marks=full) for each in VARYING_POINTS)]
 )

@@ -98,6 +98,7 @@ def test_an_image_smaller_than_the_filter(target, size):
     check(sampler("bicubic", "reflection", True), *problem(size, train=True), fires="sampling", target=target)
 
 
+@full
 @pytest.mark.parametrize(
     "points", [(7, 1, 1), *(pytest.param(p, marks=full) for p in [(3, 1100), (8, 64), (2, 1, 5), (600, 1)])]
 )
