@@ -5,6 +5,7 @@ import sys
 import torch
 
 from inductor_decomps.codegen import schedules
+from inductor_decomps.scatter.strategy import Strategy
 from inductor_decomps.selfcheck import verdicts
 from perf import __main__ as command
 from perf import accept
@@ -66,7 +67,8 @@ def test_the_gpu_checks_pass_in_the_interpreter_and_reach_every_schedule():
     finally:
         torch.use_deterministic_algorithms(False)
         verdicts.CHECKED_DEVICES.add("cuda")
-    kinds = {str(kind) for kind in schedules.KINDS if ".cpu." not in kind.__module__ and "STREAMED" not in str(kind)}
+    only_in_cpp = {Strategy.STREAMED, Strategy.ADD_ROWS}
+    kinds = {str(kind) for kind in schedules.KINDS - only_in_cpp if ".cpu." not in kind.__module__}
     assert kinds <= {kind for check in found for kind in check["schedules"]}
 
 

@@ -12,7 +12,7 @@ _REWRITES = [
         r"= (at::vec::VectorizedN?<[^<>]*>)::loadu\((?=.*, static_cast<int64_t>\(\d+L*\)\);)",
         r"= decomps::load_lanes<\1>(",
     ),
-    (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), 1\)", r"decomps::count_from<\1>(\2)"),
+    (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), (-?1)\)", r"decomps::count_from<\1>(\2, \3)"),
     (r"\b(tmp\d+(?:\.neg\(\))?)\.(exp|tanh|log1p)\(\)", r"decomps::inline_\2(\1)"),
     (
         r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
@@ -21,10 +21,10 @@ _REWRITES = [
         r"return decomps::gather_lanes<\4>([&](long \2) DECOMPS_LAMBDA { return \3; });",
     ),
 ]
-# A load or a store of bools, a store of fewer than eight lanes, a call into the maths library, or a gather.
+# A load or a store of bools, a store of fewer than eight lanes, a call into the maths library, a count, or a gather.
 _VERY_SLOW = re.compile(
     r"VecMask<float,1>::from\(in_ptr|\bbool\* out_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);"
-    r"|\.(exp|tanh|log1p)\(\)|std::array<float, \d+> tmpbuf"
+    r"|\.(exp|tanh|log1p)\(\)|<float>::arange\(|std::array<float, \d+> tmpbuf"
 )
 
 

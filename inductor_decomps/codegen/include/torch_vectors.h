@@ -84,7 +84,7 @@ template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at) {
 }
 
 // torch builds this a lane at a time.
-template <class V> DECOMPS_INLINE V count_from(float first) { return V(first) + V::arange(0.f, 1); }
+template <class V> DECOMPS_INLINE V count_from(float first, int step) { return V(first) + V::arange(0.f, step); }
 
 // torch's exp, tanh and log1p are calls into a library, around which a loop must save its vectors and load its
 // constants again. These are within three ulps.
