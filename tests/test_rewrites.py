@@ -165,6 +165,22 @@ def test_read_piece_of_samples():
     )
 
 
+def test_compute_one_channel():
+    found = changes(
+        "compute_one_channel", lambda x, grid: x[..., :3, :4] * (warp(torch.ones_like(x), grid) > 0.9), image(), grid()
+    )
+    assert_expected_inline(
+        found,
+        """\
+- v3 = expand(v2, [1, 2, 3, 4])
+- v4 = clone(v3)
+- v5 = gt(v4, 0.9)
++ v7 = gt(v2, 0.9)
++ v8 = expand(v7, [1, 2, 3, 4])
++ v9 = clone(v8)""",
+    )
+
+
 def test_fuse_theta_gradient():
     found = changes(
         "fuse_theta_gradient",
@@ -882,11 +898,12 @@ def test_reduce_with_channels_innermost():
         found,
         """\
 - v6 = sum(v5, [0])
-+ v7 = permute(v5, [2, 0, 1])
-+ v8 = sum(v7, [1])
++ v7 = permute(v5, [0, 2, 1])
++ v8 = sum(v7, [0], True)
 + v9 = Stored(values=v8)
-+ v10 = permute(v9, [1, 0])
-+ v11 = clone(v10)""",
++ v10 = permute(v9, [0, 2, 1])
++ v11 = squeeze(v10, [0])
++ v12 = clone(v11)""",
     )
 
 

@@ -10,7 +10,7 @@ RULE = Rule(
     composites=decompose.COMPOSITES | splines.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,
     joint={
-        "A mask needs no image": (masks.sample_constant_image, masks.read_piece_of_samples),
+        "A mask needs no image": (masks.sample_constant_image, masks.read_piece_of_samples, masks.compute_one_channel),
         "Sums of samples move into the kernels": (
             gradients.fuse_theta_gradient,
             reuse_size,

@@ -175,11 +175,10 @@ def reduce_with_channels_innermost(node: Node) -> Outcome:
         return None
 
     def reduced(values: Tensor) -> Tensor:
-        kept = [dim for dim in range(values.dim()) if dim not in (*dims, axis)]
-        rows = values.permute(*kept, *dims, axis).flatten(len(kept), -2)
-        result = Stored(node.target(rows, [len(kept)], **node.kwargs)).run()  # type: ignore[operator]
-        result = result.movedim(-1, sum(dim < axis for dim in kept))
-        return functools.reduce(torch.unsqueeze, dims, result) if arguments(node).keepdim else result
+        moved = [dim - (dim > axis) for dim in dims]
+        result = node.target(values.movedim(axis, -1), moved, True, **node.kwargs)  # type: ignore[operator]
+        result = Stored(result).run().movedim(-1, axis)
+        return result if arguments(node).keepdim else result.squeeze(dims)
 
     return Replacement(node, traced(reduced, values), CHANNELS_LAST)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ...graph.builder import Builder
-from ...graph.nodes import base_of, same
+from ...graph.nodes import arguments, base_of, is_pointwise, operand, same, tensor_inputs, value
 from ...graph.rewrite import Outcome, Replacement, rewrite
 from ...graph.safety import has_one_dtype
 from ...graph.slices import Span, assigned, pieces, sliced
@@ -62,3 +62,30 @@ def read_piece_of_samples(node: Node) -> Outcome:
     span = sliced(node)
     part = span and next((each.part for each in _channel_pieces(span.whole) if span.covers_the_same(each)), None)
     return Replacement(node, part) if part else None
+
+
+def _one_channel(node: Node) -> Node | None:
+    """If `node` is a copy of a tensor that is broadcast along the channels, that tensor."""
+    while node.target is aten.clone.default:
+        node = operand(node)
+    shape = value(node).shape
+    is_it = node.target is aten.expand.default and same(value(operand(node)).shape, [*shape[:1], 1, *shape[2:]])
+    return operand(node) if is_it else None
+
+
+def _is_elementwise(node: Node) -> bool:
+    if node.target is aten.index_put.default:  # as in `mask[mask < 1] = 0`
+        first, *others = (call := arguments(node)).indices
+        is_masked = first is not None and not others and value(first).dtype == torch.bool
+        return is_masked and same(value(first).shape, value(node).shape) and value(call.values).dim() == 0
+    return is_pointwise(node) and node.target is not aten.clone.default
+
+
+@rewrite(where=_is_elementwise, needs=(ops.Sample, ops.Coverage))
+def compute_one_channel(node: Node) -> Outcome:
+    """mask.expand(...) >= 0.999  ->  (mask >= 0.999).expand(...)"""
+    wide = [each for each in tensor_inputs(node) if value(each).dim()]
+    narrow = {each: one for each in wide if same(value(each).shape, value(node).shape) and (one := _one_channel(each))}
+    if not wide or len(narrow) < len(wide):
+        return None
+    return Replacement(node, lambda builder: builder.expand(builder.again(node, narrow), value(node).shape))
