@@ -49,6 +49,7 @@ def test_every_triton_kernel_assembles_for_sm_90(dtype, dynamic):
     assert {decision.rule for decision in result.decisions} >= {"warp", "resize", "scatter"}
 
 
+@full
 @needs_triton
 def test_half_precision_and_deterministic_kernels_assemble_for_sm_90(deterministic):
     def fn(x, grid, bytes_):

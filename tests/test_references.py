@@ -66,6 +66,7 @@ def assert_plain(graph):
     assert [node for node in graph.nodes if OURS.search(str(node.target))] == []
 
 
+@full
 @pytest.mark.parametrize("name", CASES)
 def test_make_fx_forward_and_backward(name):
     fn, make = CASES[name]

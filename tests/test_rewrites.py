@@ -123,6 +123,24 @@ def test_reuse_size():
     )
 
 
+def test_join_before_reshaping():
+    found = changes(
+        "join_before_reshaping",
+        lambda x, grid: torch.cat([warp(x, grid).view(1, -1), warp(x + 1, grid).view(1, -1)], 1),
+        image(),
+        grid(),
+    )
+    assert_expected_inline(
+        found,
+        """\
+- v1 = reshape(v0, [1, -1])
+- v4 = reshape(v3, [1, -1])
+- v5 = cat([v1, v4], 1)
++ v6 = cat([v0, v3], 1)
++ v7 = reshape(v6, [1, 48])""",
+    )
+
+
 def test_write_into_cat():
     found = changes(
         "write_into_cat", lambda x: torch.cat([F.interpolate(x, scale_factor=2), x.repeat(1, 1, 2, 2)], 1), image()

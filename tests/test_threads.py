@@ -41,6 +41,7 @@ CASES = {
 }
 
 
+@full
 @pytest.mark.parametrize(
     ("name", "threads"),
     [(name, 32) for name in ("planes", "photo", "graph")]

@@ -25,5 +25,5 @@ RULE = Rule(
             grids.recompute_columns,
         ),
     },
-    post_grad={"Samples go straight into a cat": (writing_into_cat(ops.Sample),)},
+    post_grad={"Samples go straight into a cat": (layouts.join_before_reshaping, writing_into_cat(ops.Sample))},
 )

@@ -31,11 +31,12 @@ def assert_all_fired(made):
     assert {decision.rule for decision in made if decision.applied} == {"warp", "resize", "scatter"}
 
 
+@full
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param({"mode": "reduce-overhead"}, marks=full_on("cpp")),
-        pytest.param({"mode": "max-autotune"}, marks=full_on("cpp")),
+        {"mode": "reduce-overhead"},
+        {"mode": "max-autotune"},
         {"options": {"cpp_wrapper": True}},
     ],
     ids=str,

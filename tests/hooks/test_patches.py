@@ -31,6 +31,7 @@ def in_a_new_process(script):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
+@full
 def test_only_the_switch_itself_stays_after_an_interrupt_and_a_compile():
     in_a_new_process("""
 import inductor_decomps

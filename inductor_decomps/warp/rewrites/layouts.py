@@ -1,10 +1,14 @@
-"""Has a kernel write its samples in the order in which their readers want them."""
+"""Has a kernel write its samples where, and in the order that, their readers want them."""
+
+import math
 
 import torch
 from torch.fx import Node
 
-from ...graph.nodes import arguments, reduced_dims, same, users, value
+from ...graph.nodes import RESHAPES, arguments, operand, reduced_dims, same, users, value
 from ...graph.rewrite import Outcome, Replacement, rewrite
+from ...graph.safety import has_one_dtype, only_feed
+from ...graph.slices import pieces
 from ...graph.views import axis_after
 from .. import ops
 
@@ -42,3 +46,21 @@ def _dim_in(reader: Node, node: Node, dim: int) -> int | None:
         return dim if reader.target is aten.cat.default else axis_after(reader, dim, node)
     dropped = 0 if arguments(reader).keepdim else sum(each < dim for each in reduced_dims(reader))
     return None if dim in reduced_dims(reader) else dim - dropped
+
+
+@rewrite(aten.cat.default, needs=[ops.Sample])
+def join_before_reshaping(cat: Node) -> Outcome:
+    """cat([Sample(x).view(s), Sample(y).view(s)], -1)  ->  cat([Sample(x), Sample(y)], 1).view(...)
+
+    A correlation pyramid does this. Each view must only regroup the batch, and flatten the rest of samples that have
+    the same points.
+    """
+    views = [span.part for span in pieces(cat)]
+    if not views or not all(view.target in RESHAPES and operand(view).target is ops.Sample.op for view in views):
+        return None
+    samples, items = [*map(operand, views)], math.prod(value(cat).shape[: pieces(cat)[0].dim])
+    shape = [items, *value(samples[0]).shape[2:]]
+    fits = lambda n: same([value(n).shape[0], *value(n).shape[2:]], shape) and not ops.Sample.read(n).channels_last
+    if not (all(map(fits, samples)) and has_one_dtype(cat, *samples) and only_feed([*samples, *views], [cat])):
+        return None
+    return Replacement(cat, lambda b: b.call(aten.reshape.default, b.call(cat.target, samples, 1), value(cat).shape))
