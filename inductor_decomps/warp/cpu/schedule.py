@@ -24,7 +24,6 @@ READS_THAT_REPAY_A_COPY = 12
 # A scattered point misses the cache in every plane. From this many planes and reads, a channels-last copy pays.
 SCATTERED_CHANNELS, SCATTERED_READS = 16, 2
 # From this many planes on, a gradient is summed channels last and then transposed, if it has a point for each pixel.
-# So is one of two whole vectors of planes; with a part of a third, it would lose.
 TRANSPOSED_CHANNELS = 32
 # RoI pooling takes up to this many vectors of channels at once: two cache lines of a pixel.
 POOLED_VECTORS = 4
@@ -64,8 +63,7 @@ def schedule(shape: WarpShape, keeps_channels: bool, threads: int) -> PointLanes
 
 def sums_channels_last(shape: WarpShape) -> bool:
     """For the image's gradient, which is written whole either way."""
-    fills_vectors = shape.channels >= TRANSPOSED_CHANNELS or shape.channels == 2 * CHANNELS_IN_A_VECTOR
-    return fills_vectors and shape.example_reads >= shape.corners
+    return shape.channels >= TRANSPOSED_CHANNELS and shape.example_reads >= shape.corners
 
 
 @dataclass(frozen=True)
