@@ -5,7 +5,6 @@ planes as fast as rows. These rewrites change only where elements lie, so they h
 """
 
 import functools
-import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -45,6 +44,7 @@ from ...graph.views import (
 )
 from ..ops import AddRows, EdgeSums, Gather, Scatter, SegmentReduce, StreamReduce, Transposed
 from .batches import flattened, rows_of_batches
+from .planning.expansions import three_dimensional
 from .queries import is_row_gather, values_of
 
 aten = torch.ops.aten
@@ -234,19 +234,14 @@ def transpose_reduced_planes(graph: Graph) -> Iterator[Outcome]:
             yield Replacement(planes, traced(_channels_last, planes, axis), CHANNELS_LAST, min(steps), steps)
 
 
-def _as_lines(tensor: Tensor, axis: int) -> Tensor:
-    """(items, channels, edges)"""
-    return tensor.reshape(math.prod(tensor.shape[:axis]), tensor.shape[axis], math.prod(tensor.shape[axis + 1 :]))
-
-
 def _planar(rows: Tensor, axis: int) -> Tensor:
     """A contiguous copy, computed with `axis` across the lanes."""
-    return Transposed(_as_lines(rows, axis).mT).run().view(rows.shape)
+    return Transposed(three_dimensional(rows, axis).mT).run().view(rows.shape)
 
 
 def _channels_last(planes: Tensor, axis: int) -> Tensor:
     """A copy in which `axis` is innermost. What is broadcast stays so."""
     order = sorted(range(planes.dim()), key=lambda dim: -estimate(planes.stride(dim)))
     distinct = without_repeats(planes).permute(order)
-    rows = Transposed(_as_lines(distinct, at := order.index(axis))).run().view(distinct.movedim(at, -1).shape)
+    rows = Transposed(three_dimensional(distinct, at := order.index(axis))).run().view(distinct.movedim(at, -1).shape)
     return rows.movedim(-1, at).permute(inverse(order)).expand(planes.shape)

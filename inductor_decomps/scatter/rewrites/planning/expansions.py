@@ -42,7 +42,7 @@ def by_counting(scatter: Scatter[Tensor], plan: Plan, fill: float) -> Tensor:
     return reference.combined(scatter, counts * scatter.values.new_full((), fill), plan.counts)
 
 
-def _three_dimensional(tensor: Tensor, dim: int) -> Tensor:
+def three_dimensional(tensor: Tensor, dim: int) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:dim]), tensor.shape[dim], math.prod(tensor.shape[dim + 1 :]))
 
 
@@ -52,17 +52,17 @@ def _spread_index(scatter: Scatter[Tensor]) -> Tensor:
 
 def by_plan_of_elements(scatter: Scatter[Tensor]) -> Tensor:
     """For an index that varies along several dimensions: each element of the result is a row."""
-    places = _three_dimensional(
+    places = three_dimensional(
         torch.arange(scatter.base.numel(), device=scatter.base.device).view(scatter.base.shape), scatter.dim
     )
-    index = (places[:, :1] + _three_dimensional(_spread_index(scatter), scatter.dim).long() * places.shape[2]).flatten()
+    index = (places[:, :1] + three_dimensional(_spread_index(scatter), scatter.dim).long() * places.shape[2]).flatten()
     flat = scatter.replace(base=scatter.base.flatten(), dim=0, index=index, values=scatter.values.flatten())
     return by_plan(flat, Plan(*make_plan(index, scatter.base.numel(), False))).view(scatter.base.shape)
 
 
 def by_streaming(scatter: Scatter[Tensor], is_checked: bool, base_is_zero: bool, counts_apart: bool) -> Tensor:
     def streamed(scatter: Scatter[Tensor], dim: int, counts: bool) -> tuple[Tensor, Tensor]:
-        values, index = _three_dimensional(scatter.values, dim), _three_dimensional(_spread_index(scatter), dim)
+        values, index = three_dimensional(scatter.values, dim), three_dimensional(_spread_index(scatter), dim)
         return StreamReduce(values, index, rows, scatter.folding, is_checked, scatter.wraps, counts).run()
 
     def count_apart() -> Tensor:
