@@ -1,8 +1,8 @@
 """Fused kernels for warps, resizes and scatters under torch.compile."""
 
 from . import ndimage, sparse
+from .codegen.errors import IndexOutOfRange
 from .decisions import Decision
-from .errors import IndexOutOfRange
 from .inspection.report import Report, inspect
 from .rules import decompositions
 from .segments import SegmentPlan, segment_reduce

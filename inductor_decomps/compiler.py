@@ -47,11 +47,11 @@ def pipeline(names: Sequence[str]) -> tuple[list[tuple[str, "Stages"]], list[tup
 
 
 def overlay_of(names: Sequence[str]) -> "Overlay":
-    from .codegen import stock_loops
     from .codegen.devices import thread_count
     from .graph import driver, references
     from .hooks.compiler import Overlay
     from .selfcheck import verdicts
+    from .stock import loops
 
     loaded, (joint, post_grad) = [rules.load(name) for name in names], pipeline(names)
     return Overlay(
@@ -65,7 +65,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
         to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
-        wrappers=stock_loops.WRAPPERS,
+        wrappers=loops.WRAPPERS,
     )
 
 
@@ -98,8 +98,8 @@ def compile_graph(
     """`stock(inductor, graph, inputs, **kwargs)` is the compile that plain `torch.compile` would do."""
     if not names:
         return stock(inductor, graph, inputs, **kwargs)
-    from .hooks.tracing import staying_dynamic
-    from .scalars import hoist
+    from .stock.hoisting import hoist
+    from .stock.tracing import staying_dynamic
 
     backend = lambda graph, inputs: _compile_tensors(names, stock, inductor, graph, inputs, **kwargs)
     if not (hoisted := hoist(graph)):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .errors import IndexOutOfRange
+from .codegen.errors import IndexOutOfRange
 from .hooks import containers
 from .hooks.dynamo import is_exporting
 

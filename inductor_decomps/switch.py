@@ -57,8 +57,8 @@ def _rules_for(backend: str | None) -> list[str]:
 
 
 def _trace_frame(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    from .hooks.tracing import tracing_with
-    from .scalars import stand_ins
+    from .stock.hoisting import stand_ins
+    from .stock.tracing import tracing_with
 
     names = _rules_for(dynamo.backend_of_frame(args))
     with tracing_with(stand_ins(names), *args[:3]) if names else contextlib.nullcontext():

@@ -22,7 +22,6 @@ from . import (  # noqa: F401 (cases register themselves)
     models,
     peers,
     planes,
-    regular,
     resize_models,
     resizes,
     results,
@@ -31,6 +30,7 @@ from . import (  # noqa: F401 (cases register themselves)
     splines,
     warp_models,
     warps,
+    windows,
 )
 from .case import CASES
 from .measure import measure

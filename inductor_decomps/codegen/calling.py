@@ -7,7 +7,7 @@ from typing import Any
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler
 
-from ..errors import IndexOutOfRange
+from .errors import IndexOutOfRange
 
 
 @functools.lru_cache(4096)

@@ -131,7 +131,7 @@ class CppKernel(Addresses, CppTemplateKernel):
 
     def final_store(self, index: Index) -> tuple[str, sympy.Expr]:
         """The buffer and the offset that the element at `index` goes to, after the fused consumers."""
-        # stock_loops.py fuses only consumers that write at the offsets they read, so one offset serves them all.
+        # stock/loops.py fuses only consumers that write at the offsets they read, so one offset serves them all.
         offset = self.node.layout.make_indexer()([sympy.sympify(index[dim]) for dim in self.node.order])
         return [self.node, *self.epilogues][-1].get_name(), offset
 

@@ -33,6 +33,7 @@ class Primitive(Generic[T]):
     inlined: ClassVar[tuple[str, ...]] = ()  # the fields that its kernels compute in place
     is_cheap: ClassVar[bool] = False  # whether its lowering is pointwise, so that another kernel can inline it
     copies: ClassVar[bool] = False  # whether each element of its result is an element of an operand, bit for bit
+    gathers: ClassVar[bool] = False  # whether it is inlined as a load through an index
     reference: ClassVar[Callable[[Any], Any]]  # set by `reference_of`
 
     def __init_subclass__(cls) -> None:

@@ -1,4 +1,4 @@
-"""Checks that torch has every name which `hooks/` and `codegen/` use. They are read from the source, to miss none."""
+"""Checks that torch has every name which `hooks/`, `codegen/` and `stock/` use, as read from their source."""
 
 import ast
 import functools
@@ -58,7 +58,10 @@ def missing_names(for_reports: bool = False) -> list[str]:
     """Of those that the plugin needs, or else of those that only `inspect` and the emulation of a GPU do."""
     import torch._inductor.compile_fx  # noqa: F401 (Inductor's modules import each other, and not all can go first)
 
-    package, folders = pathlib.Path(__file__).parents[1], ["hooks/inspecting"] if for_reports else ["hooks", "codegen"]
+    package, folders = (
+        pathlib.Path(__file__).parents[1],
+        ["hooks/inspecting"] if for_reports else ["hooks", "codegen", "stock"],
+    )
     files = [file for folder in folders for file in (package / folder).glob("*.py")]
     names = {name for file in files for name in names_in(file.read_text(encoding="utf-8"))}
     names |= {patch.target.replace(":", ".") for patch in Patch if (patch.lifetime is REPORT) == for_reports}

@@ -24,6 +24,10 @@ def graph_layer(nodes: Tensor, source: Tensor, target: Tensor, weight: Tensor) -
     return torch.zeros_like(nodes).index_add(0, target, nodes[source] * weight[:, None]).relu()
 
 
+def pool(features: Tensor) -> Tensor:
+    return F.max_pool2d(F.pad(features, (1, 1, 1, 1), mode="reflect"), 3, stride=2)
+
+
 # Each takes a factor for the size.
 EXAMPLES: dict[str, Callable[[int], Example]] = {
     "warp": lambda n: (rotate, (torch.rand(8 * n, 3, 360, 480), torch.tensor(_ROTATION).repeat(8 * n, 1, 1))),
@@ -32,6 +36,7 @@ EXAMPLES: dict[str, Callable[[int], Example]] = {
         graph_layer,
         (torch.rand(10_000 * n, 64), *torch.randint(10_000 * n, (2, 200_000 * n)), torch.rand(200_000 * n) / 20),
     ),
+    "window": lambda n: (pool, (torch.rand(2 * n, 32, 180, 240),)),
 }
 
 

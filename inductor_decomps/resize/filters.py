@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..splines import cubic_weight
+from ..ndimage.splines import cubic_weight
 from . import placements
 from .placements import Axis, Tap, Weight
 

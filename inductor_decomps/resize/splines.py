@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import splines
 from ..codegen.primitives import linear, reference_of
 from ..hooks.internals import is_transformed
+from ..ndimage import splines
 from .ops import Prefilter, Resample
 
 # By order and margin.

@@ -99,6 +99,7 @@ class Gather(Primitive[T]):
     index: T  # 1-D, or else it broadcasts to the result
     is_cheap = True
     copies = True
+    gathers = True
 
     def fake(self: "Gather[Tensor]") -> Tensor:
         shape = self.source.shape

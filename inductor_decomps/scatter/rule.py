@@ -1,9 +1,9 @@
+from ..graph.broadcasts import storing_broadcast_operands
 from ..graph.comparisons import pin_compared_values
 from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
-from .regular import lower as regular_lower  # noqa: F401
-from .regular import padding, reference, windows  # noqa: F401
+from .ops import Gather
 from .rewrites import (
     batches,
     gathers,
@@ -19,8 +19,8 @@ from .rewrites import (
 from .rewrites.planning import in_place, payloads, plan
 
 RULE = Rule(
-    decompositions=decompose.TABLE | by_offsets.TABLE | padding.TABLE | windows.TABLE,
-    composites=by_offsets.COMPOSITES | padding.COMPOSITES,
+    decompositions=decompose.TABLE | by_offsets.TABLE,
+    composites=by_offsets.COMPOSITES,
     joint={
         "Every way of indexing becomes one": (
             indices.compact_index,
@@ -63,7 +63,7 @@ RULE = Rule(
     post_grad={
         "Per-edge work gets a kernel, or is stored": (
             storage.store_narrow_rows,
-            storage.store_broadcast_operand,
+            storing_broadcast_operands([Gather]),
             storage.sum_features,
             neighbours.sum_all_edges,
             storage.store_costly_producers,

@@ -12,9 +12,9 @@ from .. import ndimage
 from ..resize.cuda.schedule import Strips
 from ..resize.ops import Prefilter, Resample
 from ..scatter import ops as scatter
-from ..scatter.regular.ops import Fold
 from ..scatter.strategy import Strategy
 from ..warp import ops as warp
+from ..window.ops import Fold
 
 
 class Check(NamedTuple):
@@ -120,7 +120,7 @@ CHECKS = {
         lambda: (torch.randn(9, 70), (torch.rand(2, 40) * 9).requires_grad_()),
     ),
     "folding": Check(
-        "scatter", (Fold,), lambda columns: F.fold(columns, (8, 9), 3, padding=1), lambda: (_leaf(1, 18, 72),)
+        "window", (Fold,), lambda columns: F.fold(columns, (8, 9), 3, padding=1), lambda: (_leaf(1, 18, 72),)
     ),
     "gathers and atomics": Check(
         "scatter",

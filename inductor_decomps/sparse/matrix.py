@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..arg_reduce import arg_reduce
 from ..hooks.dynamo import trace_sparse_stand_ins, vary_length
 from ..hooks.eager import coo_parts
+from ..scatter.arg_reduce import arg_reduce
 from ..segments import with_plan
 
 FORMAT_VERSION = 1

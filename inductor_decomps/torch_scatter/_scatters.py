@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..arg_reduce import arg_reduce
+from ..scatter.arg_reduce import arg_reduce
 from .utils import aligned, broadcast
 
 

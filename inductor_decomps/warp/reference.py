@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ..codegen.devices import FLOATS, compute_dtype
 from ..codegen.primitives import reference_of
 from ..hooks.internals import require
-from ..splines import cubic_weight
+from ..ndimage.splines import cubic_weight
 from . import ops
 from .ops import BICUBIC, BILINEAR, BORDER, CORNERS, EDGES, NEAREST, PIXELS, REFLECTION, SPLINE, ZEROS
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import splines
 from ..hooks.internals import is_transformed
+from ..ndimage import splines
 from . import ops
 from .decompose import LONGEST_AXIS, image_gradient
 

@@ -31,10 +31,12 @@ def test_torch_has_every_name():
     assert probe.missing_names() == probe.missing_names(for_reports=True) == []
 
 
-def test_only_hooks_and_codegen_name_anything_private_in_torch():
+def test_only_hooks_codegen_and_stock_name_anything_private_in_torch():
     is_private = re.compile(r"\._(?!_)").search
     found = {
-        (file, name) for file, text in modules_outside("hooks", "codegen").items() for name in probe.names_in(text)
+        (file, name)
+        for file, text in modules_outside("hooks", "codegen", "stock").items()
+        for name in probe.names_in(text)
     }
     assert {(file, name) for file, name in found if is_private(name)} == set()
 

@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.compare import LAYOUTS, assert_matches, channels_last, check, copy_of
 from inductor_decomps.resize.cpu.schedule import Passes, Tiles
-from inductor_decomps.resize.cuda.schedule import Gather, Strips
+from inductor_decomps.resize.cuda.schedule import Strips, ThreadPerOutput
 from inductor_decomps.resize.rewrites.layouts import IN_MEMORY_ORDER
 from tests.conftest import full, full_on, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
@@ -258,7 +258,7 @@ def test_however_it_is_reached(fn):
 
 
 @reaches(Passes.FILTER_FIRST, Tiles, on="cpp")
-@reaches(Gather, on="triton")
+@reaches(ThreadPerOutput, on="triton")
 @pytest.mark.parametrize("layout", [pytest.param("contiguous", marks=quick), only_full("channels_last")])
 def test_resize_add_relu_is_one_kernel(target, layout):
     def fn(top, side):

@@ -10,7 +10,7 @@ from ...codegen.inductor import CeilDiv, TensorBox, empty, lower, pointwise
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand
 from ...codegen.triton import triton_kernel
-from ...splines import POLE
+from ...ndimage.splines import POLE
 from .. import formulas, gather
 from ..resampling import LANES, Resampling, StoredTable
 from ..tables import MOST_FRACTION_BITS, is_normalised, most_taps

@@ -24,7 +24,7 @@ class Strips:
 
 
 @dataclass(frozen=True)
-class Gather:
+class ThreadPerOutput:
     """A thread for each output, in Inductor's own loops."""
 
 
@@ -36,11 +36,11 @@ def can_keep_rows(shape: Shape) -> bool:
 
 
 @chooses
-def schedule(shape: Shape) -> Strips | Gather:
+def schedule(shape: Shape) -> Strips | ThreadPerOutput:
     """Strips pay when several output rows mix the same source rows."""
     strips = Strips()
     if not can_keep_rows(shape) or shape.steps[-2] >= 1 or shape.size[-1] * shape.inner < SHORTEST_LINE:
-        return Gather()
+        return ThreadPerOutput()
     lanes = shape.elements // shape.size[-2]
     programs = math.ceil(lanes / strips.width) * math.ceil(shape.size[-2] / strips.height)
-    return strips if programs >= FEWEST_STRIPS and 2 * lanes >= strips.width else Gather()
+    return strips if programs >= FEWEST_STRIPS and 2 * lanes >= strips.width else ThreadPerOutput()

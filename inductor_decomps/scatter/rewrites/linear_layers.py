@@ -22,13 +22,13 @@ from ...graph.slices import Span, pieces, sliced
 from ...graph.views import fill_value, with_the_same_columns, without_reshapes
 from ...hooks.partitioner import is_backward
 from ..ops import CheckedIndex, Gather, Scatter
-from .queries import identity, is_by_rows, is_plain_sum, is_row_gather, rows_of
+from .queries import is_by_rows, is_plain_sum, is_row_gather, rows_of, view_key
 
 aten = torch.ops.aten
 
 MOVED = "matrix product moved from edges to rows"
 # A longer sum would take longer to compile than it is likely to save.
-MOST_TERMS = 16
+MOST_BLOCKS = 16
 
 
 def _factors(product: Node) -> tuple[Node, Node] | None:
@@ -52,7 +52,7 @@ def _column_blocks(matrix: Node) -> list[tuple[Span, Gather[Node] | None]] | Mis
     blocks = pieces(whole, -1) or [Span(whole, -1, 0, value(whole).shape[-1], 1, whole)]
     origins = [with_the_same_columns(block.part) for block in blocks]
     is_wide_gather = lambda node: is_row_gather(node) and value(node).dim() > 1 and is_wide(value(node).shape[-1])
-    if len(blocks) > MOST_TERMS or not has_one_dtype(matrix, *origins) or not any(map(is_wide_gather, origins)):
+    if len(blocks) > MOST_BLOCKS or not has_one_dtype(matrix, *origins) or not any(map(is_wide_gather, origins)):
         return None
     moves = lambda node: is_wide_gather(node) and repays(value(operand(node)).shape[0], value(node).shape[0])
     found = [(block, Gather.read(origin) if moves(origin) else None) for block, origin in zip(blocks, origins)]
@@ -104,9 +104,9 @@ def _sums(builder: Builder, edges: Node, index: Node, wraps: bool, shape: Any) -
         ones = index.new_ones(index.shape[0], 1, dtype=torch.float32)
         return (summed(ones, index, rows) > 0).expand(rows, middle).reshape(rows * middle, 1)
 
-    key = identity(index, rows, *middle, value(edges).shape[1]), wraps
+    key = view_key(index, rows, *middle, value(edges).shape[1]), wraps
     earlier = (each for each in _sums_of(edges) if each < builder.at)
-    found = (n for n in earlier if key == (identity((s := Scatter.read(n)).index, *value(n).shape), s.wraps))
+    found = (n for n in earlier if key == (view_key((s := Scatter.read(n)).index, *value(n).shape), s.wraps))
     sums = next(found, None) or builder.trace(summed, edges, index, rows, *middle)
     return builder.trace(_matrix, sums), builder.trace(has_edges, index, rows, math.prod(middle))
 

@@ -63,13 +63,13 @@ def _is_widened(index: Node) -> bool:
     return index.target is CAST and (value(operand(index)).dtype, value(index).dtype) == INDEX_TYPES
 
 
-def identity(index: Node, *sizes: Any) -> Hashable:
+def view_key(index: Node, *sizes: Any) -> Hashable:
     """Equal for indices that are the same view of one tensor, however often and in whatever steps it was taken."""
     while is_copy(index):
         index = operand(index)
     owner = [view for view in view_chain(index) if storage(value(view)) == storage(value(index))][-1]
     if _is_widened(owner) and same(geometry(index), geometry(owner)):
-        return identity(operand(owner), *sizes)
+        return view_key(operand(owner), *sizes)
     numbers = (size.node.expr if isinstance(size, torch.SymInt) else size for size in (*geometry(index), *sizes))
     return owner, value(index).is_neg(), value(index).dtype, *numbers
 

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ...codegen.copies import Stored
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...codegen.trace import OP_COSTS
 from ...graph.builder import Builder
-from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, distinct_elements, element_cost, estimate, is_wide, static_size
+from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, element_cost, estimate, is_wide, static_size
 from ...graph.nodes import (
     arguments,
     calls,
@@ -25,21 +24,18 @@ from ...graph.nodes import (
     producers,
     reduced_dims,
     same,
-    tensor_inputs,
     users,
     value,
 )
 from ...graph.recompute import recomputed
 from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
-from ...graph.views import without_repeats
 from ..ops import AddRows, EdgeSums, Gather, SegmentReduce, StoredAcrossEdges, StreamReduce
-from ..regular.ops import Fold
 from .queries import gathers_behind, is_row_gather, values_of
 
 aten = torch.ops.aten
 
 # One edge's terms should stay in the first-level cache.
-MOST_TERMS = 4096
+MOST_SUMMED_FEATURES = 4096
 # Narrow rows are cheaper to store than to compute for each user if they take more gathers than this.
 MOST_REPEATED_GATHERS = 3
 # What storing an element costs: one that is broadcast stays in the cache, and one of edges by features does not.
@@ -80,30 +76,6 @@ def store_narrow_rows(node: Node) -> Outcome:
     return wrapped(node, StoredAcrossEdges(node), note) if is_costly and _count_readers(node) > 1 else None
 
 
-@rewrite(where=is_pointwise, needs=(Gather, Fold))
-def store_broadcast_operand(node: Node) -> Outcome:
-    """scores + table[i].permute(2, 0, 1)  ->  scores + Stored(table[i].permute(2, 0, 1))
-
-    Only where C++ would load it a lane at a time, and again for each item of a batch or each place in a window.
-    """
-    whole = value(node)
-    if not (whole.dim() and is_wide(whole.shape[-1])) or uses_triton(whole.device):
-        return None
-    parts = [part for part in tensor_inputs(node) if same(value(part).shape[-1:], whole.shape[-1:])]
-    for part in parts:
-        source = min(producers([part], lambda each: is_view(each) or each.target is aten.clone.default))
-        if source.target is Gather.op:
-            is_by_lane = not same(value(source).shape[-1:], whole.shape[-1:]) or value(source).dim() == 1
-        else:
-            is_by_lane = estimate(value(part).stride(-1)) > 1 and any(value(each).is_contiguous() for each in parts)
-        if is_by_lane and BROADCAST_RATIO * estimate(distinct_elements(value(part))) <= estimate(whole.numel()):
-            stored = lambda part: Stored(without_repeats(part)).run().expand(part.shape)
-            return wrapped(
-                part, traced(stored, part), "a broadcast operand stored", [*filter(is_pointwise, part.users)]
-            )
-    return None
-
-
 @rewrite(aten.sum.dim_IntList, needs=[Gather])
 def sum_features(node: Node) -> Outcome:
     """(x[i] * y[j]).sum(-1)  ->  EdgeSums(x[i] * y[j]). Stock's reduction does not prefetch its gathers."""
@@ -113,7 +85,12 @@ def sum_features(node: Node) -> Outcome:
         return None
     # Over the middle axis, stock would put a narrow last one across its lanes, and leave most of them empty.
     fits = is_wide(shape[dim]) and (dim == len(shape) - 1 or not is_wide(shape[-1]))
-    if not (fits and 0 < estimate(math.prod(shape[1:])) <= MOST_TERMS and estimate(shape[0]) and _row_gathers(terms)):
+    if not (
+        fits
+        and 0 < estimate(math.prod(shape[1:])) <= MOST_SUMMED_FEATURES
+        and estimate(shape[0])
+        and _row_gathers(terms)
+    ):
         return None
     return Replacement(node, traced(_summed, terms, dim, arguments(node).keepdim), "C++ sum of each edge's features")
 

@@ -14,7 +14,7 @@ from ...ops import AddRows, AssignSlice, CheckedIndex, Scatter
 aten = torch.ops.aten
 
 # The corners of a cube.
-MOST_TERMS = 8
+MOST_MERGED_UPDATES = 8
 
 _UPDATES = (Scatter.op, AddRows.op, aten.index_put.default)
 _ASSIGNMENTS = (aten.slice_scatter.default, aten.select_scatter.default, AssignSlice.op)
@@ -78,7 +78,7 @@ def merge_updates(node: Node) -> Outcome:
     if last.base.target is not AddRows.op or users(last.base) != {node} or last.base in last.values:
         return None
     first: AddRows[Node] = AddRows.read(last.base)
-    if len(first.values) >= MOST_TERMS or not same(value(first.index[0]).shape, value(last.index[0]).shape):
+    if len(first.values) >= MOST_MERGED_UPDATES or not same(value(first.index[0]).shape, value(last.index[0]).shape):
         return None
     return Replacement(node, first.replace(index=first.index + last.index, values=first.values + last.values))
 

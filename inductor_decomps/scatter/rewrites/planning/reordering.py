@@ -29,7 +29,7 @@ from ....graph.safety import can_move
 from ....graph.views import REGROUPING
 from ....hooks.partitioner import is_backward
 from ...ops import Gather, Reordered, Scatter
-from ..queries import identity, is_by_rows, is_row_gather
+from ..queries import is_by_rows, is_row_gather, view_key
 from .payloads import MOST_WORDS, MOVABLE, words
 
 aten = torch.ops.aten
@@ -132,7 +132,7 @@ class Reordering:
         self.copies: dict[Hashable, Node] = {}
 
     def stored(self, builder: Builder, node: Node) -> Node:
-        key = identity(node), value(node).dtype
+        key = view_key(node), value(node).dtype
         if key not in self.copies:
             self.copies[key] = builder.primitive(Reordered(node, self.order))
         return self.copies[key]

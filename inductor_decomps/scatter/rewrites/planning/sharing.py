@@ -11,13 +11,13 @@ from ....graph.nodes import arguments, calls, operand, value, value_of
 from ....hooks.partitioner import BACKWARD_ONLY, is_backward
 from ....segments import held_index
 from ...ops import CheckedIndex, Scatter
-from ..queries import identity, is_in_range, is_sorted, rows_of
+from ..queries import is_in_range, is_sorted, rows_of, view_key
 from . import expansions
 from .expansions import Plan
 
 
 def key_of(scatter: Scatter[Node]) -> Hashable:
-    return identity(scatter.index, rows_of(scatter))
+    return view_key(scatter.index, rows_of(scatter))
 
 
 class SharedPlans:
@@ -34,10 +34,10 @@ class SharedPlans:
         checks = [CheckedIndex.read(node) for node in calls(graph, CheckedIndex)]
         # The indices that some op refuses to wrap.
         self.strict = {*self.plans, *(key_of(scatter) for scatter in scatters if not scatter.wraps)}
-        self.strict |= {identity(check.index, value_of(check.size)) for check in checks if not check.wraps}
+        self.strict |= {view_key(check.index, value_of(check.size)) for check in checks if not check.wraps}
 
     def _trust(self, index: Node, rows: Any) -> Hashable:
-        key = identity(index, rows)
+        key = view_key(index, rows)
         self.checks[key, False] = index
         return key
 
@@ -47,7 +47,7 @@ class SharedPlans:
         if value(check.index).dim() > 1 and not existing:  # flat, as a gather's is
             flat = self.checked(builder, check.replace(index=builder.trace(torch.flatten, check.index)))
             return builder.trace(torch.Tensor.view_as, flat, check.index)
-        key = identity(check.index, value_of(check.size))
+        key = view_key(check.index, value_of(check.size))
         if check.wraps and key in self.strict:  # what must pass the stricter check needs no other
             check, existing = check.replace(wraps=False), None
         if (key, check.wraps) not in self.checks:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .padding import composite_op
+from ..hooks.composites import composite_op
 
 # The cubic prefilter's impulse response is sqrt(3) * POLE ** abs(distance).
 POLE = math.sqrt(3) - 2

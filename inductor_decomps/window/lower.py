@@ -9,14 +9,14 @@ from typing import Any
 import sympy
 import torch
 
-from ... import decisions
-from ...codegen import inductor
-from ...codegen.cpp import cpp_kernel
-from ...codegen.devices import compute_dtype, uses_triton
-from ...codegen.inductor import FloorDiv, Index, TensorBox, current_node, hint, ops
-from ...codegen.kernel import dense_layout, in_memory_order
-from ...codegen.operand import Operand
-from ...codegen.primitives import lowers
+from .. import decisions
+from ..codegen import inductor
+from ..codegen.cpp import cpp_kernel
+from ..codegen.devices import compute_dtype, uses_triton
+from ..codegen.inductor import FloorDiv, Index, TensorBox, current_node, hint, ops
+from ..codegen.kernel import dense_layout, in_memory_order
+from ..codegen.operand import Operand
+from ..codegen.primitives import lowers
 from .ops import AdaptiveMaxPool, Axis, Fold, MaxPool, Pad, Unfold
 
 # A pixel with more candidate taps than this sums them in a loop.
@@ -32,11 +32,11 @@ def _is_interleaved(source: Operand, promised: bool) -> bool:
 
 
 def _kernel(name: str, what: str, source: Operand, size: Index, interleaved: bool, **arguments: Any) -> TensorBox:
-    decisions.applied("scatter", f"C++ {what}, a line at a time", current_node())
+    decisions.applied("window", f"C++ {what}, a line at a time", current_node())
     layout = dense_layout(source.device, source.dtype, size, interleaved)
     inner = source.size[1] if interleaved else sympy.S.One
     arguments |= {"source": source, "interleaved": interleaved, "inner": inner, "dtype": compute_dtype(source.dtype)}
-    return cpp_kernel(f"scatter/regular/{name}.cpp.jinja", layout, **arguments)
+    return cpp_kernel(f"window/cpu/{name}.cpp.jinja", layout, **arguments)
 
 
 @lowers(Pad)
@@ -78,7 +78,7 @@ def _fold(call: Fold[TensorBox]) -> TensorBox:
     taps = Operand(call.taps)
     size = [*taps.size[:2], *call.size]
     if uses_triton(taps.device):
-        decisions.applied("scatter", "Triton gather of the taps on each pixel", current_node())
+        decisions.applied("window", "Triton gather of the taps on each pixel", current_node())
         return _gathered(taps, call.axes, size)
     interleaved = hint(size[1]) > 1 and (call.channels_last or _is_interleaved(taps, False))
     return _kernel("windows", "fold", taps, size, interleaved, axes=call.axes, algorithm="fold")

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ... import decisions, padding
-from ...codegen.declining import leave_to_stock
-from ...codegen.devices import DEVICES, FLOATS, uses_triton
-from ...codegen.primitives import linear
-from ...hooks.internals import is_transformed, run_composite, suggest_memory_format
+from .. import decisions
+from ..codegen import boundaries
+from ..codegen.declining import leave_to_stock
+from ..codegen.devices import DEVICES, FLOATS, uses_triton
+from ..codegen.primitives import linear
+from ..hooks.internals import is_transformed, run_composite, suggest_memory_format
 from .ops import Pad
 
 aten = torch.ops.aten
@@ -77,13 +78,13 @@ def _backward(op: Any, mode: str, grad: Tensor, image: Tensor, widths: Sequence[
         return leave_to_stock(op, grad, image, widths)
     if not uses_triton(grad.device):
         return _kernel(grad, *_sides(widths), mode, _is_channels_last(image), True)
-    decisions.decomposed("scatter", "Triton gather of the padding's gradient", op)
+    decisions.decomposed("window", "Triton gather of the padding's gradient", op)
     return _gathered_gradient(grad, *_sides(widths), mode).contiguous(memory_format=suggest_memory_format(image))
 
 
 def _padded(image: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
     if not _fits(image, [*before, *after]) or uses_triton(image.device):
-        return padding.padded(image, before, after, mode)
+        return boundaries.padded(image, before, after, mode)
     pad = lambda transposed: lambda x: _kernel(x, before, after, mode, False, transposed)
     return linear(image, pad(False), pad(True))
 
@@ -96,8 +97,8 @@ def _pad(image: Tensor, widths: Sequence[int], mode: str = "constant", value: fl
     sides = *_sides(widths), mode
     if not uses_triton(image.device):
         return _padded(image, *sides)
-    decisions.decomposed("scatter", "Triton gather of circular padding", aten.pad.default)
-    return linear(image, lambda x: padding.padded(x, *sides), lambda grad: _gathered_gradient(grad, *sides))
+    decisions.decomposed("window", "Triton gather of circular padding", aten.pad.default)
+    return linear(image, lambda x: boundaries.padded(x, *sides), lambda grad: _gathered_gradient(grad, *sides))
 
 
 TABLE: dict[Any, Any] = {}
@@ -106,4 +107,4 @@ for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
         for _suffix, _function in (("", _forward), ("_backward", _backward)):
             _op = getattr(aten, f"{_name}_pad{_rank}d{_suffix}").default
             TABLE[_op] = functools.partial(_function, _op, _mode)  # type: ignore[arg-type]
-COMPOSITES: dict[Any, Any] = {padding.padded_op: _padded, aten.pad.default: _pad}
+COMPOSITES: dict[Any, Any] = {boundaries.padded_op: _padded, aten.pad.default: _pad}

@@ -3,7 +3,7 @@
 #include "codegen/include/parallel.h"
 #include "codegen/include/simd.h"
 
-namespace decomps::regular {
+namespace decomps::window {
 
 // A task takes lines with about this many elements in all, which stay in the first-level cache.
 constexpr int64_t STRIP_ELEMENTS = 6144;
@@ -54,4 +54,4 @@ DECOMPS_INLINE void keep_larger(Widest<float>& best, Widest<int32_t>& winner, co
   best = next != next ? next : next > best ? next : best;
 }
 
-}  // namespace decomps::regular
+}  // namespace decomps::window

@@ -20,10 +20,10 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from .codegen.devices import compute_dtype
-from .hooks import tracing
-from .hooks.tracing import STAND_IN_SHAPE, has_changed
-from .resize import changing_scale
+from ..codegen.devices import compute_dtype
+from ..resize import changing_scale
+from . import tracing
+from .tracing import STAND_IN_SHAPE, has_changed
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 # These give the same result for a 0-d tensor as for a number. In-place forms are named alike.

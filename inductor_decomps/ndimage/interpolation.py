@@ -1,4 +1,4 @@
-"""`scipy.ndimage`'s spline resampling, on tensors. docs/ndimage.md has the details."""
+"""SciPy's functions that resample with B-splines."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..codegen.boundaries import padded_op, source_of
 from . import splines
-from .padding import padded_op, source_of
 
-__all__ = ["affine_transform", "map_coordinates", "spline_filter", "zoom"]
-
-# How each mode continues an image, in the words of padding.py. Mode "constant" is "mirror" inside the image.
+# How each mode continues an image, in the words of codegen/boundaries.py. Mode "constant" is "mirror" inside the image.
 _PADDINGS = {"constant": "reflect", "mirror": "reflect", "reflect": "symmetric", "grid-wrap": "circular"}
 _PADDINGS |= {"nearest": "replicate", "grid-constant": "replicate"}
 # Beyond a constant border, a cubic's coefficients settle within this many pixels. SciPy pads by as many.

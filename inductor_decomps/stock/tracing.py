@@ -21,9 +21,9 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from . import patches
-from .internals import fake_tensors
-from .patches import Patch
+from ..hooks import patches
+from ..hooks.internals import fake_tensors
+from ..hooks.patches import Patch
 
 __all__ = ["DynamicInt"]
 

@@ -1,8 +1,8 @@
 // Adaptive max pooling, whose windows differ in size: down each column of a line of windows, and then across.
-#include "scatter/regular/lines.h"
+#include "window/cpu/lines.h"
 #include <limits>
 
-namespace decomps::regular {
+namespace decomps::window {
 
 struct Adaptive {
   struct Axis {
@@ -99,4 +99,4 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
   });
 }
 
-}  // namespace decomps::regular
+}  // namespace decomps::window

@@ -9,15 +9,15 @@ from torch._inductor.codegen.cpp import _get_loop_body
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
+from ..codegen import headers, vectors
+from ..codegen.cpp import checked_call
+from ..codegen.devices import thread_count
+from ..codegen.inductor import static
+from ..codegen.kernel import KERNEL_MARK, KernelNode
+from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
+from ..codegen.primitives import PRIMITIVES
 from ..hooks.patches import Patch, Wrapper
-from . import headers, vectors
-from .cpp import checked_call
-from .devices import thread_count
 from .exceptions import with_exceptions_carried
-from .inductor import static
-from .kernel import KERNEL_MARK, KernelNode
-from .loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
-from .primitives import PRIMITIVES
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:

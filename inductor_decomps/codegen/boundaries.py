@@ -1,19 +1,12 @@
-"""Padding that repeats a tensor's own values, by any width. The scatter rule has a kernel for it."""
+"""Padding that repeats a tensor's own values, by any width. The window rule has a kernel for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_library = torch.library.Library("inductor_decomps", "FRAGMENT")
-
-
-def composite_op(function: Callable[..., Tensor], signature: str) -> Any:
-    """An op that is `function` to eager, autograd, export and stock, and that a rule's `composites` can replace."""
-    _library.define(f"{function.__name__}({signature}) -> Tensor")
-    _library.impl(function.__name__, function, "CompositeImplicitAutograd")
-    return getattr(torch.ops.inductor_decomps, function.__name__).default
+from ..hooks.composites import composite_op
 
 
 def source_of(position: Tensor, size: int, mode: str) -> Tensor:

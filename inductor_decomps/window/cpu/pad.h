@@ -1,8 +1,8 @@
-// Padding that repeats an image's own pixels, and its gradient. See padding.py.
+// Padding that repeats an image's own pixels, and its gradient. See codegen/boundaries.py.
 // `read(batch, channel, depth, line, to)` computes a line of the operand, and `write` takes one of the result.
-#include "scatter/regular/lines.h"
+#include "window/cpu/lines.h"
 
-namespace decomps::regular {
+namespace decomps::window {
 
 enum class Mode { reflect, symmetric, replicate, circular };
 
@@ -89,4 +89,4 @@ void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
   });
 }
 
-}  // namespace decomps::regular
+}  // namespace decomps::window

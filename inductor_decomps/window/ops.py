@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ...codegen.primitives import Primitive, Size, T
+from ..codegen.primitives import Primitive, Size, T
 
 
 def _empty(like: Tensor, size: Sequence[Any], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
@@ -22,7 +22,7 @@ def _pooled(image: Tensor, windows: Sequence[Any], channels_last: bool) -> tuple
 
 
 class Pad(Primitive[T]):
-    """On the CPU, `padding.padded`. If it is `transposed`, `image` is the gradient of the padded image."""
+    """On the CPU, `boundaries.padded`. If it is `transposed`, `image` is the gradient of the padded image."""
 
     image: T
     before: list[Size]

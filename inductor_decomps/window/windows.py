@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ... import decisions
-from ...codegen.copies import Stored
-from ...codegen.declining import leave_to_aten, leave_to_stock
-from ...codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
-from ...graph.cost import estimate, is_wide
-from ...hooks.internals import suggest_memory_format
+from .. import decisions
+from ..codegen.copies import Stored
+from ..codegen.declining import leave_to_aten, leave_to_stock
+from ..codegen.devices import DEVICES, FLOATS, compute_dtype, uses_triton
+from ..graph.cost import estimate, is_wide
+from ..hooks.internals import suggest_memory_format
 from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Windows
 
 aten = torch.ops.aten
@@ -129,7 +129,7 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
             return leave_to_stock(op, grad, image, *args)
         if _is_small(image, rank) and guard_or_false(math.prod(grad.shape[-rank:]) == 1):
             return _one_window(grad, image, index, rank)
-        decisions.declined("scatter", op, "its windows are few, or overlap much", "ATen's kernel runs.")
+        decisions.declined("window", op, "its windows are few, or overlap much", "ATen's kernel runs.")
         like = torch.empty_like(image, memory_format=suggest_memory_format(image))
         return leave_to_aten(op, (grad, image, *args), {}, like=like)
     count = functools.partial(torch.arange, device=grad.device, dtype=torch.int32)
@@ -141,7 +141,7 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     won = winners == origins + offsets[(..., *[None] * rank)]
     taps, channels_last = torch.where(won, for_each_tap(grad), 0), _is_channels_last(image, rank)
     if channels_last and is_wide(image.shape[1]) and all(axis.is_tiled for axis in windows.axes):
-        decisions.decomposed("scatter", "gradient placed by a comparison, since the windows tile the image", op)
+        decisions.decomposed("window", "gradient placed by a comparison, since the windows tile the image", op)
         order = [dim for axis in range(2, rank + 2) for dim in (axis + rank, axis)]
         return Stored(taps.permute(0, *order, 1)).run().view(image.movedim(1, -1).shape).movedim(-1, 1)
     result = Fold(*windows.geometry, taps, channels_last).run()

@@ -1,14 +1,15 @@
 """Padding and windows in plain ATen: the specification of the kernels."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...codegen.devices import compute_dtype
-from ...codegen.primitives import reference_of
-from ...padding import padded, source_of
+from ..codegen.boundaries import padded, source_of
+from ..codegen.devices import compute_dtype
+from ..codegen.primitives import reference_of
 from .ops import AdaptiveMaxPool, Fold, MaxPool, Pad, Unfold, Windows
 
 
@@ -62,3 +63,7 @@ def _max_pool(call: MaxPool[Tensor]) -> tuple[Tensor, Tensor]:
 def _adaptive_max_pool(call: AdaptiveMaxPool[Tensor]) -> tuple[Tensor, ...]:
     pooled = getattr(torch.ops.aten, f"adaptive_max_pool{len(call.windows)}d")(call.image, call.windows)
     return tuple(map(Tensor.copy_, call.fake(), pooled))
+
+
+# These ops are plain ATen already.
+TABLE: dict[Any, Any] = {}

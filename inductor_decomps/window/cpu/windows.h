@@ -1,10 +1,10 @@
 // Windows that slide over an image: unfold, max pooling and fold. See ops.py.
 // A padded line is held with its pixels sorted by their column modulo the stride. Each tap of a line of windows is
 // then one run of elements, whatever the stride.
-#include "scatter/regular/lines.h"
+#include "window/cpu/lines.h"
 #include <limits>
 
-namespace decomps::regular {
+namespace decomps::window {
 
 // Up to this stride, a line's pixels are sorted in registers.
 constexpr int LONGEST_SHUFFLED_STRIDE = 4;
@@ -187,4 +187,4 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
   });
 }
 
-}  // namespace decomps::regular
+}  // namespace decomps::window

@@ -1,0 +1,51 @@
+"""Stores a small operand that C++ would otherwise load a lane at a time, again and again."""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from ..codegen.copies import Stored
+from ..codegen.devices import uses_triton
+from ..codegen.primitives import PRIMITIVES
+from .cost import BROADCAST_RATIO, distinct_elements, estimate, is_wide
+from .nodes import is_pointwise, is_view, producers, same, tensor_inputs, value
+from .rewrite import Outcome, Replacement, Rewrite, rewrite, traced, wrapped
+from .views import without_repeats
+
+
+def _stored(part: Tensor) -> Tensor:
+    return Stored(without_repeats(part)).run().expand(part.shape)
+
+
+def storing_broadcast_operands(kinds: Collection[Any]) -> Rewrite:
+    """For graphs that have one of these primitives."""
+
+    @rewrite(where=is_pointwise, needs=kinds)
+    def store_broadcast_operand(node: Node) -> Outcome:
+        """scores + table[i].permute(2, 0, 1)  ->  scores + Stored(table[i].permute(2, 0, 1))
+
+        Only where C++ would load it a lane at a time, and again for each item of a batch or each place in a window.
+        """
+        return _store_operand(node)
+
+    return store_broadcast_operand
+
+
+def _store_operand(node: Node) -> Replacement | None:
+    whole = value(node)
+    if not (whole.dim() and is_wide(whole.shape[-1])) or uses_triton(whole.device):
+        return None
+    parts = [part for part in tensor_inputs(node) if same(value(part).shape[-1:], whole.shape[-1:])]
+    for part in parts:
+        source = min(producers([part], lambda each: is_view(each) or each.target is torch.ops.aten.clone.default))
+        if source.target in PRIMITIVES and PRIMITIVES[source.target].gathers:
+            is_by_lane = not same(value(source).shape[-1:], whole.shape[-1:]) or value(source).dim() == 1
+        else:
+            is_by_lane = estimate(value(part).stride(-1)) > 1 and any(value(each).is_contiguous() for each in parts)
+        if is_by_lane and BROADCAST_RATIO * estimate(distinct_elements(value(part))) <= estimate(whole.numel()):
+            readers = [*filter(is_pointwise, part.users)]
+            return wrapped(part, traced(_stored, part), "a broadcast operand stored", readers)
+    return None

@@ -1,0 +1,1 @@
+"""Pooling, padding, `unfold` and `fold`: windows whose places follow from the sizes alone."""

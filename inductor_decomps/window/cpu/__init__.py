@@ -1,0 +1,1 @@
+"""The C++ kernels of padding and of windows."""
