@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import decisions, rules
-from .hooks import compatibility, dynamo
+from .hooks import compatibility
 from .hooks.eager import tree_leaves
 
 if TYPE_CHECKING:
@@ -98,19 +98,9 @@ def compile_graph(
     """`stock(inductor, graph, inputs, **kwargs)` is the compile that plain `torch.compile` would do."""
     if not names:
         return stock(inductor, graph, inputs, **kwargs)
-    from .stock.hoisting import hoist
-    from .stock.tracing import staying_dynamic
+    from .stock.hoisting import compile_hoisted
 
-    backend = lambda graph, inputs: _compile_tensors(names, stock, inductor, graph, inputs, **kwargs)
-    if not (hoisted := hoist(graph)):
-        return backend(graph, inputs)
-    if hoisted.examples is None:
-        again = functools.partial(compile_graph, names, stock, inductor, **kwargs)
-        compiled = torch.compile(graph.forward, backend=dynamo.named(again, dynamo.backend_being_traced_for()))
-    else:
-        with staying_dynamic(hoisted.floats):
-            compiled = backend(graph, [*inputs, *hoisted.examples])
-    return lambda *args: compiled(*args, *hoisted.prologue(*args))
+    return compile_hoisted(functools.partial(_compile_tensors, names, stock, inductor, **kwargs), graph, inputs)
 
 
 def _compile_tensors(

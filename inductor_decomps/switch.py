@@ -13,6 +13,7 @@ from . import rules as _rules
 from .compiler import compile_graph, package_graph
 from .hooks import compatibility, dynamo, patches
 from .hooks.patches import Patch
+from .stock import attempts
 
 # Dynamo guards on these two, so compiled functions follow the switch. Each is a space-separated list of rules.
 for_default_backend = ""
@@ -57,19 +58,17 @@ def _rules_for(backend: str | None) -> list[str]:
 
 
 def _trace_frame(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    from .stock.hoisting import stand_ins
-    from .stock.tracing import tracing_with
+    from .stock.frames import trace_frame
 
-    names = _rules_for(dynamo.backend_of_frame(args))
-    with tracing_with(stand_ins(names), *args[:3]) if names else contextlib.nullcontext():
-        return stock(*args, **kwargs)
+    return trace_frame(_rules_for(dynamo.backend_of_frame(args)), stock, *args, **kwargs)
 
 
 def _fake_kernels_wrapped(name: str) -> contextlib.AbstractContextManager[None]:
     from .hooks import dispatch
 
     def is_active() -> bool:
-        return name in _rules_for("inductor" if torch.compiler.is_exporting() else dynamo.backend_being_traced_for())
+        backend = "inductor" if torch.compiler.is_exporting() else dynamo.backend_being_traced_for()
+        return name in _rules_for(backend) and attempts.may_use_fake_kernels()
 
     return dispatch.fake_kernels(_rules.load(name).fake_kernels, is_active)
 

@@ -6,7 +6,7 @@ import torch
 from torch._inductor import ir, lowering
 
 from .kernel import KernelNode
-from .primitives import Primitive, T, lowers, reference_of
+from .primitives import Primitive, T, Yields, lowers, reference_of
 
 
 class Concatenate(Primitive[T]):
@@ -15,6 +15,7 @@ class Concatenate(Primitive[T]):
     parts: list[T]
     dim: int
     in_place: list[int]
+    yields = Yields.COPIES
 
     def fake(self: "Concatenate[torch.Tensor]") -> torch.Tensor:
         return torch.cat(self.parts, self.dim)

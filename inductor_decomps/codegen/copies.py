@@ -6,7 +6,7 @@ from torch._inductor import ir, lowering
 from . import inductor
 from .kernel import dense_layout
 from .operand import Operand
-from .primitives import Primitive, T, lowers, reference_of
+from .primitives import Primitive, T, Yields, lowers, reference_of
 
 
 class Stored(Primitive[T]):
@@ -14,6 +14,7 @@ class Stored(Primitive[T]):
 
     values: T
     inlined = ("values",)
+    yields = Yields.COPIES
 
     def fake(self: "Stored[torch.Tensor]") -> torch.Tensor:
         return self.values.new_empty(self.values.shape)
@@ -36,7 +37,7 @@ class Rounded(Primitive[T]):
 
     values: T
     is_cheap = True
-    copies = True
+    yields = Yields.COPIES
 
     def fake(self: "Rounded[torch.Tensor]") -> torch.Tensor:
         return torch.empty_like(self.values)
@@ -59,6 +60,7 @@ class Snapshot(Primitive[T]):
     """What `source` holds now, for a backward that runs after someone may have written to it."""
 
     source: T
+    yields = Yields.COPIES
 
     def fake(self: "Snapshot[torch.Tensor]") -> torch.Tensor:
         return torch.empty_like(self.source)

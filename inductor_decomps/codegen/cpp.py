@@ -141,7 +141,8 @@ class CppKernel(Addresses, CppTemplateKernel):
         if 0 < (static(count) or 0) <= LONGEST_FIXED_ARRAY:
             return f"alignas(64) {element} {buffer}[{static(count)}];"
         owner = buffer.removesuffix("_buf") + "s"
-        return f"Scratch<{element}> {owner}({self.expr(count)});\n{element}* __restrict__ {buffer} = {owner}.get();"
+        memory = f"decomps::Scratch<{element}> {owner}({self.expr(count)});"
+        return f"{memory}\n{element}* __restrict__ {buffer} = {owner}.get();"
 
     def shared_array(self, buffer: str, dtype: torch.dtype, size: Index) -> str:
         """An `array` that every later loop may read by name, with `ops.load`."""

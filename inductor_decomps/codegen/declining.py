@@ -9,9 +9,9 @@ import torch
 from torch._inductor import lowering
 from torch._inductor.virtualized import V
 
-from ..hooks.internals import stock_decompositions
+from ..hooks.internals import schema, stock_decompositions
 from .inductor import call_aten
-from .primitives import Primitive, Size, T, lowers, reference_of
+from .primitives import Primitive, Size, T, Yields, lowers, reference_of
 
 
 def leave_to_stock(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -20,8 +20,11 @@ def leave_to_stock(op: Any, *args: Any, **kwargs: Any) -> Any:
     return stock(*args, **kwargs) if stock else NotImplemented
 
 
-def leave_to_aten(op: Any, args: Sequence[Any], kwargs: dict[str, Any], like: torch.Tensor) -> torch.Tensor:
-    """Calls eager's kernel at run time, for its exact values or its exact error. The result resembles `like`."""
+def leave_to_aten(op: Any, args: Sequence[Any], kwargs: dict[str, Any], like: torch.Tensor) -> Any:
+    """Calls eager's kernel at run time, for its exact values or its exact error. The result resembles `like`.
+
+    An op with two results must give extremes and their positions, as max pooling does.
+    """
     tensors: list[torch.Tensor] = []
     sizes: list[torch.SymInt] = []
 
@@ -38,7 +41,8 @@ def leave_to_aten(op: Any, args: Sequence[Any], kwargs: dict[str, Any], like: to
 
     call = repr((op.name(), pack(args), {key: pack(value) for key, value in kwargs.items()}))
     order = sorted(range(like.dim()), key=like.dim_order().index)
-    return AtenKernel(tensors, sizes, call, list(like.shape), order, like.dtype).run()
+    kind = AtenKernel if len(schema(op).returns) == 1 else AtenExtremes
+    return kind(tensors, sizes, call, list(like.shape), order, like.dtype).run()
 
 
 class AtenKernel(Primitive[T]):
@@ -50,9 +54,20 @@ class AtenKernel(Primitive[T]):
     shape: list[Size]
     order: list[int]
     dtype: torch.dtype
+    yields = Yields.COMPUTED
 
     def fake(self: "AtenKernel[torch.Tensor]") -> torch.Tensor:
         return torch.empty_permuted(self.shape, self.order, dtype=self.dtype, device=self.tensors[0].device)
+
+
+class AtenExtremes(AtenKernel[T]):
+    """The same for a call that gives extremes and their positions."""
+
+    returns = "(Tensor, Tensor)"
+    yields = Yields.EXTREMES
+
+    def fake(self: "AtenExtremes[torch.Tensor]") -> tuple[torch.Tensor, torch.Tensor]:  # type: ignore[override]
+        return AtenKernel.fake(self), AtenKernel.fake(self.replace(dtype=torch.int64))
 
 
 @functools.cache
@@ -76,14 +91,20 @@ def _unpacked(kernel: AtenKernel[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
     return op, unpack(args), {key: unpack(value) for key, value in kwargs.items()}
 
 
+def _as_promised(result: torch.Tensor, promised: torch.Tensor) -> torch.Tensor:
+    return result if (result.stride(), result.dtype) == (promised.stride(), promised.dtype) else promised.copy_(result)
+
+
 @reference_of(AtenKernel)
-def _run(kernel: AtenKernel[torch.Tensor]) -> torch.Tensor:
+@reference_of(AtenExtremes)
+def _run(kernel: AtenKernel[torch.Tensor]) -> Any:
     op, args, kwargs = _unpacked(kernel)
     result, promised = op(*args, **kwargs), kernel.fake()
-    return result if (result.stride(), result.dtype) == (promised.stride(), kernel.dtype) else promised.copy_(result)
+    return tuple(map(_as_promised, result, promised)) if isinstance(result, tuple) else _as_promised(result, promised)
 
 
 @lowers(AtenKernel)
+@lowers(AtenExtremes)
 def _lower(kernel: AtenKernel[Any]) -> Any:
     """A package runs without the plugin, so it calls ATen itself. A bad call then fails while packaging."""
     op, args, kwargs = _unpacked(kernel) if V.graph.aot_mode else (kernel.op, kernel.args, {})
@@ -91,3 +112,4 @@ def _lower(kernel: AtenKernel[Any]) -> Any:
 
 
 lowering.add_layout_constraint(AtenKernel.op, lowering.constrain_to_fx_strides)
+lowering.add_layout_constraint(AtenExtremes.op, lowering.constrain_to_fx_strides)

@@ -1,12 +1,15 @@
 """The plugin's own ops. Each is declared once, as a typed record of its arguments."""
 
 import dataclasses
+import enum
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Generic
 
 import torch
-from torch._inductor import lowering
+from torch._inductor import ir, lowering
+from torch._inductor.virtualized import V
+from torch.utils._pytree import tree_leaves
 from typing_extensions import Self, TypeVar, dataclass_transform
 
 # A tensor argument: a Tensor while tracing, a Node in a rewrite, a TensorBox in a lowering.
@@ -24,6 +27,14 @@ _library = torch.library.Library("inductor_decomps", "FRAGMENT")
 PRIMITIVES: dict[Any, type["Primitive[Any]"]] = {}  # by their ops
 
 
+class Yields(enum.Enum):
+    """How the elements of a primitive's result come from those of its operands."""
+
+    COPIES = enum.auto()  # each is one of them, bit for bit
+    EXTREMES = enum.auto()  # each is the largest or the smallest of some
+    COMPUTED = enum.auto()
+
+
 @dataclass_transform(frozen_default=True)
 class Primitive(Generic[T]):
     """A subclass with a `fake` method defines an op, whose arguments are the subclass's fields."""
@@ -32,7 +43,8 @@ class Primitive(Generic[T]):
     returns: ClassVar[str] = "Tensor"  # as in a schema
     inlined: ClassVar[tuple[str, ...]] = ()  # the fields that its kernels compute in place
     is_cheap: ClassVar[bool] = False  # whether its lowering is pointwise, so that another kernel can inline it
-    copies: ClassVar[bool] = False  # whether each element of its result is an element of an operand, bit for bit
+    yields: ClassVar[Any]  # a member of `Yields`, or a property that gives one. Every primitive must say.
+    updates: ClassVar[str | None] = None  # the field whose memory its result may take. `lowers` holds it to that.
     gathers: ClassVar[bool] = False  # whether it is inlined as a load through an index
     reference: ClassVar[Callable[[Any], Any]]  # set by `reference_of`
 
@@ -40,6 +52,8 @@ class Primitive(Generic[T]):
         dataclasses.dataclass(frozen=True, eq=False)(cls)
         if "fake" not in vars(cls):
             return
+        if not hasattr(cls, "yields"):
+            raise TypeError(f"{cls.__name__} must say what it yields")
         name = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
         if not hasattr(torch.ops.inductor_decomps, name):  # an import that was interrupted has defined it
             fields = ", ".join(f"{_SCHEMA_TYPES[field.type]} {field.name}" for field in dataclasses.fields(cls))  # type: ignore[arg-type]
@@ -53,9 +67,9 @@ class Primitive(Generic[T]):
         raise NotImplementedError
 
     @property
-    def is_extreme(self) -> bool:
-        """Whether it takes maxima or minima."""
-        return False
+    def written(self) -> T | None:
+        """The operand that this call writes to."""
+        return getattr(self, self.updates) if self.updates else None
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -87,11 +101,25 @@ def reference_of(kind: type[Primitive[Any]]) -> Callable[[Function], Function]:
     return register
 
 
+def _stored_names(operands: Iterable[Any]) -> set[str]:
+    boxes = (each for each in operands if isinstance(each, ir.TensorBox))
+    return {box.get_name() for box in boxes if ir.is_storage_and_layout(box)}
+
+
 def lowers(kind: type[Primitive[Any]]) -> Callable[[Function], Function]:
     """Gives a primitive its lowering, which takes the record."""
 
     def register(function: Function) -> Function:
-        lowering.register_lowering(kind.op, type_promotion_kind=None)(lambda *args: function(kind(*args)))
+        def lower(*args: Any) -> Any:
+            record = kind(*args)
+            kept = _stored_names(each for each in tree_leaves(args) if each is not record.written)
+            kept -= {*_stored_names([record.written]), *V.graph.mutated_buffers}
+            result = function(record)
+            if kept.intersection(V.graph.mutated_buffers):
+                raise RuntimeError(f"{kind.__name__} writes to an operand, and does not declare that in `updates`")
+            return result
+
+        lowering.register_lowering(kind.op, type_promotion_kind=None)(lower)
         return function
 
     return register
@@ -104,10 +132,14 @@ class _Linear(torch.autograd.Function):
         return function(tensor)
 
     @staticmethod
+    def jvp(context: Any, tangent: torch.Tensor, *_: Any) -> torch.Tensor:
+        return _Linear.apply(tangent, *reversed(context.functions))
+
+    @staticmethod
     def backward(context: Any, grad: torch.Tensor) -> Any:
         return _Linear.apply(grad, *context.functions), None, None
 
 
 def linear(tensor: torch.Tensor, function: Callable[[Any], Any], transposed: Callable[[Any], Any]) -> torch.Tensor:
-    """`function(tensor)`, with derivatives of any order. It is for primitives that are called above autograd."""
+    """`function(tensor)`, with derivatives of any order and mode. It is for primitives that are called above autograd."""
     return _Linear.apply(tensor, function, transposed)

@@ -17,7 +17,7 @@ from torch.fx import Graph, Node
 
 from ..codegen.copies import Rounded, Stored
 from ..codegen.devices import HALVES, fuses_multiply_adds
-from ..codegen.primitives import PRIMITIVES, Primitive
+from ..codegen.primitives import PRIMITIVES, Primitive, Yields
 from ..hooks import partitioner
 from .builder import Builder
 from .nodes import CAST, IOTA, calls, is_pointwise, is_tensor, is_view, operand, reached, tensor_inputs, value
@@ -27,10 +27,19 @@ aten = torch.ops.aten
 
 _COMPARISONS = (aten.eq.Tensor, aten.ne.Tensor, aten.ge.Tensor, aten.le.Tensor, aten.gt.Tensor, aten.lt.Tensor)
 _EXTREMES = {"amax", "amin", "max", "min", "_low_memory_max_pool_with_offsets", "max_pool2d_with_indices"}
-_EXTREMES |= {"max_pool3d_with_indices", "topk", "sort", "cummax", "cummin", "median"}
+_EXTREMES |= {
+    "max_pool3d_with_indices",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "topk",
+    "sort",
+    "cummax",
+    "cummin",
+    "median",
+}
 _PICKING = {"index", "gather", "embedding", "cat", "constant_pad_nd", "clone", "repeat", "flip", "where", "abs", "neg"}
 _PICKING |= {"split", "split_with_sizes", "slice_scatter", "select_scatter", "maximum", "minimum", "relu", "clamp_min"}
-_PICKING |= {"clamp_max"}
+_PICKING |= {"clamp_max", "_unsafe_index"}
 _SUMS, _PRODUCTS = {"add", "sub"}, {"mul"}
 # A GPU divides approximately.
 _QUOTIENTS = (aten.div.Tensor, aten.div.Scalar, aten.reciprocal.default, aten.sqrt.default)
@@ -44,14 +53,14 @@ def _name(node: Node) -> str:
 
 
 def _is_extreme(node: Node) -> bool:
-    return Primitive.read(node).is_extreme if node.target in PRIMITIVES else _name(node) in _EXTREMES
+    return Primitive.read(node).yields is Yields.EXTREMES if node.target in PRIMITIVES else _name(node) in _EXTREMES
 
 
 def _picks(node: Node) -> bool:
     """Whether each element of `node` is an element of an operand, apart from its sign and its type."""
     if node.target is operator.getitem:
         return _picks(operand(node))
-    is_ours = node.target in PRIMITIVES and PRIMITIVES[node.target].copies
+    is_ours = node.target in PRIMITIVES and Primitive.read(node).yields is Yields.COPIES
     return is_ours or is_view(node) or node.target is CAST or _name(node) in _PICKING or _is_extreme(node)
 
 

@@ -11,9 +11,9 @@ from .rewrite import Mark, Outcome, Replacement, rewrite, traced
 @rewrite(where=lambda node: node.target in PRIMITIVES)
 def use_reference(node: Node) -> Outcome:
     """Primitive(x)  ->  its reference, traced."""
-    if node.target is AtenKernel.op:  # stock has no lowering for it, so Inductor calls the reference itself
-        return Mark([node], {"should_fallback": True})
     record = Primitive.read(node)
+    if isinstance(record, AtenKernel):  # stock has no lowering for it, so Inductor calls the reference itself
+        return Mark([node], {"should_fallback": True})
     if is_tensor(node):
         return Replacement(node, traced(type(record).reference, record))
     items = list(node.users)

@@ -5,16 +5,23 @@ from collections.abc import Collection, Iterable
 import torch
 from torch.fx import Graph, Node
 
+from ..codegen.primitives import PRIMITIVES, Primitive
 from ..hooks.internals import schema, storage
 from .nodes import CAST, consumers, is_view, operand, tensor_inputs, users, value
 
 aten = torch.ops.aten
 
 
+def _written_by(node: Node) -> Node | None:
+    if node.target in PRIMITIVES:
+        return Primitive.read(node).written
+    declared = schema(node.target)
+    return next(iter(tensor_inputs(node)), None) if declared and declared.is_mutable else None
+
+
 def writes(graph: Graph) -> dict[Node, int]:
-    """Each op that writes to a tensor, with that tensor's memory. Before reinplacing, these update the inputs."""
-    writers = (node for node in graph.nodes if (declared := schema(node.target)) and declared.is_mutable)
-    return {node: storage(value(written)) for node in writers for written in tensor_inputs(node)[:1]}
+    """Each op that writes to a tensor, with that tensor's memory: updates of the inputs, and some primitives."""
+    return {node: storage(value(written)) for node in graph.nodes if (written := _written_by(node))}
 
 
 def memory_read(readers: Iterable[Node]) -> set[int]:

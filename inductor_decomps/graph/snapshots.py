@@ -12,7 +12,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ..codegen.copies import Snapshot, StridedSnapshot
-from ..codegen.primitives import PRIMITIVES
+from ..codegen.primitives import PRIMITIVES, Primitive
 from ..hooks import partitioner
 from ..hooks.internals import dense_strides
 from ..hooks.partitioner import has_policy, is_backward, is_recomputed_by_us, is_tangent
@@ -22,11 +22,9 @@ from .nodes import (
     SAVED_BY_EAGER,
     base_of,
     calls,
-    is_pointwise,
     is_tensor,
     is_view,
     operand,
-    producers,
     reached,
     same,
     tensor_inputs,
@@ -42,6 +40,9 @@ aten = torch.ops.aten
 
 # In the metadata of an input that eager does not save, in a graph that has our ops and a backward.
 _UNSAVED = "inductor_decomps_unsaved"
+# Inductor may carry these out in the memory of their first operand.
+_UPDATES = (*ASSIGNMENTS, aten.as_strided_scatter.default, aten.diagonal_scatter.default, aten.index_put.default)
+_UPDATES += (aten.copy.default,)
 
 
 def _is_forward_tensor(node: Node) -> bool:
@@ -65,7 +66,7 @@ def note_saved_tensors(graph: Graph) -> Iterator[Outcome]:
 @graph_rewrite()
 def snapshot_new_reads(graph: Graph) -> Iterator[Outcome]:
     """backward(x)  ->  backward(Snapshot(x)), for an input or an output that eager does not save. It runs last."""
-    if not any(map(is_backward, graph.nodes)):
+    if not any(map(is_tangent, graph.find_nodes(op="placeholder"))):
         return
     if calls(graph, *PRIMITIVES):  # for `snapshot_saved_inputs`, which no longer sees the backward
         inputs = filter(_is_forward_tensor, graph.find_nodes(op="placeholder"))
@@ -119,24 +120,26 @@ def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:
 def snapshot_results(graph: Graph) -> Iterator[Outcome]:
     """return x  ->  return Snapshot(x), after partitioning, where `x` would share an input's memory unlike in eager.
 
-    Our ops change the partitioner's costs, so it may save an input that eager does not. And Inductor drops a `clone`
-    of what is written back to an input, and then computes that in the input's own memory.
+    Our ops change the partitioner's costs, so it may save an input that eager does not. And Inductor drops the
+    `clone` of an update of an input, and then computes that update in the input's own memory.
     """
-    passes_on = lambda node: is_view(node) or node.target in (*ASSIGNMENTS, aten.copy.default)
-    written = producers([tensor_inputs(node)[-1] for node in calls(graph, aten.copy_.default)], passes_on)
-    updates = {node for node in written if node.op == "call_function" and not is_pointwise(node)}
-    saved, aliases = partitioner.saved_positions(graph), partitioner.aliasing_positions() if updates else set()
+    overwritten = {base_of(operand(node)) for node in calls(graph, aten.copy_.default)}
+    saved, aliases = partitioner.saved_positions(graph), partitioner.aliasing_positions() if overwritten else set()
     for position, node in enumerate(partitioner.results(graph)):
         if isinstance(node, Node) and is_tensor(node):
             base = base_of(node)
-            is_update = base in updates and position not in aliases and _is_computed_in_place(base)
+            is_update = base.op == "call_function" and position not in aliases and _first_version(base) in overwritten
             if is_update or (position in saved and _UNSAVED in base.meta):
                 strided = functools.partial(_snapshot, node, keeps_strides=True)
                 yield dataclasses.replace(wrapped(node, strided), result=position)
 
 
-def _is_computed_in_place(update: Node) -> bool:
-    """Whether a chain of updates begins at an input."""
-    while update.all_input_nodes and not is_pointwise(update):
-        update = operand(update)
-    return update.op == "placeholder"
+def _first_version(node: Node) -> Node:
+    """The tensor at the start of a chain of views and updates, in whose memory all of them may come to lie."""
+    while True:
+        if node.target in PRIMITIVES and (field := PRIMITIVES[node.target].updates):
+            node = getattr(Primitive.read(node), field)
+        elif is_view(node) or node.target in _UPDATES:
+            node = operand(node)
+        else:
+            return node

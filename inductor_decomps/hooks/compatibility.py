@@ -42,8 +42,9 @@ def require_for_reports() -> None:
 
 def warn_once(cause: str) -> None:
     if cause not in _warned:
-        _warned.add(cause)
         warnings.warn(f"inductor_decomps is compiling as stock: {cause}", RuntimeWarning, stacklevel=2)
+        # Only now: a filter may have made it an error, which torch swallows if it compiles a backward early.
+        _warned.add(cause)
 
 
 def is_usable() -> bool:
@@ -57,8 +58,11 @@ def or_stock(with_plugin: Callable[[], Any], stock: Callable[[], Any], note: Cal
     """The plugin's compiled graph, or stock's if the plugin returns none or fails where stock does not."""
     from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
+    from .modes import restored_on_failure
+
     try:
-        compiled = with_plugin()
+        with restored_on_failure():
+            compiled = with_plugin()
     except (RestartAnalysis, SkipFrame):
         raise
     except Exception as error:

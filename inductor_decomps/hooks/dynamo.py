@@ -54,14 +54,25 @@ def _graph_being_traced() -> Any:
     return translator and translator.output
 
 
+def ddp_optimizer_of(backend: Any) -> Any:
+    """Under DDP, Dynamo calls a method of this object, which splits the graph and calls the user's backend."""
+    owner = getattr(inspect.unwrap(backend), "__self__", None)
+    return owner if hasattr(owner, "backend_compile_fn") else None
+
+
+def _name_of(backend: Any) -> str | None:
+    optimizer = ddp_optimizer_of(backend)
+    return getattr(optimizer.backend_compile_fn if optimizer else backend, "_compiler_name", None)
+
+
 def backend_being_traced_for() -> str | None:
     graph = _graph_being_traced()
-    return getattr(graph and graph.compiler_fn, "_compiler_name", None)
+    return _name_of(graph and graph.compiler_fn)
 
 
 def backend_of_frame(arguments: Sequence[Any]) -> str | None:
     """From the arguments of `Patch.FRAME`."""
-    return getattr(arguments[5], "_compiler_name", None)
+    return _name_of(arguments[5])
 
 
 def named(backend: Callable[..., Any], name: str | None) -> Callable[..., Any]:

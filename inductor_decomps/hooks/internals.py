@@ -102,9 +102,13 @@ def dense_strides(tensor: torch.Tensor) -> tuple[int, ...]:
         return torch.empty_like(tensor).stride()
 
 
+def is_under_a_transform() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
 def is_transformed(tensor: torch.Tensor) -> bool:
     """Whether torch.func or a tensor subclass is to see the ops on `tensor`. Neither knows our primitives."""
-    return torch._C._functorch.peek_interpreter_stack() is not None or is_traceable_wrapper_subclass(tensor)
+    return is_under_a_transform() or is_traceable_wrapper_subclass(tensor)
 
 
 def hint(expr: Any, unknown: int = 8192) -> int:

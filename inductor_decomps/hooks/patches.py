@@ -38,8 +38,8 @@ class Patch(enum.Enum):
         "Dynamo would go on fixing a float because an earlier graph fixed one of the same name.")
     ISINSTANCE = "torch._dynamo.variables.builtin:BuiltinVariable.call_function", TRACE, (
         "Dynamo gives up on a function, and on its callers, at an `isinstance` with nested tuples of types.")
-    BACKWARD = "torch._dynamo.variables.tensor:TensorVariable.call_method", TRACE, (
-        "The setting that traces `autograd.grad` would also trace `backward()`, which is to stay as in stock.")
+    GRADIENTS = "torch._dynamo.variables.torch:TorchInGraphFunctionVariable.call_function", TRACE, (
+        "Training on forces needs `autograd.grad` in the graph, and torch's own setting for that is unsound.")
     OVERRIDABLE = "torch._dynamo.variables.torch:get_overridable_functions", MATRIX, (
         "Dynamo offers `__torch_function__` only the calls in this set, which lacks those that a `Matrix` answers.")
     REFLECTED_MATMUL = "torch._dynamo.variables.builtin:BUILTIN_TO_TENSOR_RFN_MAP", MATRIX, (

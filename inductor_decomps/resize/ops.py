@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..codegen.devices import compute_dtype
-from ..codegen.primitives import Primitive, Size, T, linear
+from ..codegen.primitives import Primitive, Size, T, Yields, linear
 from ..hooks.internals import filtered_memory_format, suggest_memory_format
 from . import programs
 from .filters import FILTERS
@@ -39,6 +39,10 @@ class Resample(Primitive[T]):
     def picks(self) -> bool:
         """Whether each output is a copy of one input."""
         return self.filter.startswith("nearest") and not self.transposed
+
+    @property
+    def yields(self) -> Yields:
+        return Yields.COPIES if self.picks else Yields.COMPUTED
 
     def axes(self, shape: Any, dtype: torch.dtype) -> list[Axis]:
         """For an image of this shape and dtype."""
@@ -76,6 +80,7 @@ class ReduceResampled(Resample[T]):
     results: list[int]
 
     returns = "Tensor[]"
+    yields = Yields.COMPUTED
 
     def shape_of(self, step: programs.Step, image: Any) -> list[Any]:
         shapes = {programs.GRADIENT: image, programs.TOTAL: image[:2]}
@@ -91,6 +96,7 @@ class Prefilter(Primitive[T]):
 
     values: T
     outside: list[T]
+    yields = Yields.COMPUTED
 
     def fake(self: "Prefilter[Tensor]") -> Tensor:
         return self.values.new_empty(self.values.shape)

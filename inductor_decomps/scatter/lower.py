@@ -132,7 +132,7 @@ def _stream_reduce(call: primitives.StreamReduce[TensorBox]) -> tuple[TensorBox,
 @lowers(primitives.AddRows)
 def _add_rows(call: primitives.AddRows[TensorBox]) -> TensorBox:
     base = call.base if call.reuses_base else lower_stored(Stored(call.base))
-    cpu.add_rows(base, call.index, [*map(Operand, call.values)])
+    cpu.add_rows(base, call.index, [*map(Operand, call.values)], call.sums_apart)
     return base
 
 

@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.copies import Stored
 from ..codegen.devices import FLOATS, compute_dtype
-from ..codegen.primitives import Primitive, Size, T
+from ..codegen.primitives import Primitive, Size, T, Yields
 
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 INDEX_TYPES = (torch.int32, torch.int64)
@@ -29,6 +29,10 @@ def plan_dtype(index: Tensor) -> torch.dtype:
     return index_dtype(2 * index.shape[0])  # a radix sort's totals overhang the edges
 
 
+def _yielded_by(reduce: str) -> Yields:
+    return Yields.EXTREMES if reduce in ("amax", "amin") else Yields.COMPUTED
+
+
 class Scatter(Primitive[T]):
     """Reduces `values` into `base` along `dim`. It is kept whole until a pass has seen where its index comes from."""
 
@@ -39,6 +43,7 @@ class Scatter(Primitive[T]):
     reduce: str
     include_self: bool
     wraps: bool  # whether a negative index counts from the end
+    sums_apart: bool = False  # whether a long sum must be finished before `base` is added, which could swamp its terms
 
     @property
     def folding(self) -> str:
@@ -46,8 +51,8 @@ class Scatter(Primitive[T]):
         return "sum" if self.reduce == "mean" else self.reduce
 
     @property
-    def is_extreme(self) -> bool:
-        return self.reduce in ("amax", "amin")
+    def yields(self) -> Yields:
+        return _yielded_by(self.reduce)
 
     @property
     def needs_counts(self) -> bool:
@@ -63,6 +68,7 @@ class CheckedIndex(Primitive[T]):
     index: T
     size: Size
     wraps: bool
+    yields = Yields.COMPUTED
 
     def fake(self: "CheckedIndex[Tensor]") -> Tensor:
         return self.index.new_empty(self.index.shape, dtype=index_dtype(self.size))
@@ -73,6 +79,7 @@ class JoinedIndex(Primitive[T]):
 
     parts: list[T]
     sizes: list[Size]
+    yields = Yields.COMPUTED
 
     def fake(self: "JoinedIndex[Tensor]") -> Tensor:
         shape = torch.broadcast_shapes(*(part.shape for part in self.parts))
@@ -85,6 +92,7 @@ class SplitEdges(Primitive[T]):
     offsets: T
     edges: Size
     returns = "(Tensor, Tensor)"
+    yields = Yields.COMPUTED
 
     def fake(self: "SplitEdges[Tensor]") -> tuple[Tensor, Tensor]:
         dtype = index_dtype(self.edges + self.offsets.shape[0])
@@ -98,8 +106,8 @@ class Gather(Primitive[T]):
     dim: int
     index: T  # 1-D, or else it broadcasts to the result
     is_cheap = True
-    copies = True
     gathers = True
+    yields = Yields.COPIES
 
     def fake(self: "Gather[Tensor]") -> Tensor:
         shape = self.source.shape
@@ -113,6 +121,7 @@ class Reordered(Primitive[T]):
 
     values: T
     order: T
+    yields = Yields.COPIES
 
     def fake(self: "Reordered[Tensor]") -> Tensor:
         return self.values.new_empty(self.values.shape)
@@ -125,6 +134,7 @@ class SortEdges(Primitive[T]):
     rows: Size
     is_sorted: bool
     returns = "(Tensor, Tensor)"
+    yields = Yields.COMPUTED
 
     def fake(self: "SortEdges[Tensor]") -> tuple[Tensor, Tensor]:
         offsets = self.index.new_empty(self.rows + 1, dtype=plan_dtype(self.index))
@@ -139,6 +149,7 @@ class SortPayloads(Primitive[T]):
     payloads: list[T]
     with_order: bool
     returns = "Tensor[]"
+    yields = Yields.COPIES
 
     def fake(self: "SortPayloads[Tensor]") -> list[Tensor]:
         offsets, order = SortEdges(self.index, self.rows, False).fake()
@@ -156,8 +167,8 @@ class SegmentReduce(Primitive[T]):
     inlined = ("values",)
 
     @property
-    def is_extreme(self) -> bool:
-        return self.reduce in ("amax", "amin")
+    def yields(self) -> Yields:
+        return _yielded_by(self.reduce)
 
     def fake(self: "SegmentReduce[Tensor]") -> Tensor:
         outer, _, *features = self.values.shape
@@ -177,6 +188,10 @@ class StreamReduce(Primitive[T]):
     returns = "(Tensor, Tensor)"
     inlined = ("values", "index")
 
+    @property
+    def yields(self) -> Yields:
+        return _yielded_by(self.reduce)
+
     def fake(self: "StreamReduce[Tensor]") -> tuple[Tensor, Tensor]:
         outer, edges, features = self.values.shape
         reduced = self.values.new_empty(outer, self.rows, features, dtype=accumulator(self.values.dtype))
@@ -190,7 +205,14 @@ class AddRows(Primitive[T]):
     index: list[T]  # of one length
     values: list[T]
     reuses_base: bool  # whether nothing else needs `base`, so that the kernel may write to it
+    sums_apart: bool = False  # see Scatter
+    updates = "base"
     inlined = ("values",)
+    yields = Yields.COMPUTED
+
+    @property
+    def written(self) -> T | None:
+        return self.base if self.reuses_base else None
 
     def fake(self: "AddRows[Tensor]") -> Tensor:
         return self.base.new_empty(self.base.shape)
@@ -205,6 +227,8 @@ class AssignSlice(Primitive[T]):
     start: Size
     end: Size | None
     step: Size
+    updates = "base"
+    yields = Yields.COPIES
 
     def part(self, call: Any) -> Any:
         """The view of `base` that is assigned to. `call(op, *args)` applies an ATen op."""
@@ -227,7 +251,7 @@ class Transposed(Primitive[T]):
 
     values: T
     inlined = ("values",)
-    copies = True
+    yields = Yields.COPIES
 
     def fake(self: "Transposed[Tensor]") -> Tensor:
         return self.values.new_empty(self.values.mT.shape)
@@ -238,6 +262,7 @@ class EdgeSums(Primitive[T]):
 
     terms: T
     inlined = ("terms",)
+    yields = Yields.COMPUTED
 
     def fake(self: "EdgeSums[Tensor]") -> Tensor:
         return self.terms.new_empty(self.terms.shape[:2], dtype=accumulator(self.terms.dtype))

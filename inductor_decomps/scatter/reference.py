@@ -167,7 +167,10 @@ def _stream_reduce(call: ops.StreamReduce[Tensor]) -> tuple[Tensor, Tensor]:
 
 @reference_of(ops.AddRows)
 def _add_rows(call: ops.AddRows[Tensor]) -> Tensor:
-    return _scatter(Scatter(call.base, 0, torch.cat(call.index), torch.cat(call.values), "sum", True, False))
+    result = call.base
+    for index, values in zip(call.index, call.values):
+        result = _scatter(Scatter(result, 0, index, values, "sum", True, False))
+    return result
 
 
 reference_of(ops.StoredAcrossEdges)(stored_reference)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..codegen.devices import compute_dtype
-from ..codegen.primitives import Primitive, Size, T
+from ..codegen.primitives import Primitive, Size, T, Yields
 
 # Modes and paddings, as ATen numbers them. It has no cubic B-spline.
 BILINEAR, NEAREST, BICUBIC, SPLINE = 0, 1, 2, 3
@@ -26,6 +26,7 @@ class Warp(Primitive[T]):
     mode: int
     padding: int
     units: int
+    yields = Yields.COMPUTED
 
     @property
     def where(self) -> Where:
@@ -118,6 +119,7 @@ class ThetaGradient(Primitive[T]):
 
     grad: T
     align_corners: bool
+    yields = Yields.COMPUTED
 
     def fake(self: "ThetaGradient[Tensor]") -> Tensor:
         return self.grad.new_empty(self.grad.shape[0], self.grad.shape[-1], self.grad.shape[-1] + 1)
@@ -131,6 +133,7 @@ class Boxes(Primitive[T]):
     bins: list[Size]
     samples: int  # along each axis of a bin; with 0 or less, one for each pixel that it spans
     aligned: bool
+    yields = Yields.COMPUTED
 
 
 class RoiAlign(Boxes[T]):

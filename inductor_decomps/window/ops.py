@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..codegen.primitives import Primitive, Size, T
+from ..codegen.primitives import Primitive, Size, T, Yields
 
 
-def _empty(like: Tensor, size: Sequence[Any], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
+def empty_image(like: Tensor, size: Sequence[Any], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
     order = [0, *range(2, len(size)), 1] if channels_last else [*range(len(size))]
     return torch.empty_permuted(size, order, dtype=dtype or like.dtype, device=like.device)
 
 
 def _pooled(image: Tensor, windows: Sequence[Any], channels_last: bool) -> tuple[Tensor, Tensor]:
     size = [*image.shape[:2], *windows]
-    return _empty(image, size, channels_last), _empty(image, size, channels_last, torch.int32)
+    return empty_image(image, size, channels_last), empty_image(image, size, channels_last, torch.int32)
 
 
 class Pad(Primitive[T]):
@@ -31,13 +31,17 @@ class Pad(Primitive[T]):
     transposed: bool
     channels_last: bool
 
+    @property
+    def yields(self) -> Yields:
+        return Yields.COMPUTED if self.transposed else Yields.COPIES
+
     def size(self, shape: Sequence[Any]) -> list[Any]:
         """The result's, for an image of this shape."""
         sign = -1 if self.transposed else 1
         return [*shape[:2], *(size + sign * (a + b) for size, a, b in zip(shape[2:], self.before, self.after))]
 
     def fake(self: "Pad[Tensor]") -> Tensor:
-        return _empty(self.image, self.size(self.image.shape), self.channels_last)
+        return empty_image(self.image, self.size(self.image.shape), self.channels_last)
 
 
 class Axis(NamedTuple):
@@ -49,6 +53,11 @@ class Axis(NamedTuple):
     stride: int
     dilation: int
     padding: int
+
+    @property
+    def span(self) -> int:
+        """From a window's first tap to its last."""
+        return (self.kernel - 1) * self.dilation + 1
 
     @property
     def is_tiled(self) -> bool:
@@ -84,6 +93,7 @@ class Unfold(Windows[T]):
     """On the CPU, every tap of every window: (batch, channels, *kernel, *windows), with zeros for padding."""
 
     image: T
+    yields = Yields.COPIES
 
     def fake(self: "Unfold[Tensor]") -> Tensor:
         return self.image.new_empty(*self.image.shape[:2], *self.kernel, *self.windows)
@@ -95,9 +105,10 @@ class Fold(Windows[T]):
     taps: T
     channels_last: bool
     inlined = ("taps",)
+    yields = Yields.COMPUTED
 
     def fake(self: "Fold[Tensor]") -> Tensor:
-        return _empty(self.taps, [*self.taps.shape[:2], *self.size], self.channels_last)
+        return empty_image(self.taps, [*self.taps.shape[:2], *self.size], self.channels_last)
 
 
 class MaxPool(Windows[T]):
@@ -106,6 +117,7 @@ class MaxPool(Windows[T]):
     image: T
     channels_last: bool
     returns = "(Tensor, Tensor)"
+    yields = Yields.EXTREMES
 
     def fake(self: "MaxPool[Tensor]") -> tuple[Tensor, Tensor]:
         return _pooled(self.image, self.windows, self.channels_last)
@@ -118,6 +130,7 @@ class AdaptiveMaxPool(Primitive[T]):
     windows: list[Size]
     channels_last: bool
     returns = MaxPool.returns
+    yields = Yields.EXTREMES
 
     def fake(self: "AdaptiveMaxPool[Tensor]") -> tuple[Tensor, Tensor]:
         return _pooled(self.image, self.windows, self.channels_last)

@@ -1,10 +1,10 @@
 from ..graph.broadcasts import storing_broadcast_operands
 from ..rules import Rule
-from . import lower, padding, reference, windows  # noqa: F401 (lowerings and references register themselves)
+from . import decompose, lower, reference  # noqa: F401 (lowerings and references register themselves)
 from .ops import Fold
 
 RULE = Rule(
-    decompositions=padding.TABLE | windows.TABLE,
-    composites=padding.COMPOSITES,
+    decompositions=decompose.TABLE,
+    composites=decompose.COMPOSITES,
     post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},
 )

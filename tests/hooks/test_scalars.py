@@ -37,7 +37,7 @@ USES = {
     "arithmetic": lambda x, a, b: (a - x * math.tan(a) / max(a, b)).mul_(abs(a) ** b),
     "more of math": lambda x, a, b: x * math.exp(a) + math.log(b) * math.atan2(a, b) - math.hypot(a, len(x)),
     "a branch": lambda x, a, b: x * a if math.exp(a) > 0.5 else x,
-    "bounds": lambda x, a, b: torch.where(x > a, x.clamp(min=-1.0, max=b), math.sin(a)).lerp(x, 1 / b),
+    "bounds": lambda x, a, b: torch.where(x > a, x.detach().clamp(min=-1.0, max=b), math.sin(a)).lerp(x, 1 / b),
     "fills": lambda x, a, b: torch.full_like(x, a) + x.new_full([4], b) + x.masked_fill(x > 0, math.cos(b)),
     "linspace": lambda x, a, b: x * torch.linspace(-a, b, 4),
 }

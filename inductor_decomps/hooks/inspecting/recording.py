@@ -46,7 +46,7 @@ def _describe(lowered: Any, graph: Graph) -> None:
     for node in lowered.scheduler.nodes:
         call = getattr(node, "node", None)
         if isinstance(call, ir.ExternKernel) and (op := call.op_overload or call.python_kernel_name):
-            if str(op).startswith("inductor_decomps.aten_kernel"):
+            if str(op).startswith("inductor_decomps.aten_"):
                 op = call.fx_node.meta.get("original_aten", op)
             graph.aten_calls.append(str(getattr(op, "overloadpacket", op)))
     outputs = lowered.graph_outputs

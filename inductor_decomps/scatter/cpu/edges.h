@@ -56,38 +56,6 @@ void split_edges(const Given* given, int64_t rows, int64_t edges, Offset* offset
   });
 }
 
-// `add(edge, near, row)` adds an edge to its row, and prefetches what `near` needs.
-template <class Key, class Add> struct Term {
-  const Key* index;
-  Add add;
-};
-template <class Key, class Add> Term(const Key*, Add) -> Term<Key, Add>;
-
-// Every thread reads the whole index, and takes the rows that are its own, so the result does not depend on the
-// threads.
-template <class T, class... Terms> void add_rows(int64_t edges, int64_t width, T* rows, int threads, Terms... terms) {
-  constexpr int64_t BLOCK = 256, AHEAD = 4, RUNS_FOR_A_PART = 32;
-  const uint64_t parts = threads_for(edges * width * sizeof...(terms), int(std::min<int64_t>(threads, width)));
-  // Rows are shared out in runs, because the neighbouring edges of a splat go to neighbouring rows.
-  const int run_bits = 63 - __builtin_clzll(edges / (RUNS_FOR_A_PART * parts) | 1);
-  const auto add_block = [=](const auto term, int64_t part, int64_t first) DECOMPS_LAMBDA {
-    int64_t mine[BLOCK], count = 0;
-    for (int64_t edge = first; edge < std::min(first + BLOCK, edges); edge++) {
-      const uint32_t hash = uint32_t(term.index[edge] >> run_bits) * 2654435769u;  // for evenly spaced rows
-      mine[count] = edge, count += int64_t(hash * parts >> 32) == part;
-    }
-    for (int64_t i = 0; i < count; i++) {
-      const int64_t near = mine[std::min(i + AHEAD, count - 1)];
-      prefetch<256>(rows + term.index[near] * width);
-      term.add(mine[i], near, rows + term.index[mine[i]] * width);
-    }
-  };
-  parallel(parts, parts, [&](Tasks tasks) {
-    for (int64_t part; tasks.next(part);)
-      for (int64_t first = 0; first < edges; first += BLOCK) (add_block(terms, part, first), ...);
-  });
-}
-
 // Sums the features of each edge and head. `evaluate(edge, near, to)` gives an edge's terms, and prefetches `near`'s.
 template <int64_t Heads, int64_t Features, class T, class Evaluate>
 void sum_features(int64_t edges, int64_t any_heads, int64_t any_features, T* result, int threads, Evaluate evaluate) {

@@ -124,9 +124,16 @@ def stream_reduce(
     return result, tallies and inductor.expanded(tallies, size)
 
 
-def add_rows(base: TensorBox, index: list[TensorBox], values: list[Operand]) -> None:
-    given = {"base": base, "indices": [*map(Operand.stored, index)], "terms": values}
-    _kernel("add_rows", torch.int32, [1], writes=[base], **given)  # a kernel must have a result of its own
+def add_rows(base: TensorBox, index: list[TensorBox], values: list[Operand], sums_apart: bool) -> None:
+    given: dict[str, Any] = {
+        "base": base,
+        "indices": [*map(Operand.stored, index)],
+        "terms": values,
+        "sums_apart": sums_apart,
+    }
+    _kernel(
+        "add_rows", torch.int32, [1], writes=[base], rows=base.get_size()[0], **given
+    )  # a kernel must have a result of its own
 
 
 def in_edge_blocks(values: Operand) -> TensorBox:

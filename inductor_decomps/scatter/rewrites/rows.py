@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
 from ...graph.cost import estimate, repays
 from ...graph.nodes import arguments, is_pointwise, same, tensor_inputs, value, view_chain
@@ -66,14 +67,12 @@ def chain_scatters(node: Node) -> Outcome:
     """scatter_add(zeros, i, a) + scatter_add(zeros, j, b)  ->  scatter_add(scatter_add(zeros, i, a), j, b)
 
     This is the gradient of several gathers from one tensor. It saves a pass over the rows, which matters if each has
-    few edges. The terms are added as if one scatter had them all, so halves, whose sums would round, are left alone.
+    few edges. The second scatter `sums_apart`, so that the first one's sum swamps no long run of small terms. Only C++
+    can do that cheaply. Halves, whose sums would round, are left alone.
     """
     call = arguments(node)
-    if (
-        len(terms := tensor_inputs(node)) != 2
-        or call.alpha != 1
-        or value(node).dtype not in (torch.float32, torch.float64)
-    ):
+    is_wide_float = value(node).dtype in (torch.float32, torch.float64) and not uses_triton(value(node).device)
+    if len(terms := tensor_inputs(node)) != 2 or call.alpha != 1 or not is_wide_float:
         return None
     first, last = map(without_reshapes, sorted(terms, key=without_reshapes))
     if first.target is not Scatter.op or last.target is not Scatter.op or not has_one_dtype(node, first, last):
@@ -84,5 +83,8 @@ def chain_scatters(node: Node) -> Outcome:
     are_few = estimate(value(scatter.values).numel()) <= FEW_EDGES_FOR_A_ROW * estimate(value(node).numel())
     if not (are_alike and is_sum and are_few and only_feed({n for each in terms for n in view_chain(each)}, [node])):
         return None
-    chained = lambda scatter, base, *shape: scatter.replace(base=base.view_as(scatter.base)).run().view(shape)
-    return Replacement(node, traced(chained, scatter, first, *value(node).shape), "sums chained")
+    return Replacement(node, traced(_chained, scatter, first, *value(node).shape), "sums chained")
+
+
+def _chained(scatter: Scatter[Tensor], base: Tensor, *shape: int) -> Tensor:
+    return scatter.replace(base=base.view_as(scatter.base), sums_apart=True).run().view(shape)

@@ -89,3 +89,7 @@ def in_place(scatter: Scatter[Tensor], may_reuse_base: bool, reads_base: bool) -
     return aten.scatter_reduce(
         scatter.base, scatter.dim, index, scatter.values, scatter.reduce, include_self=scatter.include_self
     )
+
+
+def summed_apart(scatter: Scatter[Tensor]) -> Tensor:
+    return scatter.base + in_place(scatter.replace(base=torch.zeros_like(scatter.base)), True, False)

@@ -28,6 +28,7 @@ def is_written_back(node: Node) -> bool:
     while is_view(base) or base.target in _UPDATES:
         base = operand(base)
     writers = {writer for writer, memory in safety.writes(node.graph).items() if memory == storage(value(base))}
+    writers = {writer for writer in writers if writer.target not in (AddRows.op, AssignSlice.op)}
     while writers and not writers & users(node):
         follower, *others = users(node) or [node.graph.output_node()]
         updates = follower.target in _UPDATES and operand(follower) is node
@@ -47,20 +48,29 @@ def _earlier_versions(node: Node) -> list[Node]:
     return [node, *_earlier_versions(operand(node))] if node.target in (*_UPDATES, *_ASSIGNMENTS) else [node]
 
 
+def _readers(base: Node) -> set[Node]:
+    """Of `base` and of its views."""
+    return {user for node in base.graph.nodes if base_of(node) is base for user in users(node)}
+
+
 @rewrite(*_ASSIGNMENTS[:2], needs=[CheckedIndex])
 def assign_in_place(node: Node) -> Outcome:
     """x.copy_(index_add(slice_scatter(x, v), ...))  ->  x.copy_(index_add(AssignSlice(x, v), ...))
 
     Stock copies all of an input `x` there and back. The graph must leave a later version of the result in `x`, and
-    nothing may read the earlier version after this node.
+    nothing may read the earlier version after this node, or this version after `x` has its last.
     """
     call, versions = arguments(node), _earlier_versions(node)
     writes = [write for write in calls(node.graph, aten.copy_.default) if operand(write) is versions[-1]]
     if versions[-1].op != "placeholder" or len(writes) != 1 or node not in _earlier_versions(arguments(writes[0]).src):
         return None
-    aliases = (each for each in node.graph.nodes if base_of(each) is call.input)
-    is_read_later = any(user > node and user is not writes[0] for each in aliases for user in users(each))
-    if is_read_later or call.input.target not in (versions[-1].target, AssignSlice.op, AddRows.op):
+    is_read_later = any(user > node and user is not writes[0] for user in _readers(call.input))
+    outlives_the_input = any(user > writes[0] for user in _readers(node))
+    if (
+        is_read_later
+        or outlives_the_input
+        or call.input.target not in (versions[-1].target, AssignSlice.op, AddRows.op)
+    ):
         return None
     if node.target is aten.select_scatter.default:
         return Replacement(node, AssignSlice(call.input, call.src, call.dim, call.index, None, 1))
@@ -80,7 +90,9 @@ def merge_updates(node: Node) -> Outcome:
     first: AddRows[Node] = AddRows.read(last.base)
     if len(first.values) >= MOST_MERGED_UPDATES or not same(value(first.index[0]).shape, value(last.index[0]).shape):
         return None
-    return Replacement(node, first.replace(index=first.index + last.index, values=first.values + last.values))
+    sums_apart = first.sums_apart or last.sums_apart
+    merged = first.replace(index=first.index + last.index, values=first.values + last.values, sums_apart=sums_apart)
+    return Replacement(node, merged)
 
 
 @rewrite(AddRows)

@@ -128,8 +128,12 @@ class _Expander:
             return self._streamed(builder, scatter)
         scatter = self.shared.with_check(builder, scatter)
         if choice.strategy is Strategy.ADD_ROWS:
-            return builder.primitive(AddRows(scatter.base, [scatter.index], [scatter.values], False))
+            return builder.primitive(
+                AddRows(scatter.base, [scatter.index], [scatter.values], False, scatter.sums_apart)
+            )
         if choice.strategy in (Strategy.ATOMICS, Strategy.IN_PLACE):
+            if scatter.sums_apart:
+                return builder.trace(expansions.summed_apart, scatter)
             # Inductor adds straight into a base that nothing else needs, as in a chain of experts.
             is_wide_sum = value(node).dtype == accumulator(value(node).dtype) and is_plain_sum(scatter)
             if choice.strategy is Strategy.ATOMICS and (not is_wide_sum or _reads_base(scatter)):

@@ -1,0 +1,76 @@
+// Adds each edge straight to its row of the result.
+#include "codegen/include/parallel.h"
+#include "codegen/include/simd.h"
+#include <unordered_map>
+#include <vector>
+
+namespace decomps::scatter {
+
+// `add(edge, near, row)` adds an edge to its row, and prefetches what `near` needs.
+template <class Key, class Add> struct Term {
+  const Key* index;
+  Add add;
+};
+template <class Key, class Add> Term(const Key*, Add) -> Term<Key, Add>;
+
+// With `SumsApart`, a row takes only this many edges straight. Each is rounded to the row's own magnitude.
+constexpr uint8_t MOST_STRAIGHT_EDGES = 16;
+
+// The sums of the further edges of crowded rows. Each term has its own, as if it had been scattered by itself.
+template <class T> struct Overflows {
+  int64_t terms, width;
+  std::unordered_map<int64_t, size_t> starts;
+  std::vector<T> sums;
+
+  __attribute__((noinline)) T* of(int64_t row, int term) {
+    const auto [entry, is_new] = starts.try_emplace(row, sums.size());
+    if (is_new) sums.resize(sums.size() + terms * width);
+    return &sums[entry->second + term * width];
+  }
+  void add_to(T* result) const {
+    for (const auto& [row, start] : starts)
+      for (int64_t term = 0; term < terms; term++)
+        for (int64_t i = 0; i < width; i++) result[row * width + i] += sums[start + term * width + i];
+  }
+};
+
+// Every thread reads the whole index, and takes the rows that are its own, so the result does not depend on the
+// threads.
+template <bool SumsApart, class T, class... Terms>
+void add_rows(int64_t edges, int64_t rows, int64_t width, T* result, int threads, Terms... terms) {
+  constexpr int64_t BLOCK = 256, AHEAD = 4, RUNS_FOR_A_PART = 32;
+  const uint64_t parts = threads_for(edges * width * sizeof...(terms), int(std::min<int64_t>(threads, width)));
+  // Rows are shared out in runs, because the neighbouring edges of a splat go to neighbouring rows.
+  const int run_bits = 63 - __builtin_clzll(edges / (RUNS_FOR_A_PART * parts) | 1);
+  parallel(parts, parts, [&](Tasks tasks) {
+    for (int64_t part; tasks.next(part);) {
+      std::vector<uint8_t> taken(SumsApart ? rows : 0);
+      Overflows<T> overflows{sizeof...(terms), width};
+      const auto add_block = [=, counts = taken.data(), &overflows](const auto term, int number,
+                                                                    int64_t first) DECOMPS_LAMBDA {
+        int64_t mine[BLOCK], count = 0;
+        for (int64_t edge = first; edge < std::min(first + BLOCK, edges); edge++) {
+          const uint32_t hash = uint32_t(term.index[edge] >> run_bits) * 2654435769u;  // for evenly spaced rows
+          mine[count] = edge, count += int64_t(hash * parts >> 32) == part;
+        }
+        for (int64_t i = 0; i < count; i++) {
+          const int64_t near = mine[std::min(i + AHEAD, count - 1)], row = term.index[mine[i]];
+          prefetch<256>(result + term.index[near] * width);
+          T* to = result + row * width;
+          if constexpr (SumsApart) {
+            if (__builtin_expect(counts[row] < MOST_STRAIGHT_EDGES, true)) counts[row]++;
+            else to = overflows.of(row, number);
+          }
+          term.add(mine[i], near, to);
+        }
+      };
+      for (int64_t first = 0; first < edges; first += BLOCK) {
+        int number = 0;
+        (add_block(terms, number++, first), ...);
+      }
+      overflows.add_to(result);
+    }
+  });
+}
+
+}  // namespace decomps::scatter

@@ -1,0 +1,82 @@
+"""Launches the C++ kernels of padding and of windows, which work a line at a time."""
+
+from typing import Any
+
+import sympy
+import torch
+
+from ... import decisions
+from ...codegen import inductor
+from ...codegen.cpp import cpp_kernel
+from ...codegen.devices import compute_dtype
+from ...codegen.inductor import Index, TensorBox, current_node, hint
+from ...codegen.kernel import dense_layout, in_memory_order
+from ...codegen.operand import Operand
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, Pad, Unfold
+from . import schedule
+from .schedule import Lines
+
+
+def _is_interleaved(source: Operand, promised: bool) -> bool:
+    """Inductor may have laid the source out differently from eager. Only a graph's outputs must match."""
+    is_returned = any(user.op == "output" for user in current_node().users)
+    return promised if is_returned else source.is_dense_along(1)
+
+
+def _lines(source: Operand, interleaved: bool, can_take_pixels: bool = False) -> Lines:
+    return schedule.lines(hint(source.size[1]), interleaved, can_take_pixels)
+
+
+def _kernel(name: str, what: str, source: Operand, size: Index, lines: Lines, **arguments: Any) -> TensorBox:
+    decisions.applied("window", f"C++ {what}, {lines.value}", current_node())
+    interleaved = lines is not Lines.PLANAR
+    return cpp_kernel(
+        f"window/cpu/{name}.cpp.jinja",
+        dense_layout(source.device, source.dtype, size, interleaved),
+        source=source,
+        interleaved=interleaved,
+        by_pixel=lines is Lines.PIXELS,
+        inner=source.size[1] if interleaved else sympy.S.One,
+        dtype=compute_dtype(source.dtype),
+        **arguments,
+    )
+
+
+def pad(call: Pad[TensorBox]) -> TensorBox:
+    image = Operand(call.image)
+    size = call.size(image.size)
+    unpadded = size if call.transposed else image.size
+    axes = [[*map(sympy.sympify, axis)] for axis in zip(unpadded[2:], call.before, call.after)]
+    what = f"{call.mode} padding transposed" if call.transposed else f"{call.mode} padding"
+    lines = _lines(image, _is_interleaved(image, call.channels_last))
+    return _kernel("pad", what, image, size, lines, axes=axes, mode=call.mode, transposed=call.transposed)
+
+
+def unfold(call: Unfold[TensorBox]) -> TensorBox:
+    image = Operand(call.image)
+    size = [*image.size[:2], *call.kernel, *call.windows]
+    return _kernel("windows", "unfold", image, size, _lines(image, False), axes=call.axes, algorithm="unfold")
+
+
+def fold(call: Fold[TensorBox]) -> TensorBox:
+    taps = Operand(call.taps)
+    size, lines = [*taps.size[:2], *call.size], _lines(taps, call.channels_last or _is_interleaved(taps, False))
+    return _kernel("windows", "fold", taps, size, lines, axes=call.axes, algorithm="fold")
+
+
+def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
+    image = Operand(call.image)
+    size = [*image.size[:2], *call.windows]
+    lines = _lines(image, _is_interleaved(image, call.channels_last), isinstance(call, MaxPool))
+    arguments: dict[str, Any]
+    if isinstance(call, MaxPool):
+        name, arguments = "windows", {"axes": call.axes, "algorithm": "max_pool"}
+    else:
+        name, arguments = "adaptive", {"axes": [*zip(image.size[2:], call.windows)]}
+    if not any(user.args[1:] == (1,) and user.users for user in current_node().users):
+        return _kernel(name, "max pooling", image, size, lines, index=None, **arguments), None
+    layout, order = in_memory_order(dense_layout(image.device, torch.int32, size, lines is not Lines.PLANAR))
+    index = inductor.empty(image.device, torch.int32, layout.size)
+    arguments |= {"index": index, "writes": [index], "fuses_epilogue": False}
+    values = _kernel(name, "max pooling", image, size, lines, **arguments)
+    return values, inductor.lower(torch.ops.aten.permute.default, index, [*map(order.index, range(len(size)))])

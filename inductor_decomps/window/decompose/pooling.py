@@ -1,0 +1,174 @@
+"""Max pooling, plain and adaptive, and its gradient."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from ... import decisions
+from ...codegen.copies import Stored
+from ...codegen.devices import uses_triton
+from ...graph.cost import is_wide
+from ...hooks.internals import suggest_memory_format
+from .. import claims
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows, empty_image
+from .images import (
+    GATHERS_ON_A_GPU,
+    batched,
+    gradient_to_aten,
+    is_channels_last,
+    to_aten,
+    to_stock,
+    why_unfit,
+    windows_of,
+)
+
+aten = torch.ops.aten
+
+
+def _windows(
+    rank: int,
+    image: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Windows[Any]:
+    given = [[each] if isinstance(each, int) else each for each in (kernel, stride or kernel, dilation, padding)]
+    return windows_of(image.shape[-rank:], *given, ceil_mode=ceil_mode)
+
+
+def _why_unfit(image: Tensor, rank: int) -> str | None:
+    """Positions are 32 bits, also those in the padding."""
+    if reason := why_unfit(image):
+        return reason
+    return None if guard_or_false(math.prod(image.shape[-rank:]) < 2**30) else "its planes may be too large"
+
+
+def _why_no_forward_kernel(image: Tensor, rank: int) -> str | None:
+    return _why_unfit(image, rank) or ("its values are float64" if image.dtype == torch.float64 else None)
+
+
+def _why_not_by_lines(windows: Windows[Any], image: Tensor) -> str | None:
+    if any(axis.dilation > 1 and axis.padding > 0 for axis in windows.axes):
+        return "with dilation, a window may lie wholly in the padding"
+    if uses_triton(image.device):
+        return None
+    return claims.why_not_by_lines(windows, image.shape[1] if is_channels_last(image, len(windows.size)) else 1)
+
+
+def _pooled(call: MaxPool[Tensor] | AdaptiveMaxPool[Tensor], image: Tensor) -> tuple[Tensor, Tensor]:
+    values, index = call.run()
+    return (values, index.long()) if call.image is image else (values[0], index[0].long())
+
+
+def _result_like(image: Tensor, size: Sequence[Any], channels_last: bool) -> Tensor:
+    return empty_image(image, [*image.shape[: -len(size)], *size], channels_last)
+
+
+def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> Any:
+    windows, channels_last = _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
+    if uses_triton(image.device):
+        return to_stock(GATHERS_ON_A_GPU, op, image, *args, **kwargs)
+    if reason := _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image):
+        return to_aten(reason, _result_like(image, windows.windows, channels_last), op, image, *args, **kwargs)
+    return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
+
+
+def _flat(steps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+    """The flat position of every combination of `steps`, one for each axis."""
+    flat = steps[0]
+    for step, length in zip(steps[1:], size[1:]):
+        flat = flat[..., None] * length + step
+    return flat if uses_triton(flat.device) else Stored(flat).run()  # C++ would count a lane at a time
+
+
+def _has_one_window(grad: Tensor, rank: int) -> bool:
+    return guard_or_false(math.prod(grad.shape[-rank:]) == 1)
+
+
+def _gradient_of_one_window(op: Any, rank: int, grad: Tensor, image: Tensor, index: Tensor) -> Tensor:
+    decisions.decomposed("window", "gradient placed by a comparison, since there is one window", op)
+    size = image.shape[-rank:]
+    positions = _flat([torch.arange(length, device=grad.device, dtype=torch.int32) for length in size], size)
+    return torch.where(index.int() == positions, grad, 0).contiguous(memory_format=suggest_memory_format(image))
+
+
+def _gradient_of_taps(windows: Windows[Any], grad: Tensor, index: Tensor) -> Tensor:
+    """A tap takes its window's gradient if it won. One in the padding may seem to have won, but `Fold` drops those."""
+    rank, count = len(windows.size), functools.partial(torch.arange, device=grad.device, dtype=torch.int32)
+    origins = _flat([count(axis.windows) * axis.stride - axis.padding for axis in windows.axes], windows.size)
+    offsets = _flat([count(axis.kernel) * axis.dilation for axis in windows.axes], windows.size)
+    for_each_tap = (slice(None), slice(None), *[None] * rank)
+    # Narrowed only after expanding, or the forward would save a copy of the index, in another layout than its own.
+    winners = batched(index, rank + 2)[for_each_tap].expand(-1, -1, *windows.kernel, *windows.windows).int()
+    won = winners == origins + offsets[(..., *[None] * rank)]
+    return torch.where(won, batched(grad, rank + 2)[for_each_tap], 0)
+
+
+def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> Any:
+    windows, index = _windows(rank, image, *args[:-1]), args[-1]
+    if reason := _why_unfit(image, rank):
+        return gradient_to_aten(reason, op, grad, image, *args)
+    reason = "its windows overlap much" if windows.overlap > claims.MOST_OVERLAP else _why_not_by_lines(windows, image)
+    if reason and _has_one_window(grad, rank):
+        return _gradient_of_one_window(op, rank, grad, image, index)
+    if reason:
+        return gradient_to_aten(reason, op, grad, image, *args)
+    taps, channels_last = _gradient_of_taps(windows, grad, index), is_channels_last(image, rank)
+    if channels_last and is_wide(image.shape[1]) and all(axis.is_tiled for axis in windows.axes):
+        decisions.decomposed("window", "gradient placed by a comparison, since the windows tile the image", op)
+        order = [dim for axis in range(2, rank + 2) for dim in (axis + rank, axis)]
+        return Stored(taps.permute(0, *order, 1)).run().view(image.movedim(1, -1).shape).movedim(-1, 1)
+    result = Fold(*windows.geometry, taps, channels_last).run()
+    return result if image.dim() == rank + 2 else result[0]
+
+
+def _even_kernel(image: Tensor, size: Sequence[int]) -> list[int] | None:
+    """Of an adaptive pooling whose windows are all alike, and suit the kernels of plain pooling."""
+    pairs = [*zip(image.shape[-len(size) :], size)]
+    if not all(type(source) is type(target) is int and target and source % target == 0 for source, target in pairs):
+        return None
+    kernel = [source // target for source, target in pairs]
+    return None if _why_not_by_lines(_windows(len(size), image, kernel), image) else kernel
+
+
+def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
+    rank = len(size)
+    channels_last = rank == 2 and is_channels_last(image, rank)  # eager's volumes are always contiguous
+    reason = "on a GPU, ATen's kernel is as fast" if uses_triton(image.device) else _why_no_forward_kernel(image, rank)
+    if not reason and not all(guard_or_false(length > 0) for length in size):
+        reason = "its result may be empty"
+    if reason:  # stock finds the wrong positions in a transposed image
+        return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
+    if kernel := _even_kernel(image, size):
+        windows = _windows(rank, image, kernel)
+        return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
+    return _pooled(AdaptiveMaxPool(batched(image, rank + 2), [*size], channels_last), image)
+
+
+def _adaptive_max_pool_backward(op: Any, plain: Any, rank: int, grad: Tensor, image: Tensor, index: Tensor) -> Any:
+    reason = _why_unfit(image, rank)
+    if not reason and (kernel := _even_kernel(image, grad.shape[-rank:])):
+        return plain(grad, image, kernel, kernel, [0] * rank, [1] * rank, False, index)
+    if not reason and _has_one_window(grad, rank):
+        return _gradient_of_one_window(op, rank, grad, image, index)
+    return gradient_to_aten(reason or "its windows are uneven, long or few", op, grad, image, index)
+
+
+TABLE: dict[Any, Any] = {}
+for _rank in (2, 3):
+    _names = (f"max_pool{_rank}d_with_indices", f"adaptive_max_pool{_rank}d")
+    _plain, _adaptive = (getattr(aten, name).default for name in _names)
+    _plain_backward, _adaptive_backward = (getattr(aten, f"{name}_backward").default for name in _names)
+    TABLE |= {
+        _plain: functools.partial(_max_pool, _plain, _rank),
+        _plain_backward: functools.partial(_max_pool_backward, _plain_backward, _rank),
+        _adaptive: functools.partial(_adaptive_max_pool, _adaptive),
+        _adaptive_backward: functools.partial(_adaptive_max_pool_backward, _adaptive_backward, _plain_backward, _rank),
+    }

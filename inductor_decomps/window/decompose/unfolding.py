@@ -1,0 +1,64 @@
+"""`unfold` and `fold`, each of which is the other's gradient."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...codegen.devices import uses_triton
+from .. import claims
+from ..ops import Fold, Unfold, Windows
+from .images import GATHERS_ON_A_GPU, batched, to_aten, to_stock, why_unfit, windows_of
+
+aten = torch.ops.aten
+
+
+def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+    windows = windows_of(image.shape[-2:], kernel, stride, dilation, padding)
+    reason = why_unfit(image) or (GATHERS_ON_A_GPU if uses_triton(image.device) else claims.why_not_by_lines(windows))
+    if reason:
+        return to_stock(reason, aten.im2col.default, image, kernel, dilation, padding, stride)
+    taps = Unfold(*windows.geometry, batched(image, 4)).run()
+    return taps.view(*image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows))
+
+
+def _why_no_fold(windows: Windows[Any], taps: Tensor, inner: Any = 1) -> str | None:
+    return None if uses_triton(taps.device) else claims.why_not_by_lines(windows, inner)
+
+
+def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+    call = aten.col2im.default, columns, size, kernel, dilation, padding, stride
+    if reason := why_unfit(columns):
+        return to_stock(reason, *call)
+    windows = windows_of(size, kernel, stride, dilation, padding)
+    channels = columns.shape[-2] // math.prod(windows.kernel)
+    if reason := _why_no_fold(windows, columns):
+        return to_aten(reason, columns.new_empty(*columns.shape[:-2], channels, *size), *call)
+    taps = batched(columns, 3)
+    taps = taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows)
+    image = Fold(*windows.geometry, taps, False).run()
+    return image if columns.dim() == 3 else image[0]
+
+
+def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, stride: int) -> Any:
+    """Of `Tensor.unfold`, which puts each window's taps last."""
+    call = aten.unfold_backward.default, grad, shape, dim, kernel, stride
+    if reason := why_unfit(grad) or (None if shape else "it has no dimensions"):
+        return to_stock(reason, *call)
+    dim %= len(shape)
+    windows = windows_of([shape[dim]], [kernel], [stride], [1], [0])
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    if reason := _why_no_fold(windows, grad, inner):
+        return to_aten(reason, grad.new_empty(shape), *call)
+    grad = grad.expand(*shape[:dim], *windows.windows, *shape[dim + 1 :], kernel)  # `istft` lets it broadcast
+    taps = grad.reshape(outer, *windows.windows, inner, kernel).permute(0, 2, 3, 1)
+    return Fold(*windows.geometry, taps, True).run().mT.reshape(shape)
+
+
+TABLE: dict[Any, Any] = {
+    aten.im2col.default: _unfold,
+    aten.col2im.default: _fold,
+    aten.unfold_backward.default: _unfold_backward,
+}
