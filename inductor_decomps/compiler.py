@@ -65,7 +65,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
         to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
-        wrappers=loops.WRAPPERS,
+        generating=loops.patched,
     )
 
 

@@ -13,9 +13,11 @@ from torch._inductor.utils import sympy_index_symbol
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
+from ..hooks import patches
+from ..hooks.patches import Patch
 from .inductor import static
 from .trace import COSTLY_FUNCTIONS, Trace
-from .vectors import with_faster_calls
+from .vectors import FasterLoops
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
@@ -123,9 +125,8 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         scalar = _is_faster_as_scalars(trace, parts[0], static(length))
-        with config.patch({"cpp.simdlen": 1} if scalar else {}):
+        with config.patch({"cpp.simdlen": 1} if scalar else {}), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
-    code = with_faster_calls(code)
     if hoisted:
         quotients = "".join(f"    const int64_t {name} = {kernel.expr(part)};\n" for part, name in hoisted.items())
         code = f"{{\n{quotients}{textwrap.indent(code, '    ')}\n}}"

@@ -141,5 +141,5 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(tensor: torch.Tensor, function: Callable[[Any], Any], transposed: Callable[[Any], Any]) -> torch.Tensor:
-    """`function(tensor)`, with derivatives of any order and mode. It is for primitives that are called above autograd."""
+    """`function(tensor)`, with derivatives of any order and mode, for primitives that are called above autograd."""
     return _Linear.apply(tensor, function, transposed)

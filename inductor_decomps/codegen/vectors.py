@@ -1,37 +1,97 @@
-"""Sends the slow calls in Inductor's vector loops to include/torch_vectors.h."""
+"""Inductor's vector loops, with include/torch_vectors.h in place of torch's slow calls."""
 
+import functools
 import re
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor.codegen import cpp
+from torch._inductor.codegen.cpp_utils import CppCSEVariable, cexpr_index
+from torch._inductor.utils import IndentedBuffer
 
 STOCK_PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
 
-_REWRITES = [
-    (r"\b(tmp\d+)\.store\(", r"decomps::store_lanes(\1, "),
-    (r"(at::vec::VecMask<float,1>)::from\((?=in_ptr)", r"decomps::load_mask<\1>("),
-    (
-        r"= (at::vec::VectorizedN?<[^<>]*>)::loadu\((?=.*, static_cast<int64_t>\(\d+L*\)\);)",
-        r"= decomps::load_lanes<\1>(",
-    ),
-    (r"(at::vec::Vectorized<float>)::arange\((tmp\d+), (-?1)\)", r"decomps::count_from<\1>(\2, \3)"),
-    (r"\b(tmp\d+(?:\.neg\(\))?)\.(exp|tanh|log1p)\(\)", r"decomps::inline_\2(\1)"),
-    (
-        r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
-        r"for \(long (\w+) = 0; \2 < static_cast<int64_t>\(\1\); \2\+\+\)\s*{\s*tmpbuf\[\2\] = (.*);\s*}\s*"
-        r"return (at::vec::Vectorized<float>)::loadu\(tmpbuf.data\(\), static_cast<int64_t>\(\1\)\);",
-        r"return decomps::gather_lanes<\4>([&](long \2) DECOMPS_LAMBDA { return \3; });",
-    ),
-]
-# A load or a store of bools, a store of fewer than eight lanes, a call into the maths library, a count, or a gather.
-_VERY_SLOW = re.compile(
-    r"VecMask<float,1>::from\(in_ptr|\bbool\* out_ptr|\.store\(.*, static_cast<int64_t>\([2-7]L*\)\);"
-    r"|\.(exp|tanh|log1p)\(\)|<float>::arange\(|std::array<float, \d+> tmpbuf"
+_INLINE_FUNCTIONS = ("exp", "tanh", "log1p", "sigmoid")
+# Inductor writes this in the middle of a long method, which a subclass cannot change a part of.
+_GATHER = re.compile(
+    r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
+    r"for \(long (\w+) = 0; \2 < static_cast<int64_t>\(\1\); \2\+\+\)\s*{\s*tmpbuf\[\2\] = (.*);\s*}\s*"
+    r"return decomps::load_lanes<(at::vec::Vectorized<float>)>\(tmpbuf.data\(\), static_cast<int64_t>\(\1\)\);"
 )
+_GATHER_IN_REGISTERS = r"return decomps::gather_lanes<\4>([&](long \2) DECOMPS_LAMBDA { return \3; });"
 
 
-def with_faster_calls(code: str) -> str:
-    for pattern, replacement in _REWRITES:
-        code = re.sub(pattern, replacement, code)
-    return code
+def _is_vector(value: Any) -> bool:
+    return isinstance(value, CppCSEVariable) and value.is_vec
+
+
+def _inline(name: str, stock: Callable[[Any], Any], value: Any) -> Any:
+    return f"decomps::inline_{name}({value})" if _is_vector(value) else stock(value)
+
+
+class _InlineFunctions:
+    def __init__(self) -> None:
+        for name in _INLINE_FUNCTIONS:  # Inductor has put its own on the instance, where they hide any method
+            setattr(self, name, functools.partial(_inline, name, getattr(self, name)))
+
+
+class _VectorOverrides(_InlineFunctions, cpp.CppVecOverrides):
+    pass
+
+
+class _TileOverrides(_InlineFunctions, cpp.CppTile2DOverrides):
+    pass
+
+
+class _VectorKernel(cpp.CppVecKernel):
+    overrides: Any = _VectorOverrides
+
+    def _get_vec_load_line(self, var: str, index: sympy.Expr, dtype: torch.dtype, load_mask: Any = None) -> str:
+        given = f"{var} + {cexpr_index(index)}" if index != 0 else var, cexpr_index(self.num_elems)
+        if dtype == torch.bool and self._get_num_vectors(torch.float) == 1:
+            return f"decomps::load_mask<{self._get_mask_type()}>({', '.join(given)})"
+        if dtype != torch.bool and not load_mask and sympy.sympify(self.num_elems).is_number:
+            return f"decomps::load_lanes<{self._get_vec_type(dtype)}>({', '.join(given)})"
+        return super()._get_vec_load_line(var, index, dtype, load_mask)
+
+    def _get_store_line(
+        self, value: Any, var: str, index: sympy.Expr, dtype: torch.dtype, accu_store: bool = False
+    ) -> Any:
+        is_dense = self._try_get_const_stride(index, self.itervars[self.tiling_idx]) == 1
+        if accu_store or not (is_dense and _is_vector(value)):
+            return super()._get_store_line(value, var, index, dtype, accu_store)
+        line = IndentedBuffer()
+        count = "" if dtype == torch.float and self.tail_size is None else f", {cexpr_index(self.num_elems)}"
+        line.writeline(f"decomps::store_lanes({value}, {var} + {cexpr_index(index)}{count});")
+        return line
+
+    def _load_or_store_non_contiguous(self, *args: Any, buffer: Any = None, **kwargs: Any) -> Any:
+        code = IndentedBuffer()
+        result = super()._load_or_store_non_contiguous(*args, buffer=code, **kwargs)
+        (self.loads if buffer is None else buffer).splice(_GATHER.sub(_GATHER_IN_REGISTERS, code.getvalue()))
+        return result
+
+    def arange(self, index: Any, stride: Any) -> Any:
+        if index.dtype != torch.float or stride not in (1, -1) or self._get_num_vectors(torch.float) != 1:
+            return super().arange(index, stride)
+        line = f"decomps::count_from<{self._get_vec_type(torch.float)}>({index}, {stride})"
+        counted = self.cse.generate(self.compute, line)
+        counted.dtype, counted.is_vec = torch.float, True
+        return counted
+
+
+class _TileKernel(cpp.CppTile2DKernel, _VectorKernel):
+    overrides = _TileOverrides
+
+
+class FasterLoops(cpp.CppKernelProxy):
+    """Writes one loop nest."""
+
+    vec_kernel_cls = _VectorKernel
+    tile2d_kernel_cls = _TileKernel
 
 
 def into_padding(code: str, buffer: str, wanted: bool = True) -> str:
@@ -45,7 +105,3 @@ def into_padding(code: str, buffer: str, wanted: bool = True) -> str:
     return re.sub(
         rf"\b({buffer} \+ static_cast<int64_t>\(x0\)), static_cast<int64_t>\(.*\)\);", rf"\1, {step[1]});", code
     )
-
-
-def has_very_slow_calls(code: str) -> bool:
-    return bool(_VERY_SLOW.search(code))

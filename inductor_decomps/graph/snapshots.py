@@ -7,6 +7,7 @@ rewrite makes the backward read one that eager's does not, the backward reads a 
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -41,8 +42,8 @@ aten = torch.ops.aten
 # In the metadata of an input that eager does not save, in a graph that has our ops and a backward.
 _UNSAVED = "inductor_decomps_unsaved"
 # Inductor may carry these out in the memory of their first operand.
-_UPDATES = (*ASSIGNMENTS, aten.as_strided_scatter.default, aten.diagonal_scatter.default, aten.index_put.default)
-_UPDATES += (aten.copy.default,)
+_UPDATES: tuple[Any, ...] = (*ASSIGNMENTS, aten.as_strided_scatter.default, aten.diagonal_scatter.default)
+_UPDATES += (aten.index_put.default, aten.copy.default)
 
 
 def _is_forward_tensor(node: Node) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ class Overlay:
     post_grad_passes: Sequence[GraphPass]
     to_plain_aten: GraphPass  # leaves a graph that stock can compile
     or_stock: Callable[..., Any]  # given two ways to compile a graph, takes the second if the first fails
-    wrappers: Mapping[Patch, patches.Wrapper]  # for the length of code generation
+    generating: Callable[[], AbstractContextManager[None]]  # entered for the length of code generation
 
 
 class _Chain(custom_graph_pass.CustomGraphPass):
@@ -95,7 +96,7 @@ def _generate(overlay: Overlay, theirs: Any, generate: Any, module: GraphModule,
     spare = _copy_of(module) if kwargs.get("is_backward") else None
 
     def with_kernels() -> Any:
-        with patches.wrapped(overlay.wrappers):
+        with overlay.generating():
             return generate(module, inputs, **kwargs)
 
     def with_references(spare: GraphModule) -> Any:

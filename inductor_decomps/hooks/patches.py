@@ -52,8 +52,10 @@ class Patch(enum.Enum):
         "A pass is not told whose subgraph it has, and flex_attention's can hold no kernel.")
     CPP_FUSION = "torch._inductor.codegen.cpp:CppScheduling.can_fuse_vertical", COMPILE, (
         "Stock fuses into a template consumers that ours cannot take.")
-    CPP_LOOPS = "torch._inductor.codegen.cpp:KernelGroup.codegen_group", COMPILE, (
-        "Slow vector calls in stock's loops would hide the gain of our kernels beside them.")
+    TEMPLATE_LOOPS = "torch._inductor.codegen.cpp_template_kernel:CppKernelProxy", COMPILE, (
+        "A template cannot choose the class that writes its loops, and some of torch's vector calls are slow.")
+    CPP_LOOPS = "torch._inductor.codegen.cpp:CppScheduling.kernel_proxy_cls", COMPILE, (
+        "torch's hook for the class that writes its loops. Those that inline a primitive get the faster calls too.")
     CPP_THREADS = "torch._inductor.codegen.cpp:LoopNest.max_parallel_depth", COMPILE, (
         "Stock counts a loop shorter than a vector as no steps, and then starts its threads for each edge.")
     CPP_VECTORS = "torch._inductor.codegen.cpp:TilingSelect.select_tiling", COMPILE, (

@@ -1,11 +1,12 @@
 """How stock's C++ loops meet our kernels: which may fuse into one, and how the others are changed and built."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch._inductor.async_compile import get_compile_threads
-from torch._inductor.codegen.cpp import _get_loop_body
+from torch._inductor.codegen.cpp import CppKernelProxy, _get_loop_body
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
@@ -16,7 +17,8 @@ from ..codegen.inductor import static
 from ..codegen.kernel import KERNEL_MARK, KernelNode
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
 from ..codegen.primitives import PRIMITIVES
-from ..hooks.patches import Patch, Wrapper
+from ..hooks import patches
+from ..hooks.patches import Patch
 from .exceptions import with_exceptions_carried
 
 
@@ -45,18 +47,35 @@ def _has_our_kernels() -> bool:
     return any(isinstance(buffer, KernelNode) for buffer in V.graph.buffers)
 
 
-def _with_faster_calls(stock: Callable[..., str], *args: Any, **kwargs: Any) -> str:
-    code = stock(*args, **kwargs)
-    ours = vectors.has_very_slow_calls(code) and any(node.target in PRIMITIVES for node in V.graph.module.graph.nodes)
-    if not ours or vectors.STOCK_PREFIX not in code:
-        return code
-    return vectors.with_faster_calls(code).replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
+def _does_our_work(node: Any) -> bool:
+    """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
+    return any(origin.target in PRIMITIVES for origin in node.node.get_origins())
+
+
+class _Loops(CppKernelProxy):
+    """Writes one loop nest: as stock does, unless it does work of ours."""
+
+    is_ours = False
+
+    def codegen_nodes(self, nodes: Any) -> None:
+        self.is_ours = any(map(_does_our_work, nodes))
+        if not self.is_ours:
+            return super().codegen_nodes(nodes)
+        self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
+        self.tile2d_kernel_cls = vectors.FasterLoops.tile2d_kernel_cls
+        with patches.wrapped({Patch.CPP_VECTORS: _scalar_if_narrow}):
+            return super().codegen_nodes(nodes)
+
+
+def _is_ours(nest: Any) -> bool:
+    """Nests that share their outer loops are the `inner` ones of another."""
+    return getattr(nest.kernel, "is_ours", False) or any(map(_is_ours, getattr(nest.kernel, "inner", ())))
 
 
 def _outermost_threads(stock: Callable[..., Any], nest: Any) -> Any:
     found = stock(nest)
     outer = (nest.loops or [])[: found.start_depth]  # all static
-    if not outer or not _has_our_kernels() or all(loop.size >= loop.steps for loop in outer):
+    if not outer or not _is_ours(nest) or all(loop.size >= loop.steps for loop in outer):
         return found
     is_short = math.prod(-(-loop.size // loop.steps) for loop in outer) < thread_count()
     return found if is_short else type(found)(parallel_depth=found.start_depth, start_depth=0)
@@ -65,7 +84,7 @@ def _outermost_threads(stock: Callable[..., Any], nest: Any) -> Any:
 def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
     _, axes, *rest = found = stock(selector, functions, sizes)
     lengths = [length for group in max(sizes, key=lambda each: len(each[1])) for length in group]
-    if len(axes) != 1 or not 1 < (static(lengths[axes[0]]) or 0) < SHORTEST_GATHERED_VECTOR or not _has_our_kernels():
+    if len(axes) != 1 or not 1 < (static(lengths[axes[0]]) or 0) < SHORTEST_GATHERED_VECTOR:
         return found
     bodies = _get_loop_body(functions)
     is_plain = not any(SLOW_AS_SCALARS & body.op_counts.keys() for body in bodies)
@@ -80,6 +99,8 @@ def _defined(stock: Callable[..., str], scheduling: Any, source: str, nodes: Any
         wrapper.header.writeline(f"async_compile = Units(async_compile, {get_compile_threads()})")
     if any(isinstance(getattr(node, "node", None), KernelNode) for node in nodes):
         return stock(scheduling, source, nodes, *args, **kwargs)
+    if "decomps::" in source:
+        source = source.replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
     name = stock(scheduling, with_exceptions_carried(source), nodes, *args, **kwargs)
     return checked_call(name, True) if has_python and "index out of bounds" in source else name
 
@@ -90,12 +111,15 @@ def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:
     return ours + stock(schedule, *args)
 
 
-WRAPPERS: dict[Patch, Wrapper] = {
-    Patch.CPP_NAMES: _named,
-    Patch.TRITON_NAMES: _named,
-    Patch.CPP_FUSION: _can_fuse,
-    Patch.CPP_LOOPS: _with_faster_calls,
-    Patch.CPP_THREADS: _outermost_threads,
-    Patch.CPP_VECTORS: _scalar_if_narrow,
-    Patch.CPP_KERNELS: _defined,
-}
+@contextlib.contextmanager
+def patched() -> Iterator[None]:
+    """For the length of code generation."""
+    wrappers: dict[Patch, patches.Wrapper] = {
+        Patch.CPP_NAMES: _named,
+        Patch.TRITON_NAMES: _named,
+        Patch.CPP_FUSION: _can_fuse,
+        Patch.CPP_THREADS: _outermost_threads,
+        Patch.CPP_KERNELS: _defined,
+    }
+    with patches.wrapped(wrappers), patches.replaced(Patch.CPP_LOOPS, _Loops):
+        yield

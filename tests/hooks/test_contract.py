@@ -3,6 +3,7 @@
 import ast
 import pathlib
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ import inductor_decomps
 from harness.compare import assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps import decisions
 from inductor_decomps.codegen import vectors
+from inductor_decomps.codegen.kernel import templates
 from inductor_decomps.hooks import probe
 from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import needs_triton, quick
@@ -62,24 +64,48 @@ def test_every_rule_decomposes_rewrites_and_generates_code():
     ]  # theta
 
 
-def test_every_rewrite_of_inductors_cpp_matches():
+def generated(fn, *args):
     if torch.backends.cpu.get_cpu_capability() == "DEFAULT":
         pytest.skip("Inductor writes no vector code here")
-
-    def fn(x, mask, index):
-        picked = x[0][index] * x.flatten()[:64]
-        picked = sum((picked * n).sin() for n in range(2, 8))  # enough work for Inductor to vectorise the gather
-        return (
-            picked,
-            (x[:, :21] + torch.arange(21)).masked_fill(mask, 2),
-            x.tanh() + torch.arange(25.0, dtype=torch.float32),
-        )
-
     with compiling("generated"), recorded() as graphs:
-        torch.compile(fn)(torch.rand(37, 25), torch.rand(37, 21) > 0.5, torch.randint(25, (64,)))
-    source = graphs[0].source
-    assert vectors.STOCK_PREFIX in source and vectors.has_very_slow_calls(source)
-    assert [pattern for pattern, _ in vectors._REWRITES if not re.search(pattern, source)] == []
+        torch.compile(fn, backend="inductor_decomps")(*args)
+    return graphs[0].source
+
+
+def test_inductor_takes_each_faster_call_from_our_subclass():
+    def fn(x, mask, index):
+        picked = x[0].index_select(0, index) * x.flatten()[:64]
+        picked = sum((picked * n).sin() for n in range(2, 8))  # enough work for Inductor to vectorise the gather
+        rows = x.index_select(0, index)
+        functions = rows.tanh() + rows.exp() * rows.log1p() - rows.sigmoid()
+        return picked, rows[:, :21].masked_fill(mask, 2), functions + torch.arange(25.0, dtype=torch.float32)
+
+    source = generated(fn, torch.rand(37, 25), torch.rand(64, 21) > 0.5, torch.randint(25, (64,)))
+    called = set(re.findall(r"decomps::(\w+)[<(]", source))
+    assert {"load_lanes", "load_mask", "store_lanes", "gather_lanes", "count_from"} <= called
+    assert {f"inline_{name}" for name in vectors._INLINE_FUNCTIONS} <= called
+    assert "#define INDUCTOR_DECOMPS_CODEGEN_INCLUDE_TORCH_VECTORS_H" in source
+
+
+def test_a_checked_parallel_loop_of_inductors_carries_its_exception_out():
+    with torch._inductor.config.patch({"cpp.min_chunk_size": 1}):
+        source = generated(lambda x, index: x[index] + 1, torch.rand(37), torch.randint(37, (640,)))
+    assert source.count("#pragma omp parallel") == source.count("std::rethrow_exception(error)") == 1
+
+
+def test_a_tail_of_inductors_can_be_widened_into_padding():
+    edits, edit = [], templates().filters["into_padding"]
+
+    def watched(code, *args):
+        edits.append(edit(code, *args) != code)
+        return edit(code, *args)
+
+    def fn(x, edges):
+        return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]] * 2)
+
+    with mock.patch.dict(templates().filters, into_padding=watched), mock.patch.object(templates(), "cache", None):
+        generated(fn, torch.rand(9, 21), torch.randint(9, (2, 90)))
+    assert any(edits)
 
 
 def test_a_cpp_kernel_builds_and_takes_a_consumer():

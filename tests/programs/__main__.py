@@ -31,7 +31,9 @@ def main():
         except concurrent.futures.BrokenExecutor:
             verdict, worker = Verdict("ours", "it ended the process"), start()
         counts[verdict.kind] += 1
-        if verdict.kind in ("ours", "stock too"):
+        if verdict.kind == "stock too" and re.search("double backward|donated buffers", verdict.detail):
+            print(f"seed {seed}, stock too: a second derivative across a graph break", flush=True)
+        elif verdict.kind in ("ours", "stock too"):
             print(f"\n=== seed {seed}, {verdict.kind}: {verdict.detail}\n{text}", flush=True)
         if counts.total() % 50 == 0:
             print(f"to seed {seed}: {dict(counts)}", flush=True)

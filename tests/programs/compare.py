@@ -9,6 +9,7 @@ import random
 import re
 import sys
 import types
+import uuid
 import warnings
 from typing import NamedTuple
 from unittest import mock
@@ -30,6 +31,7 @@ MODES = ("references", "generated", "cpp", "triton")
 TIMES_EAGERS, TOLERANCE = 8, {torch.float32: 2e-5, torch.float64: 1e-9}
 # Matrix products may take this many times eager's multiplications.
 MOST_WORK = 2
+RAISED = "it raised "
 
 
 class Verdict(NamedTuple):
@@ -71,11 +73,11 @@ def _generated(lowered):
 
 
 @contextlib.contextmanager
-def compiling(mode):
+def compiling(mode, with_caches=False):
     interpreted = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch._inductor.config.patch(fx_graph_cache=False))
-        stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
+        stack.enter_context(torch._inductor.config.patch(fx_graph_cache=with_caches))
+        stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=with_caches))
         if mode == "triton":
             interpreted = stack.enter_context(triton_without_gpu())
         elif mode == "generated":
@@ -91,16 +93,20 @@ def _stock(module, inputs):
     return compile_fx.compile_fx(module, inputs, inner_compile=compile_fx.compile_fx_inner)
 
 
+def _is_trained(value):
+    return torch.is_tensor(value) and value.requires_grad
+
+
 def _run(program, version, inputs):
     """Outputs, gradients and the inputs as they end up, by name."""
     inputs = dict(zip((line.name for line in program.inputs()), inputs))
     with torch.set_grad_enabled(program.training):
         results = version(*inputs.values())
     named = inputs | dict(zip(program.outputs, results))
-    found = {name: tensor.detach().clone() for name, tensor in named.items()}
-    roots = [out for out in results if out.requires_grad and out.is_floating_point()]
-    leaves = {name: tensor for name, tensor in inputs.items() if tensor.requires_grad and tensor.is_leaf}
-    if roots and leaves:
+    found = {name: each.detach().clone() if torch.is_tensor(each) else each for name, each in named.items()}
+    roots = [out for out in results if _is_trained(out)]
+    leaves = {name: each for name, each in inputs.items() if _is_trained(each) and each.is_leaf}
+    if roots and leaves and program.has_backward:
         loss = sum((out * torch.arange(out.numel()).cos().view(out.shape)).sum() for out in roots)
         for name in program.overwritten:
             named[name].detach().zero_()
@@ -124,6 +130,12 @@ class Expected(NamedTuple):
 def _difference(program, got, want):
     """Where eager's value is not finite, any will do. Elsewhere a NaN or an infinity is an error like any other."""
     for name, eager in want.eager.items():
+        if name not in got:
+            return f"{name} is missing"
+        if not torch.is_tensor(eager):
+            if type(got[name]) is not type(eager) or got[name] != eager:
+                return f"{name} is {got[name]!r}, not {eager!r}"
+            continue
         if (got[name].shape, got[name].dtype) != (eager.shape, eager.dtype):
             return f"{name} is {got[name].dtype} {list(got[name].shape)}, not {eager.dtype} {list(eager.shape)}"
         is_finite = eager.isfinite() & want.exact[name].isfinite()
@@ -170,11 +182,15 @@ def _faults(program, version, spoils_an_index, wants):
 def _fault(program, backend, mode, wants):
     torch._dynamo.reset()
     compatibility._warned.clear()
-    wrap = lambda function: torch.compile(function, backend=backend, dynamic=program.sizes == "dynamic")
+    has_floats = any(line.kind == "number" for line in program.lines)
+    dynamic = program.sizes == "dynamic" or (None if has_floats or program.sizes == "automatic" else False)
+    is_cached = program.is_cached and mode == "cpp"
+    wrap = lambda function: torch.compile(function, backend=backend, dynamic=dynamic)
     function = program.function()
     frozen = lambda first, *rest: wrap(_Frozen(function, rest))(first)
     with (
-        compiling(mode),
+        compiling(mode, is_cached),
+        torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex),
         torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
         # Even these small loops then run in parallel, where an exception is hardest to carry out.
         torch._inductor.config.patch({"freezing": program.frozen, "cpp.min_chunk_size": 1}),
@@ -184,10 +200,13 @@ def _fault(program, backend, mode, wants):
         try:
             version, spoils = frozen if program.frozen else wrap(function), mode == "cpp" and backend is not _stock
             fault = next(_faults(program, version, spoils, wants), None)
+            if is_cached and not fault:
+                torch._dynamo.reset()
+                fault = next((f"from warm caches, {each}" for each in _faults(program, version, False, wants)), None)
         except Exception as error:
             if "--trace" in sys.argv:
                 raise
-            return f"{type(error).__name__}: {str(error).strip()[:400]}"
+            return f"{RAISED}{type(error).__name__}: {str(error).strip()[:400]}"
     as_stock = [str(warning.message)[:400] for warning in caught if "compiling as stock" in str(warning.message)]
     return as_stock[0] if as_stock else fault
 
@@ -204,7 +223,7 @@ def _in_eager(program):
             program.overwritten.pop()
     wants = {}
     for call in program.calls:
-        with contextlib.suppress(*() if call == FIRST else (RuntimeError, IndexError)):
+        with contextlib.suppress(*() if call == FIRST else (RuntimeError, IndexError, ArithmeticError, ValueError)):
             wants[call] = Expected(in_type(call), in_type(call, torch.float64))
     return wants
 
@@ -213,7 +232,7 @@ def _is_ill_conditioned(program, wants):
     """At a kink, or a tie that only rounding makes, eager's own result changes as much when its inputs are nudged."""
     for (call, want), size in itertools.product(wants.items(), (8, -8, 24)):
         inputs = program.arguments(call)
-        for tensor in (tensor for tensor in inputs if tensor.is_floating_point()):
+        for tensor in (tensor for tensor in inputs if torch.is_tensor(tensor) and tensor.is_floating_point()):
             tensor.data += size * torch.finfo(program.dtype).eps * torch.randn_like(tensor)
         if _difference(program, _run(program, program.function(), inputs), want):
             return True
@@ -232,7 +251,8 @@ def judge(program, mode):
         # A nudge would break the ties that were drawn on purpose.
         if " differs by " in fault and program.data != "ties" and _is_ill_conditioned(program, wants):
             return Verdict("ill-conditioned", fault)
-        if theirs := _fault(program, _stock, mode, wants):
+        # Where stock raises, we may not be silently wrong.
+        if (theirs := _fault(program, _stock, mode, wants)) and (RAISED in fault or RAISED not in theirs):
             return Verdict("stock too", f"{fault}\nstock: {theirs}")
         return Verdict("ours", fault)
 

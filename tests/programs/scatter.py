@@ -1,3 +1,4 @@
+from .glue import update
 from .program import ours
 
 
@@ -54,7 +55,7 @@ def scatter(p):
         p.do(f"{base}.zero_()")
 
 
-def _functions_of(p, x):
+def functions_of(p, x):
     """Steps that scalar and vector code may round differently."""
     y = p.like(x)
     forms = (
@@ -72,7 +73,7 @@ def _functions_of(p, x):
 def extreme_of_messages(p):
     x = p.input(f"randn(S(9), {p.choice(1, 2, 3, 4, 5, 16)})")
     source, messages = _gathered(p, x, 0)
-    messages, target = _functions_of(p, messages), _index(p, f"len({x})", f"len({source})")
+    messages, target = functions_of(p, messages), _index(p, f"len({x})", f"len({source})")
     spread = f"{target}[:, None].expand_as({messages})"
     top = p.let(
         f"{x}.scatter_reduce(0, {spread}, {messages}, {p.choice('amax', 'amin')!r}, include_self={p.chance(0.3)})"
@@ -159,7 +160,7 @@ def neighbours_in_planes(p):
     near = p.input(f"torch.randint({x}.shape[2], (len({x}), {x}.shape[2], 3))")
     gathered = f"{x}.gather(2, {near}.flatten(1)[:, None].expand(-1, {x}.shape[1], -1)).unflatten(2, {near}.shape[1:])"
     planes = p.let(p.choice(gathered, f"{x}[:, :, {near}[0]]") + p.choice("", f" - {x}[..., None]"))
-    planes = _functions_of(p, planes) if p.chance(0.4) else planes
+    planes = functions_of(p, planes) if p.chance(0.4) else planes
     p.let(planes + p.choice(".sum(-1)", ".mean((0, 3), True)", ".amax(3)", ".min(-1).values", ".sum(1)", "[:, 1:]"))
 
 
@@ -174,7 +175,7 @@ def neighbours(p):
     rows = p.let(
         p.choice(f"{x}[{near}]", f"F.embedding({near}, {x}, {p.choice(None, 0)})", f"{x}[{near}] - {x}[:, None]")
     )
-    rows = _functions_of(p, rows) if p.chance(0.4) else rows
+    rows = functions_of(p, rows) if p.chance(0.4) else rows
     p.let(rows + p.choice(".sum(1)", ".mean(1, True)", ".amax(1)", ".min(1).values"))
 
 
@@ -221,15 +222,33 @@ def edge_layer(p):
 
 @ours
 def few_rows(p):
-    base = p.input("randn(S(1100), 16)")
+    base = p.input("randn(S(1100), 16)", trained=p.chance(0.3))
     for _ in range(p.choice(1, 2, 3)):
         index = _index(p, f"len({base})")
         values = p.choice(p.input(f"randn(len({index}), 16)"), f"{base}[{index}].sin()")
-        if p.chance(0.5):
+        values = p.let(values) if p.chance(0.5) and "[" in values else values
+        for _ in range(p.choice(0, 1, 2)):
+            if p.chance(0.7):
+                p.do(p.choice(update(p, base), f"{base}[:500] = 0", f"{base}[0] = 1"))
+            else:
+                p.let(f"{base}.clone()")
+        if p.chance(0.6):
             p.do(f"{base}.index_add_(0, {index}, {values})")
         else:
             base = p.let(f"{base}.index_add(0, {index}, {values})")
     p.let(f"{base}[:9] + 1")
+
+
+@ours
+def sum_of_scatters(p):
+    """Each has its own magnitude, and one row may take nearly all of its edges."""
+    terms = []
+    for _ in range(p.choice(2, 3)):
+        count, scale = p.choice(1, 40, 3000), p.choice(4e-4, 1, 1e4)
+        index = p.input(f"torch.randint({p.choice(1, 3000)}, ({count},))")
+        values = p.input(f"randn({count}, 8).abs() * {scale}", is_tame=True)
+        terms.append(f"{values}.new_zeros(3000, 8).index_add(0, {index}, {values})")
+    p.let(" + ".join(terms))
 
 
 @ours
@@ -254,7 +273,7 @@ def position_bias(p):
 @ours
 def sparse_product(p):
     x, matrix = p.input(f"randn(10, {p.choice(1, 3, 16)})"), f"MATRIX.with_values({p.input('randn(24)')})"
-    x = _functions_of(p, x) if p.chance(0.5) else x
+    x = functions_of(p, x) if p.chance(0.5) else x
     scores = f"torch.sparse.softmax(torch.sparse.sampled_addmm({matrix}, {x}, {x}.T), 1)"
     reduced = f"torch.sparse.mm({matrix}, {x}, {p.choice('mean', 'amax', 'amin')!r})"
     p.let(p.choice(f"{matrix} @ {x}", f"{x}.T @ {matrix}", f"{scores} @ {x}", reduced))
@@ -263,32 +282,9 @@ def sparse_product(p):
 @ours
 def by_torch_scatter(p):
     values = p.tensor(p.choice(1, 2, 2), channels=(1, 3, 16))
-    values, index = _functions_of(p, values) if p.chance(0.5) else values, _index(p, 5, f"len({values})")
+    values, index = functions_of(p, values) if p.chance(0.5) else values, _index(p, 5, f"len({values})")
     if p.chance(0.3):
         offsets = f"torch.searchsorted({index}.sort().values, torch.arange(6))"
         return p.let(f"torch_scatter.segment_csr({values}, {offsets}, reduce={p.choice('sum', 'mean', 'max')!r})")
     name = p.choice("mean", "max", "min", "softmax", "log_softmax", "logsumexp")
     p.let(f"torch_scatter.scatter_{name}({values}, {index}, 0, dim_size=5)" + "[0]" * (name in ("max", "min")))
-
-
-@ours
-def padded(p):
-    rank = p.choice(1, 2, 2, 3)
-    x, widths = p.tensor(rank + 2), [p.choice(0, 1, 1, 2, 3) for _ in range(2 * rank)]
-    p.let(f"F.pad({x}, {widths}, mode={p.choice('reflect', 'replicate', 'circular')!r})")
-
-
-@ours
-def windows(p):
-    rank = p.choice(1, 2, 2, 2, 3)
-    x = p.tensor(rank + 2)
-    x = p.let(f"torch.cat([{x}, {x}.flip(-1) / 2, {x} / 3], -1)") if p.chance(0.5) else x
-    how = f"{p.choice(1, 2, 3)}, stride={p.choice(1, 2, 3)}, padding={p.choice(0, 1)}, dilation={p.choice(1, 1, 2)}"
-    p.let(
-        p.choice(
-            f"F.max_pool{rank}d({x}, {how}, ceil_mode={p.chance(0.3)})",
-            f"F.adaptive_max_pool{rank}d({x}, {p.choice(1, 3, 4)})",
-            f"F.fold(F.unfold({x}, {how}).sin(), {x}.shape[2:], {how})",
-            f"{x}.unfold({p.choice(1, -1)}, {p.choice(1, 2, 3)}, {p.choice(1, 2, 4)}).sin()",
-        )
-    )

@@ -3,12 +3,15 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 from harness.compare import check, run
 from inductor_decomps import decisions
+from inductor_decomps.codegen.primitives import Primitive
+from inductor_decomps.scatter.ops import AssignSlice
 from inductor_decomps.scatter.strategy import Strategy
 from tests.conftest import full, full_on, reaches
 from tests.programs.compare import compiling
@@ -152,3 +155,44 @@ def test_slices_of_an_input_are_assigned_in_place_unless_it_is_read_later(keeps_
 
     result = check(fn, torch.rand(3000, 16), torch.randint(9, (5,)), torch.rand(5, 16), fires=None, target=target)
     assert (result.intermediate_bytes >= 3000 * 16 * 4) == keeps_the_old
+
+
+def test_rows_that_are_read_before_their_slice_is_cleared():
+    def fn(memory, source, target):
+        messages = memory[source] * 0.5
+        memory[:1000] = 0
+        return memory.index_add_(0, target, messages).sum(1)
+
+    check(fn, torch.randn(2000, 16), *torch.randint(2000, (2, 30)), fires="rows that change")
+
+
+def test_a_clone_between_an_assignment_and_an_update():
+    def fn(table, index, rows):
+        table[0] = 0
+        before = table.clone()
+        table.index_add_(0, index, rows)
+        return before
+
+    check(fn, torch.randn(2000, 16), torch.randint(2000, (30,)), torch.randn(30, 16), fires="rows that change")
+
+
+@pytest.mark.parametrize("width", [3, 16])
+def test_a_chained_sum_of_small_terms_is_not_swamped(width):
+    def fn(index, large, small):
+        zeros = small.new_zeros(20000, width)
+        return zeros.index_add(0, index[:1], large) + zeros.index_add(0, index, small)
+
+    args = torch.zeros(4000, dtype=torch.int64), torch.full((1, width), 1e4), torch.full((4000, width), 4e-4)
+    check(fn, *args, fires="sums chained")
+
+
+def test_a_primitive_must_declare_what_it_yields_and_what_it_writes():
+    with pytest.raises(TypeError, match="what it yields"):
+        type("Forgetful", (Primitive,), {"fake": lambda self: None})
+
+    def fn(table, index, rows):
+        table[:2] = 0
+        table.index_add_(0, index, rows)
+
+    with mock.patch.object(AssignSlice, "updates", None), pytest.raises(Exception, match="does not declare"):
+        run(fn, torch.randn(2000, 16), torch.randint(2000, (30,)), torch.randn(30, 16))

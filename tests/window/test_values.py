@@ -5,9 +5,12 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 
+import inductor_decomps
 from harness.compare import channels_last, check, run
 from tests.conftest import full
+from tests.programs.compare import compiling
 from tests.scatter.support import checked_on
 
 
@@ -119,18 +122,62 @@ def test_adaptive_pooling():
     assert result.aten_calls == ["aten.adaptive_max_pool2d_backward"]
 
 
-@pytest.mark.parametrize(
-    "fn",
-    [
-        lambda x: F.pad(x, (2, -1, 1, 0), mode="reflect"),
-        lambda x: F.pad(x, (2, -1, 1, 0), mode="circular"),
-        lambda x: F.max_pool2d(x, 5, 1, 2),
-        lambda x: F.max_pool2d(x, x.shape[2:]),
-        lambda x: F.max_pool2d(x, 2, 1, 1, dilation=2),
-    ],
-)
-def test_crops_and_unsuitable_windows_are_left_alone(fn):
-    checked_on("references", fn, leaf(2, 3, 6, 9), fires=None)
+DECLINED = {
+    "a reflecting crop": (lambda x: F.pad(x, (2, -1, 1, 0), mode="reflect"), "it crops"),
+    "a replicating crop": (lambda x: F.pad(x, (-1, 2, 1, 0), mode="replicate"), "it crops"),
+    "a circular crop": (lambda x: F.pad(x, (2, -1, 1, 0), mode="circular"), "it crops"),
+    "dilation and padding": (lambda x: F.max_pool2d(x, 2, 1, 1, dilation=2), "wholly in the padding"),
+    "a huge stride": (lambda x: F.unfold(x, 2, stride=10**9), "far apart"),
+    "positions of doubles": (lambda x: F.adaptive_max_pool2d(x.double().mT, (5, 4), return_indices=True), "float64"),
+}
+
+
+@pytest.mark.parametrize("name", DECLINED)
+def test_crops_and_unsuitable_windows_are_left_alone(name):
+    fn, reason = DECLINED[name]
+    result = check(fn, leaf(2, 3, 6, 9, layout=channels_last), fires=None)
+    assert not result.strategies and any(reason in each for each in result.reasons), result.summary()
+
+
+def test_an_adaptively_pooled_volume_is_contiguous_as_in_eager():
+    fn = lambda x: (F.adaptive_max_pool3d(x, (3, 4, 4)).view(2, -1), F.adaptive_max_pool3d(x, (5, 7, 9)).view(2, -1))
+    check(fn, leaf(2, 6, 5, 7, 9, layout=channels_last), fires="max pooling")
+
+
+def test_a_padding_with_no_batch_can_be_written_to():
+    check(lambda x: F.pad(x, (1, 1), mode="circular").relu_(), leaf(3, 9), fires="circular padding")
+
+
+def test_circular_padding_in_forward_mode():
+    def fn(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(F.pad(forward_ad.make_dual(x, x.cos()), (1, 1), "circular")).tangent
+
+    check(fn, torch.randn(2, 3, 9), fires="circular padding")
+
+
+def test_a_long_line_of_three_channels_is_staged_on_the_heap():
+    fn = lambda image, mean, std: F.pad((image.permute(0, 3, 1, 2) - mean) / std, (2, 2, 2, 2), mode="reflect")
+    result = check(fn, torch.rand(1, 4, 2048, 3), torch.rand(3, 1, 1), torch.rand(3, 1, 1) + 1, fires="padding")
+    assert "Scratch<float> stage" in result.kernels[0].source
+
+
+def test_a_batched_istft_folds_a_window_that_it_broadcasts():
+    fn = lambda x: torch.istft(torch.view_as_complex(x), 16, 4, window=torch.hann_window(16))
+    checked_on("references", fn, torch.randn(2, 9, 20, 2), fires=None)
+
+
+@pytest.mark.parametrize("pool", [lambda x: F.adaptive_max_pool2d(x, 1), lambda x: F.max_pool2d(x, 3, 1, 1)])
+def test_each_plane_has_a_value_that_equals_its_pooled_maximum(pool):
+    fn = lambda x: ((heat := x.sin()) == pool(heat)).flatten(2).any(2)
+    check(fn, torch.randn(8, 8, 9, 13), fires="computed once")
+
+
+def test_the_rule_is_switched_by_itself():
+    fn, x = lambda x: F.max_pool2d(x, 2), torch.rand(1, 2, 8, 32)
+    for rule, fires in [("scatter", True), ("window", False)]:
+        with inductor_decomps.disabled(rule), compiling("generated"):
+            assert bool(run(fn, x).strategies) == fires
 
 
 @pytest.mark.parametrize(("mode", "message"), [("reflect", "Padding size should be less"), ("circular", "wrapping")])

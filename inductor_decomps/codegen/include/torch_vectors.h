@@ -98,7 +98,7 @@ template <class V> DECOMPS_INLINE V reduced_exp(V x, V& n) {
   constexpr float TAYLOR[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f};
   V sum(1 / 5040.f);
   UNROLLED(i, 5) sum = at::vec::fmadd(sum, rest, V(TAYLOR[i]));
-  return at::vec::fmadd(sum, rest * rest, rest);
+  return at::vec::fmadd(sum * rest, rest, rest);  // a square could be denormal
 }
 #endif
 
@@ -107,11 +107,17 @@ template <class V> DECOMPS_INLINE V inline_exp(V x) {
   if constexpr (std::is_same_v<V, at::vec::Vectorized<float>>) {
     V n;
     const V excess = reduced_exp(at::vec::clamp(x, V(-104.f), V(89.f)), n);
-    return times_two_to(excess + V(1.f), n);
+    // Arithmetic that gives a denormal is many times slower, but its bits are those of a whole multiple of 2^-149.
+    const V is_denormal = x < V(-87.3365f), scaled = times_two_to(excess + V(1.f), n + (is_denormal & V(149.f)));
+    const V rounded = scaled + V(0x1p23f);
+    const auto bits = read<Widest<int32_t>>(&rounded) - 0x4b000000;
+    return V::blendv(scaled, read<V>(&bits), is_denormal);
   }
 #endif
   return x.exp();
 }
+
+template <class V> DECOMPS_INLINE V inline_sigmoid(V x) { return V(1) / (V(1) + inline_exp(x.neg())); }
 
 template <class V> DECOMPS_INLINE V inline_tanh(V x) {
 #ifdef DECOMPS_X86
@@ -135,9 +141,10 @@ template <class V> DECOMPS_INLINE V inline_log1p(V x) {
     const auto n = (read<Widest<int32_t>>(&sum) - ROOT_OF_A_HALF) >> 23, inverse = ONE - (n << 23);
     const auto count = __builtin_convertvector(n, Widest<float>);
     const V scale = read<V>(&inverse), f = at::vec::fmadd(x, scale, scale - V(1.f)), s = f / (f + V(2.f));
+    const V size = at::vec::clamp_min(s.abs(), V(1e-10f)), square = size * size;  // which must not be denormal
     V series(2 / 9.f);
-    UNROLLED(i, 3) series = at::vec::fmadd(series, s * s, V(2.f / (7 - 2 * i)));
-    const V logarithm = at::vec::fmadd(s, at::vec::fmsub(series, s * s, f), f);
+    UNROLLED(i, 3) series = at::vec::fmadd(series, square, V(2.f / (7 - 2 * i)));
+    const V logarithm = at::vec::fmadd(s, at::vec::fmsub(series, square, f), f);
     return at::vec::fmadd(read<V>(&count), V(0.693147182f), logarithm) | (x & V(-0.f));
   }
 #endif

@@ -1,17 +1,21 @@
 """Changing Python numbers compile once, with Python's values and errors."""
 
-import functools
 import math
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torchvision.transforms import v2
 
 import inductor_decomps
-from harness.compare import assert_matches
+from inductor_decomps.hooks import dynamo
+from inductor_decomps.stock import hoisting
 from tests.conftest import full, needs_triton
 from tests.programs.compare import compiling
 from tests.scatter.support import checked_on
@@ -137,82 +141,133 @@ def test_torchvisions_rotate_compiles_twice():
     assert count == 2 and not result.aten_calls and "sampling" in result.strategies[-1]
 
 
-class Potential(torch.nn.Module):
-    """Takes its own gradient, as published ones do."""
-
-    def __init__(self):
-        super().__init__()
-        self.radial = torch.nn.Linear(1, 16)
-
-    def forward(self, positions, edges):
-        positions.requires_grad_()
-        lengths = (positions[edges[0]] - positions[edges[1]]).square().sum(1, True)
-        energy = positions.new_zeros(len(positions), 16).index_add(0, edges[1], self.radial(lengths).sin()).tanh().sum()
-        return energy, -torch.autograd.grad([energy], [positions], create_graph=True)[0]
+def same_as_eager(fn, numbers, x=X, **options):
+    """Values and gradients. Returns how many graphs that took."""
+    return graphs_for(fn, [(x, number) for number in numbers], fullgraph=False, **options)[0]
 
 
-def test_training_on_forces_needs_only_the_backend():
-    model, positions, edges = Potential(), torch.randn(9, 3), torch.randint(9, (2, 40))
-
-    def step(version):
-        energy, forces = version(positions.clone(), edges)
-        return [forces, *torch.autograd.grad(energy + forces.square().sum(), [*model.parameters()])]
-
-    with compiling("references"):
-        assert_matches(step(torch.compile(model, backend="inductor_decomps")), step(model))
-
-
-def test_backward_stays_a_graph_break():
-    with pytest.raises(torch._dynamo.exc.Unsupported, match="backward"):
-        torch.compile(lambda x: x.sum().backward(), backend="inductor_decomps", fullgraph=True)(
-            X.clone().requires_grad_()
-        )
-
-
-class Exp(torch.autograd.Function):
-    """Its backward reads its own result, through which a second derivative must pass."""
-
+class Scale(torch.autograd.Function):
     @staticmethod
-    def forward(context, x):
-        context.save_for_backward(result := x.exp())
-        return result
+    def forward(context, x, rate):
+        context.factor = math.exp(rate)
+        return x * context.factor
 
     @staticmethod
     def backward(context, grad):
-        return grad * context.saved_tensors[0]
+        return grad * context.factor, None
 
 
 @torch.compiler.allow_in_graph
-class AllowedExp(Exp):
-    pass
+def mul(x, factor):
+    """Named like one of torch's."""
+    return x * 2 if torch.is_tensor(factor) else x * factor
 
 
-def test_a_second_derivative_through_a_custom_function_is_right_or_raises():
-    def forces(function, weight, x):
-        return torch.autograd.grad(function.apply(x * weight).sum(), x, create_graph=True)[0]
+def in_a_checkpoint(fn, *args):
+    return checkpoint(fn, *args, use_reentrant=False)
 
-    weight, x = torch.tensor(0.7, requires_grad=True), X.clone().requires_grad_()
-    gradient = lambda version, function: torch.autograd.grad(version(function, weight, x).square().sum(), weight)
-    compiled = functools.partial(torch.compile, forces, backend="inductor_decomps")
+
+LEFT_TO_STOCK = {
+    "inside a checkpoint": lambda x, a: in_a_checkpoint(lambda x: x * math.exp(a), x),
+    "passed to a checkpoint": lambda x, a: in_a_checkpoint(torch.mul, x, math.exp(a)),
+    "a size before a checkpoint": lambda x, a: in_a_checkpoint(torch.sin, F.interpolate(x[None], scale_factor=4 * a)),
+    "inside a custom Function": Scale.apply,
+    "inside a branch": lambda x, a: torch.cond(x.sum() < 1, lambda x: x * math.exp(a), torch.sin, [x]),
+    "a bound with a gradient": lambda x, a: (x - x[0, 0].detach()).clamp(0, math.exp(a)),
+    "the user's own function": lambda x, a: mul(x, math.exp(a)),
+    "an integer tensor": lambda x, a: x * torch.tensor([4 * a], dtype=torch.int64),
+}
+
+
+@pytest.mark.parametrize("name", LEFT_TO_STOCK)
+def test_any_other_use_is_as_in_stock(name):
+    """Which compiles for each value."""
+    assert same_as_eager(LEFT_TO_STOCK[name], [0.6, 0.7, 0.8, 1.3], X.clone().requires_grad_()) == 4
+
+
+def caught(function, a):
+    try:
+        return function(a)
+    except (ArithmeticError, ValueError):
+        return 9.0
+
+
+@pytest.mark.parametrize(("function", "last"), [(math.exp, 1000.0), (math.sqrt, -1.0), (lambda a: 1 / a, 0.0)])
+def test_an_error_that_the_program_catches(function, last):
+    fn = lambda x, a: x * torch.tensor([caught(function, a)])
+    assert same_as_eager(fn, [1.5, 2.5, 3.5]) == 2
+    same_as_eager(fn, [1.5, 2.5, last, 3.5])
+
+
+def test_an_error_comes_after_earlier_writes_and_needs_no_reader():
+    compiled = torch.compile(lambda x, a: (x.add_(a), math.log(a))[0], backend="inductor_decomps")
+    x = torch.zeros(2)
     with compiling("references"):
-        with pytest.raises(torch._dynamo.exc.Unsupported, match="allow_in_graph"):
-            gradient(compiled(fullgraph=True), Exp)
-        assert_close(gradient(compiled(fullgraph=True), AllowedExp), gradient(forces, Exp))
-        with pytest.raises(RuntimeError, match=r"double backward|donated buffers"):  # as under stock
-            gradient(compiled(), Exp)
+        compiled(x, 1.0), compiled(x, 2.0)
+        with pytest.raises(ValueError, match="domain"):
+            compiled(x, -8.0)
+    assert x.tolist() == [-5, -5]
 
 
-def test_nested_tuples_of_types_are_no_graph_break():
-    fn = lambda x, a: x + isinstance(a, (str, (list, (int, float)))) + isinstance(a, (str, (list,))) * 2
-    assert graphs_for(fn, [(X, 1)])[0] == 1
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_number_that_its_tensor_cannot_hold(dtype):
+    fn = lambda x, a: (x < a, x == a)
+    compiled, x = torch.compile(fn, backend="inductor_decomps"), torch.tensor([0.1, 0.3, 5], dtype=dtype)
+    for a in (0.1, 0.3, 1e100, math.inf, 0.1):
+        assert_close(compiled(x, a), fn(x, a))
 
 
-def test_each_class_that_inherits_a_method_has_its_own_recompile_limit():
-    class Transform:
-        def apply(self, x):
-            return x + self.step
+def test_numbers_that_leave_the_graph_are_pythons():
+    fn = lambda x, a: (x[: int(a * 4)] * 2, repr(int(a * 4)), int(a * 4), math.exp(a), f"{math.exp(a):.2f}")
+    plain = lambda x, a: (x[: int(a * 4)] * 2, int(a * 4), math.exp(a))
+    for each in (fn, plain):
+        compiled = torch.compile(each, backend="inductor_decomps")
+        with compiling("references"):
+            assert all(repr(compiled(X, a)) == repr(each(X, a)) for a in (0.3, 0.55, 0.8))
 
-    compiled = torch.compile(Transform.apply, backend="inductor_decomps", fullgraph=True)
-    with compiling("references"), torch._dynamo.config.patch(recompile_limit=1):
-        for step in range(3):
-            assert_close(compiled(type("Own", (Transform,), {"step": step})(), X), X + step)
+
+def test_a_scale_and_a_size_that_change_together_compile_twice():
+    fn = lambda x, scale: F.interpolate(x, scale_factor=scale, mode="bilinear")
+    calls = [(torch.rand(1, 2, 9 + 2 * n, 14 + n), 1.3 + n / 5) for n in range(4)]
+    assert len(graphs_for(fn, calls, "generated")[1].graphs) == 2
+
+
+def test_a_changing_float_is_not_copied_to_a_gpu():
+    def fn(x, a):
+        matrix = torch.tensor([[a, 1.0], [0.0, math.cos(a)]], device=x.device)
+        return matrix.sum() * x + torch.full_like(x, a), x.clone().fill_(a)
+
+    graphs = []
+
+    def backend(module, inputs):
+        return hoisting.compile_hoisted(lambda module, _: graphs.append(module) or module.forward, module, inputs)
+
+    with inductor_decomps.enabled():
+        compiled = torch.compile(fn, backend=dynamo.named(backend, "inductor"))
+        compiled(X.to("meta"), 0.1), compiled(X.to("meta"), 0.2)
+    hoisted = [node for node in graphs[1].graph.nodes if node.name.startswith("hoisted")]
+    assert len(hoisted) == 4 and all(user.target is hoisting._assembled for node in hoisted for user in node.users)
+    numbers = torch.tensor([[-0.0, math.nan, 3], [4, math.inf, 6]])
+    assert_close(hoisting._assembled((2, 3), numbers.device, *numbers.flatten()), numbers, equal_nan=True)
+
+
+def test_aot_compile_takes_a_float():
+    fn = lambda x, by: torch.mul(x, by)
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        compiled = torch.compile(fn, backend="inductor_decomps", fullgraph=True, dynamic=True)
+        assert_close(compiled.aot_compile(((X, 2.0), {}))(X, 2.0), X * 2)
+
+
+def test_the_precompile_cache_takes_a_changing_float(tmp_path):
+    (script := tmp_path / "serve.py").write_text("""
+import torch
+def scaled(x, by):
+    return torch.mul(x, by)
+compiled = torch.compile(scaled, backend="inductor_decomps")
+assert [compiled(torch.ones(1), by).item() for by in (2.0, 3.0, 4.0)] == [2, 3, 4]
+torch.compiler.save_cache_artifacts()
+""")
+    settings = os.environ | {"TORCH_CACHING_PRECOMPILE": "1", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    for _ in ("cold", "warm"):
+        done = subprocess.run([sys.executable, script], env=settings, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]

@@ -10,6 +10,8 @@ from harness.compare import channels_last, check, run
 from tests.conftest import full
 from tests.programs.compare import compiling
 
+HAS_VECTORS = torch.backends.cpu.get_cpu_capability() != "DEFAULT"
+
 
 def narrow_and_masked(x):
     """Stores rows of five, in every width of element, and reads and writes bools."""
@@ -19,19 +21,47 @@ def narrow_and_masked(x):
     return [*rows, *(row > 7 for row in rows)]
 
 
-def test_stock_loops_beside_our_kernels_get_faster_calls_and_keep_their_values():
-    def fn(image, x, mask):
-        return F.interpolate(image, scale_factor=3, mode="bilinear"), narrow_and_masked(x), x.sin().masked_fill(mask, 2)
+def test_loops_that_do_our_work_get_faster_calls_and_keep_their_values():
+    def fn(x, index, mask):
+        rows = x.index_select(0, index)[:, :5]
+        return narrow_and_masked(rows), rows.sin().masked_fill(mask, 2)
 
-    result = check(fn, torch.rand(1, 1, 4, 4), torch.rand(37, 9)[:, :5], torch.rand(37, 5) > 0.5, fires="linear")
-    stock = [kernel.source for kernel in result.kernels if "mix_lines" not in kernel.source]
-    is_vectorised = any("at::vec::" in source for source in stock)
-    assert any("decomps::store_lanes(" in source for source in stock) == is_vectorised
+    result = check(fn, torch.rand(37, 9), torch.randint(37, (37,)), torch.rand(37, 5) > 0.5, fires=None)
+    assert any("decomps::store_lanes(tmp" in kernel.source for kernel in result.kernels) == HAS_VECTORS
 
 
 def test_a_graph_without_our_kernels_is_left_alone():
-    kernels = run(lambda x, mask: x.masked_fill(mask, 2), torch.rand(37), torch.rand(37) > 0.5).kernels
-    assert kernels and not any("decomps" in kernel.source for kernel in kernels)
+    fn, args = lambda x, mask: x.exp().masked_fill(mask, 2), (torch.rand(37), torch.rand(37) > 0.5)
+    ours, stocks = (run(fn, *args, backend=backend).kernels for backend in ("inductor_decomps", "inductor"))
+    assert [kernel.source for kernel in ours] == [kernel.source for kernel in stocks] != []
+
+
+def attention(tokens, table, weight, mask):
+    q, k, v = (F.embedding(tokens, table) @ weight).chunk(3, -1)
+    return F.gelu((q @ k.mT + mask).tanh().softmax(-1) @ v, approximate="tanh")
+
+
+def activations(image, weight):
+    pooled = F.max_pool2d(F.conv2d(F.silu(F.conv2d(image, weight)), weight), 2)
+    return F.conv2d(F.conv2d(pooled, weight).tanh(), weight).sigmoid()
+
+
+@pytest.mark.parametrize(
+    ("fn", "args"),
+    [
+        (attention, (torch.randint(9, (2, 20)), torch.rand(9, 16), torch.rand(16, 48), torch.rand(20, 20).log())),
+        (activations, (torch.rand(1, 8, 40, 40), torch.rand(8, 8, 3, 3) / 40)),
+    ],
+)
+def test_other_peoples_loops_beside_ours_are_stocks_byte_for_byte(fn, args):
+    def with_functions(backend):
+        with compiling("generated"):
+            kernels = run(fn, *args, backend=backend).kernels
+        assert any("decomps" in kernel.source for kernel in kernels) == (backend == "inductor_decomps")
+        bodies = (kernel.source.rpartition('extern "C"')[2].partition("(")[2] for kernel in kernels)
+        return [body for body in bodies if re.search(r"(exp|tanh|sigmoid)\(", body)]
+
+    assert with_functions("inductor_decomps") == with_functions("inductor") != []
 
 
 def rearranged(y):
@@ -100,15 +130,12 @@ def test_gathered_rows_of_three_are_taken_as_scalars():
     assert set(re.findall(r"x1<static_cast<int64_t>\(3L\); x1\+=static_cast<int64_t>\((\d+)L", source)) == {"1"}
 
 
-def test_exp_tanh_and_log1p_beside_our_kernels_are_within_three_ulps():
+@pytest.mark.parametrize("name", ["exp", "tanh", "log1p"])
+def test_functions_in_our_loops_are_within_three_ulps(name):
     sizes = torch.cat([torch.logspace(-30, 2.1, 20_000), torch.tensor([0, torch.inf, torch.nan])])
-    x = torch.cat([sizes, -sizes, torch.zeros(26)])
-    result = run(lambda x, line: (x.exp(), x.tanh(), F.interpolate(line, 7, mode="linear")), x, torch.rand(1, 1, 3))
-    has_vectors = torch.backends.cpu.get_cpu_capability() != "DEFAULT"
-    assert any("inline_tanh(tmp" in kernel.source for kernel in result.kernels) == has_vectors
-    for got, want in zip(result.results, (x.double().exp(), x.double().tanh())):
-        torch.testing.assert_close(got, want.float(), rtol=3 * 2**-23, atol=1e-44, equal_nan=True)
-
-    x = torch.cat([x, torch.linspace(-1, 3, 40_000), torch.logspace(2, 38.5, 4000), torch.logspace(-8, -1, 999) - 1])
-    got, _ = run(lambda x, line: (x.log1p(), F.interpolate(line, 7, mode="linear")), x, torch.rand(1, 1, 3)).results
-    torch.testing.assert_close(got, x.double().log1p().float(), rtol=3 * 2**-23, atol=1e-44, equal_nan=True)
+    spans = torch.linspace(-105, -86, 40_000), torch.linspace(-1, 3, 40_000), torch.logspace(2, 38.5, 4000)
+    x = torch.cat([sizes, -sizes, *spans, torch.logspace(-8, -1, 994) - 1]).view(1, -1)
+    result = run(lambda x, first: getattr(x.index_select(0, first), name)(), x, torch.zeros(1, dtype=torch.int64))
+    assert any(f"inline_{name}(tmp" in kernel.source for kernel in result.kernels) == HAS_VECTORS
+    want = getattr(x.double(), name)().float()
+    torch.testing.assert_close(result.results[0], want, rtol=3 * 2**-23, atol=2**-149, equal_nan=True)
