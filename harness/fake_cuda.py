@@ -31,7 +31,6 @@ from inductor_decomps.hooks import dynamo
 from inductor_decomps.hooks.compiler import compile_with
 from inductor_decomps.hooks.inspecting import emulation
 from inductor_decomps.hooks.inspecting.recording import Graph, recorded
-from inductor_decomps.selfcheck import verdicts
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,6 @@ def _an_h100() -> Iterator[list[emulation.Kernel]]:
 
     with (
         emulation.triton_without_gpu() as kernels,
-        mock.patch.object(verdicts, "CHECKED_DEVICES", set()),
         # Both of these would run ops on the device.
         torch._inductor.config.patch(joint_graph_constant_folding=False, pattern_matcher=False),
         torch._functorch.config.patch(force_non_lazy_backward_lowering=True),

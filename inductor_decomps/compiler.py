@@ -50,7 +50,6 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
     from .codegen.devices import thread_count
     from .graph import driver, references
     from .hooks.compiler import Overlay
-    from .selfcheck import verdicts
     from .stock import loops
 
     loaded, (joint, post_grad) = [rules.load(name) for name in names], pipeline(names)
@@ -61,7 +60,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         ),
         decompositions={op: function for rule in loaded for op, function in rule.decompositions.items()},
         composites={op: kernel for rule in loaded for op, kernel in rule.composites.items()},
-        joint_passes=[*(functools.partial(driver.run, *each) for each in joint), verdicts.require_passed],
+        joint_passes=[functools.partial(driver.run, *each) for each in joint],
         post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
         to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
@@ -72,7 +71,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
 def _with_usable_rules(names: Sequence[str], inputs: Any, build: Callable[["Overlay"], Any]) -> Any:
     """`build` with the rules that can run on the inputs' devices, or None if none can."""
     from .codegen.devices import why_unsupported
-    from .selfcheck.verdicts import failed_rules
+    from .selfcheck.gate import Gate, failed_rules
 
     devices = {each.device for each in tree_leaves(inputs) if isinstance(each, torch.Tensor)}
     if reason := next(filter(None, map(why_unsupported, devices)), None):
@@ -83,10 +82,11 @@ def _with_usable_rules(names: Sequence[str], inputs: Any, build: Callable[["Over
         decisions.declined(name, "the whole graph", reason, "Please report the output of `inductor-decomps doctor`.")
         compatibility.warn_once(reason)
     usable, earlier = [name for name in names if name not in failed], decisions.count()
+    gate = Gate(usable, overlay_of)
     try:
-        return build(overlay_of(usable)) if usable else None
+        return build(gate.overlay()) if usable else None
     except Exception:
-        if not failed_rules(usable, devices):  # the checks that this graph needs have only now been run
+        if not (gate.run_postponed() or failed_rules(usable, devices)):  # this graph's checks have only now been run
             raise
     decisions.withdraw(earlier)
     return _with_usable_rules(usable, inputs, build)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .codegen.checks import Check
     from .graph.rewrite import Stages
 
 NAMES = ("warp", "resize", "scatter", "window")
@@ -38,6 +39,8 @@ class Rule:
     # Its rewrites: of the joint graph, which has the forward and the backward, and then of each of those by itself.
     joint: "Stages" = field(default_factory=dict)
     post_grad: "Stages" = field(default_factory=dict)
+    # What its kernels must get right before they run on a new GPU.
+    checks: Iterable["Check"] = ()
 
 
 def select(names: Iterable[str]) -> tuple[str, ...]:

@@ -17,10 +17,11 @@ from torch.utils.cpp_extension import CUDA_HOME
 
 from harness.compare import assert_matches, channels_last, check, copy_of, eager, outputs_and_gradients, run
 from inductor_decomps import enabled, sparse
-from inductor_decomps.inspection.cli import kernel_checks
-from inductor_decomps.resize.cuda.schedule import Strips
+from inductor_decomps.codegen import checks, launches
+from inductor_decomps.inspection.cli import all_checks, kernel_checks
 from inductor_decomps.scatter.cuda.schedule import TorchSort
 from inductor_decomps.scatter.strategy import Strategy
+from inductor_decomps.selfcheck.running import deterministic
 
 Check = Callable[[str], Any]
 
@@ -76,6 +77,16 @@ def self_checks(target: str) -> None:
     """What a first use on this GPU would run."""
     results = kernel_checks(torch.device("cuda" if target == "cuda" else "cpu"))
     assert not (failed := [result for result in results if result[-1] != "ok"]), failed
+
+
+def _as_a_user(own: checks.Check, target: str) -> None:
+    """A family's case, through `torch.compile` and with the tests' tighter tolerance."""
+    case = own.case()
+    options = {"schedules": case.schedules, "dynamic": case.dynamic, "reference": case.reference}
+    with deterministic(case.deterministic), launches.watched() as launched:
+        result = check(case.function, *case.args, fires=None, target=target, **options)
+    assert own.rule in {decision.rule for decision in result.decisions}, result.summary()
+    assert set(own.kernels) <= set(launched), launched
 
 
 def _deform_conv(target: str) -> None:
@@ -192,46 +203,30 @@ def sparse_selection(target: str) -> None:
             assert torch.equal(sparse.index_select(tensor, dim, index).to_dense(), dense.index_select(dim, index))
 
 
-_HALF, _WIDE = torch.bfloat16, torch.float64
-_wide_pixels = lambda: channels_last(torch.randn(2, 20, 9, 11)).requires_grad_()
-_bytes = lambda: (channels_last(torch.randint(256, (2, 3, 31, 43), dtype=torch.uint8)),)
-_attention = lambda x, grid, weight: (_sample()(x, grid) * weight).sum(-1)
-_loss = lambda x, labels: F.cross_entropy(F.interpolate(x, scale_factor=4, mode="bilinear"), labels)
-_masked = lambda x, grid: _sample()(x, grid) * (_sample()(torch.ones_like(x), grid) > 0.999)
-_joined = lambda x, skip: torch.cat([skip.relu(), F.interpolate(x, scale_factor=2)], 1)
+def _wide_pixels() -> Tensor:
+    return channels_last(torch.randn(2, 20, 9, 11)).requires_grad_()
 
-CHECKS: dict[str, Check] = {
-    "self checks": self_checks,
-    "warp": _values(_sample(), lambda: (_leaf(2, 3, 17, 19), _grid(2, 8, 32, 2))),
-    "resize in strips": _values(
-        _resize(size=(40, 51), mode="bicubic"), lambda: (_leaf(2, 3, 13, 22).detach(),), schedules=[Strips()]
-    ),
-    "resize by gathers": _values(_resize(size=(7, 9), mode="bicubic", antialias=True), lambda: (_leaf(2, 3, 33, 42),)),
-    "scatter by radix sort": _values(_layer, _graph, schedules=[Strategy.SORTED]),
-    "scatter by atomics": _values(_layer, _graph, schedules=[Strategy.ATOMICS]),
+
+_HALF = torch.bfloat16
+
+CHECKS: dict[str, Check] = {"self checks": self_checks}
+CHECKS |= {f"{own.rule}: {own.name}": functools.partial(_as_a_user, own) for own in all_checks() if own.primitives}
+# Spellings and mixtures that no family's check has.
+CHECKS |= {
     "warp by cuDNN's options": _values(
         _sample(align=True), lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2)), dynamic=True
     ),
-    "warp by theta": _values(_affine, lambda: (_leaf(2, 3, 17, 19, dtype=_WIDE), _leaf(2, 2, 3, dtype=_WIDE))),
     "warp of wide pixels": _values(_sample("bicubic", "reflection"), lambda: (_wide_pixels(), _grid(2, 5, 11, 2))),
-    "warp of a volume": _values(_sample(padding="border"), lambda: (_leaf(1, 2, 5, 6, 7), _grid(1, 200, 1, 1, 3))),
-    "warp in half precision": _values(
+    "nearest warp in half precision": _values(
         _sample("nearest"), lambda: (_leaf(2, 3, 7, 9, dtype=_HALF), _grid(2, 5, 11, 2, dtype=_HALF))
     ),
-    "warp with a validity mask": _values(_masked, lambda: (_leaf(2, 3, 7, 9), _grid(2, 5, 11, 2))),
-    "weighted sum of samples": _values(_attention, lambda: (_wide_pixels(), _grid(2, 13, 4, 2), _leaf(2, 1, 13, 4))),
     "deform_conv2d": _deform_conv,
-    "resize of bytes": _values(_resize(size=(9, 11), mode="bilinear", antialias=True), _bytes),
     "resize of a half volume": _values(
         _resize(scale_factor=2, mode="trilinear"), lambda: (_leaf(1, 2, 4, 5, 6, dtype=_HALF),)
     ),
-    "resize into a loss": _values(_loss, lambda: (_leaf(2, 5, 6, 7), torch.randint(5, (2, 24, 28)))),
-    "resize into a cat": _values(_joined, lambda: (_leaf(2, 3, 6, 7), _leaf(2, 2, 12, 14))),
-    "scatter by torch.sort": _values(
+    "gradient of a scatter by radix sort": _values(_layer, _graph, schedules=[Strategy.SORTED]),
+    "gradient of a scatter by torch.sort": _values(
         functools.partial(_layer, reduce="amax"), _graph, schedules=[Strategy.SORTED, TorchSort()]
-    ),
-    "scatter in place": lambda target: check(
-        _layer, *_graph(), fires=None, target=target, schedules=[Strategy.IN_PLACE]
     ),
     "scatter in half precision": _values(lambda x, edges: x.index_add(0, edges[1], x[edges[0]]), lambda: _graph(_HALF)),
     "dynamic shapes": _values(_all_three, _all_three_args, dynamic=True),

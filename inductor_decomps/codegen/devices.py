@@ -11,7 +11,7 @@ HALVES = (torch.float16, torch.bfloat16)
 
 def why_unsupported(device: torch.device) -> str | None:
     if device.type == "cuda" and device.type not in DEVICES:
-        return "it runs on ROCm, where Inductor turns off the device asserts that check indices"
+        return "it runs on ROCm, where the plugin's kernels have never run"
     return None if device.type in DEVICES else f"it runs on {device.type}"
 
 

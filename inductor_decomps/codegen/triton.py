@@ -1,6 +1,7 @@
 """Triton kernels from templates. The template shapes the tiles; Inductor writes the producers and consumers in them."""
 
 import functools
+import pathlib
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from torch._inductor.select_algorithm import PartialRender, SymbolicGridFn, Trit
 from torch._inductor.utils import Placeholder, sympy_index_symbol, sympy_product, triton_type
 from torch._inductor.virtualized import OpsValue, V, ops
 
+from . import launches
 from .devices import HALVES
 from .kernel import Addresses, KernelNode, in_memory_order, templates
 from .operand import Operand
@@ -112,6 +114,7 @@ class TritonKernel(Addresses, TritonTemplateKernel):
         return f"@triton_heuristics.user_autotune(\n    configs={choices}, {meta} filename=__file__\n)\n@triton.jit\n"
 
     def source(self, template: str, arguments: dict[str, Any]) -> PartialRender:
+        launches.note(pathlib.PurePath(template).name.partition(".")[0])
         code = templates().get_template(template).render(k=self, **arguments)
         return PartialRender(code, self.render_hooks)
 

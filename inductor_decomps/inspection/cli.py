@@ -11,17 +11,22 @@ import runpy
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from rich.console import Console
 
 from .. import decisions, rules, sparse, switch
+from ..compiler import overlay_of
 from ..hooks import compatibility
 from ..hooks.eager import cpp_compiler
 from ..hooks.inspecting.recording import recorded
 from .examples import example
 from .report import Report, inspect
 from .tables import Table, drawn, printable
+
+if TYPE_CHECKING:
+    from ..codegen.checks import Check
 
 # A warp's coordinates are computed in another order than eager's, which at 500 pixels moves a sample by about this.
 TOLERANCE = 1e-3
@@ -141,13 +146,20 @@ def _self_test(name: str, device: str) -> str:
     return "ok" if largest_difference([result], [function(*args)]) <= TOLERANCE else "wrong result"
 
 
+def all_checks() -> list["Check"]:
+    """Every family's, unless a package that it needs is not installed."""
+    from ..sparse.checks import CHECKS as SPARSE_CHECKS
+
+    checks = [*(check for name in rules.NAMES for check in rules.load(name).checks), *SPARSE_CHECKS]
+    return [check for check in checks if importlib.util.find_spec(check.needs)]
+
+
 def kernel_checks(device: torch.device) -> list[list[str]]:
     """Runs every check afresh, and so replaces the stored verdicts."""
-    from ..selfcheck.checks import CHECKS
-    from ..selfcheck.verdicts import faults
+    from ..selfcheck import verdicts
 
-    found = faults([name for name, check in CHECKS.items() if importlib.util.find_spec(check.needs)], device, True)
-    return [[f"{CHECKS[name].rule}: {name}", device.type, fault or "ok"] for name, fault in found.items()]
+    found = verdicts.afresh(all_checks(), device, overlay_of)
+    return [[f"{check.rule}: {check.name}", device.type, fault or "ok"] for check, fault in found.items()]
 
 
 def _doctor(options: argparse.Namespace, out: Console, progress: Console) -> int:

@@ -2,10 +2,12 @@ from ..graph.concatenation import writing_into_cat
 from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import decompose, lower, reference, splines  # noqa: F401 (lowerings and references register themselves)
+from .checks import CHECKS
 from .ops import Resample
 from .rewrites import crops, layouts, reductions
 
 RULE = Rule(
+    checks=CHECKS,
     decompositions=decompose.TABLE,
     composites=decompose.COMPOSITES | splines.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,

@@ -3,6 +3,7 @@ from ..graph.comparisons import pin_compared_values
 from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import by_offsets, decompose, lower  # noqa: F401 (lowerings register themselves)
+from .checks import CHECKS
 from .ops import Gather
 from .rewrites import (
     batches,
@@ -19,6 +20,7 @@ from .rewrites import (
 from .rewrites.planning import in_place, payloads, plan
 
 RULE = Rule(
+    checks=CHECKS,
     decompositions=decompose.TABLE | by_offsets.TABLE,
     composites=by_offsets.COMPOSITES,
     joint={

@@ -1,1 +1,1 @@
-"""Before a kernel first runs on a kind of GPU, it is compared with eager there."""
+"""Before a kernel first runs on a kind of GPU, it is compared with eager there. Each family brings its own checks."""

@@ -1,105 +1,111 @@
-"""Runs each check once for a kind of GPU, in a process of its own, and keeps its verdict in Inductor's cache folder."""
+"""Has each check run once for a kind of GPU, and keeps its verdict in Inductor's cache folder."""
 
-import hashlib
-import importlib
 import json
-import os
 import pathlib
-import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 
 import torch
 from filelock import FileLock
-from torch.fx import Graph
 
-from .. import rules
-from ..graph.nodes import calls, value
-from ..hooks.eager import tree_leaves
+from .. import decisions
+from ..codegen.checks import Check
 from ..hooks.internals import cache_dir
-from .checks import CHECKS
+from . import process, running
+from .running import Outcome, OverlayOf
 
 CHECKED_DEVICES = {"cuda"}
-# What the checking process prints around each check, and its exit status if the GPU is full.
-STARTED, FINISHED, OUT_OF_MEMORY = "check started", "check finished: ", 75
-SECONDS_FOR_A_CHECK = 300
 
 # What kept a check from running, such as a full GPU. The next process tries again.
-_obstacles: dict[pathlib.Path, str] = {}
+_obstacles: dict[pathlib.Path, Outcome] = {}
+# The checks that the user has been told of, and the GPUs that have refused a second process.
+_announced: set[pathlib.Path] = set()
+_exclusive: set[torch.device] = set()
 
 
-def _path(name: str, device: torch.device) -> pathlib.Path:
-    gpu = (
-        (torch.cuda.get_device_name(device), torch.cuda.get_device_capability(device)) if device.type == "cuda" else ()
-    )
-    key = repr((gpu, torch.__version__, importlib.import_module("triton").__version__, rules.source_hash()))
-    return pathlib.Path(cache_dir(), "inductor_decomps", hashlib.sha256(key.encode()).hexdigest()[:24], f"{name}.json")
+def _path(check: Check, device: torch.device) -> pathlib.Path:
+    return pathlib.Path(cache_dir(), "inductor_decomps", process.fingerprint(device), f"{check.rule} {check.name}.json")
 
 
-def _fault(name: str, device: torch.device) -> str | None:
-    """None if the check has passed, or has not run."""
-    path = _path(name, device)
-    return json.loads(path.read_text()) if path.exists() else _obstacles.get(path)
-
-
-def _keep(path: pathlib.Path, fault: str | None) -> None:
-    """In one step, because readers take no lock."""
-    path.with_suffix(".partial").write_text(json.dumps(fault))
-    path.with_suffix(".partial").replace(path)
-
-
-def _run(names: Sequence[str], device: torch.device) -> None:
-    """Settles at least the first of the checks."""
-    # Forced schedules are in no cache key, so the graph caches are off.
-    settings = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
-    settings |= {"PYTHONPATH": os.pathsep.join(sys.path), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    command, limit = [sys.executable, "-m", __package__, str(device), *names], SECONDS_FOR_A_CHECK * len(names)
+def known(check: Check, device: torch.device) -> Outcome | None:
+    """None if the check has yet to run."""
+    path = _path(check, device)
     try:
-        done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=limit)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        _obstacles.update({_path(name, device): f"it could not run: {type(error).__name__}" for name in names})
-        return
-    lines, last_words = done.stdout.splitlines(), done.stderr.strip().rpartition("\n")[2]
-    faults = [json.loads(line.removeprefix(FINISHED)) for line in lines if line.startswith(FINISHED)]
-    if lines.count(STARTED) > len(faults) and done.returncode not in (OUT_OF_MEMORY, -9):  # -9: it was killed
-        faults.append(f"it ended its process with status {done.returncode}: {last_words}")
-    for name, fault in zip(names, faults):
-        _keep(_path(name, device), fault)
-    if not any(faults):
-        _obstacles.update({_path(name, device): f"it could not run: {last_words}" for name in names[len(faults) :]})
+        return Outcome(json.loads(path.read_text()))
+    except (OSError, ValueError):
+        return _obstacles.get(path)
 
 
-def faults(names: Sequence[str], device: torch.device, afresh: bool = False) -> dict[str, str | None]:
-    """Each check's fault, or None. Runs those that have no verdict yet."""
-    paths = {name: _path(name, device) for name in names}
-    pending = lambda: [name for name, path in paths.items() if not path.exists() and path not in _obstacles]
-    if afresh or pending():
-        (folder := paths[names[0]].parent).mkdir(parents=True, exist_ok=True)
+def _keep(check: Check, device: torch.device, outcome: Outcome) -> None:
+    path = _path(check, device)
+    if outcome.is_verdict:  # in one step, because readers take no lock
+        path.with_suffix(".partial").write_text(json.dumps(outcome.fault))
+        path.with_suffix(".partial").replace(path)
+    else:
+        _obstacles[path] = outcome
+
+
+def _forget(checks: Iterable[Check], device: torch.device) -> None:
+    for check in checks:
+        _path(check, device).unlink(missing_ok=True)
+        _obstacles.pop(_path(check, device), None)
+
+
+def _pending(checks: Sequence[Check], device: torch.device) -> list[Check]:
+    """Those that have yet to run; or none, once one of them has failed."""
+    outcomes = [known(check, device) for check in checks]
+    if any(outcome and outcome.fault for outcome in outcomes):
+        return []
+    return [check for check, outcome in zip(checks, outcomes) if outcome is None]
+
+
+def _announce(checks: Sequence[Check], device: torch.device) -> None:
+    if names := [check.name for check in checks if _path(check, device) not in _announced]:
+        _announced.update(_path(check, device) for check in checks)
+        message = "inductor_decomps is checking its kernels on %s, which happens once for each kind of GPU: %s"
+        decisions.log.warning(message, device, ", ".join(names))
+
+
+def _run(checks: Sequence[Check], device: torch.device, overlay_of: OverlayOf, may_run_here: bool) -> list[Outcome]:
+    """The outcomes of the first few."""
+    if device not in _exclusive:
+        try:
+            return process.run(checks, device, overlay_of)
+        except process.NoContext:
+            _exclusive.add(device)
+    if not may_run_here:
+        raise process.NoContext
+    return [running.run(checks[0], device, overlay_of)]
+
+
+def first_fault(
+    checks: Sequence[Check], device: torch.device, overlay_of: OverlayOf, may_run_here: bool = True
+) -> str | None:
+    """None if all of them pass. Runs those that have no outcome yet, until one fails.
+
+    On a GPU that takes no second process they run in this one, or else `NoContext` is raised.
+    """
+    if pending := _pending(checks, device):
+        _announce(pending, device)
+        folder = _path(pending[0], device).parent
+        folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):  # of several ranks, the first runs the checks and the others wait
-            for path in paths.values() if afresh else ():
-                path.unlink(missing_ok=True)
-            while left := pending():
-                _run(left, device)
-    return {name: _fault(name, device) for name in names}
+            while pending := _pending(checks, device):
+                for check, outcome in zip(pending, _run(pending, device, overlay_of, may_run_here)):
+                    _keep(check, device, outcome)
+    return known_fault(checks, device)
 
 
-def failed_rules(names: Sequence[str], devices: Iterable[torch.device]) -> dict[str, str]:
-    """Those that are known to have failed a check on one of the devices, and how. Runs nothing."""
-    return {
-        check.rule: f"the {check.rule} rule is off on {device}, where its check of {name} failed: {fault}"
-        for device in devices
-        for name, check in CHECKS.items()
-        if device.type in CHECKED_DEVICES and check.rule in names and (fault := _fault(name, device))
-    }
+def known_fault(checks: Iterable[Check], device: torch.device) -> str | None:
+    """Runs nothing."""
+    for check in checks:
+        if (outcome := known(check, device)) and outcome.fault:
+            return f"its check of {check.name} failed: {outcome.fault}"
+    return None
 
 
-def require_passed(graph: Graph) -> None:
-    """Raises unless the kernels that a joint graph needs have passed their checks."""
-    needed: dict[torch.device, dict[str, None]] = {}
-    for name, check in CHECKS.items():
-        for node in calls(graph, *check.primitives):
-            if (device := tree_leaves(value(node))[0].device).type in CHECKED_DEVICES:
-                needed.setdefault(device, {})[name] = None
-    for device, names in needed.items():
-        if failed := [f"{name}: {fault}" for name, fault in faults(list(names), device).items() if fault]:
-            raise RuntimeError(f"a check failed on {device}: {failed[0]}")
+def afresh(checks: Sequence[Check], device: torch.device, overlay_of: OverlayOf) -> dict[Check, str | None]:
+    """Runs every one of them, whatever is known, and gives each one's fault."""
+    _forget(checks, device)
+    while left := [check for check in checks if known(check, device) is None]:
+        first_fault(left, device, overlay_of)
+    return {check: outcome.fault for check in checks if (outcome := known(check, device))}

@@ -1,32 +1,28 @@
 """Selection on CUDA. One side, the stored keys or the selection, is sorted, and the other is searched for in it."""
 
-import functools
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..codegen import launches
 from .results import allocate, refuse
 
 BLOCK = 256
 
 
-@functools.cache
-def has_passed(device: torch.device) -> bool:
-    """Whether the kernels have passed their check on this kind of GPU."""
-    from ..selfcheck import verdicts
-
-    if fault := device.type in verdicts.CHECKED_DEVICES and verdicts.faults(["selection"], device)["selection"]:
-        warnings.warn(f"sparse selection runs on the CPU, since its check on {device} failed: {fault}", stacklevel=2)
-    return not fault
-
-
 def _launch(name: str, count: int, *args: Any, **constants: Any) -> None:
     from .kernels import selection  # only now, because a CPU build of torch has no Triton
 
-    with torch.cuda.device(args[0].device):
-        getattr(selection, name)[(-(-count // BLOCK),)](*args, count, BLOCK=BLOCK, **constants)
+    kernel, grid = getattr(selection, name), (-(-count // BLOCK),)
+    if args[0].is_cpu:  # a rehearsal of the self-check
+        from ..hooks.inspecting.interpreter import interpret
+
+        interpret(kernel, grid, *args, count, BLOCK=BLOCK, **constants)
+    else:
+        with torch.cuda.device(args[0].device):
+            kernel[grid](*args, count, BLOCK=BLOCK, **constants)
+    launches.note(name)
 
 
 def select(

@@ -1,5 +1,7 @@
 """`index_select` on sparse tensors: the checks, the gradient, and the form that compiles."""
 
+import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,13 +25,26 @@ def _checked_dim(shape: Sequence[int], device: torch.device, dim: int, index: Te
     return dim % len(shape)
 
 
+@functools.cache
+def _has_passed(device: torch.device) -> bool:
+    """Whether the Triton kernels have passed their check on this kind of GPU."""
+    from ..selfcheck import verdicts  # only now, because these import Inductor
+    from .checks import CHECKS
+
+    if device.type not in verdicts.CHECKED_DEVICES:
+        return True
+    if fault := verdicts.first_fault(list(CHECKS), device, overlay_of=None):
+        warnings.warn(f"sparse selection runs on the CPU and not on {device}, where {fault}", stacklevel=2)
+    return not fault
+
+
 def _entries(
     indices: Tensor, values: Tensor | None, dim: int, size: int, index: Tensor, is_coalesced: bool
 ) -> tuple[Tensor, Tensor, bool]:
     """The selection's indices, its values (without `values`, their positions), and whether it is coalesced."""
     if not (indices.is_cpu or indices.is_cuda):
         raise NotImplementedError(f"index_select(): only CPU and CUDA are supported, not {indices.device}")
-    if indices.is_cuda and not cuda.has_passed(indices.device):
+    if indices.is_cuda and not _has_passed(indices.device):
         *parts, is_coalesced = _entries(indices.cpu(), None, dim, size, index.cpu(), is_coalesced)
         selected, positions = (part.to(indices.device) for part in parts)  # type: ignore[attr-defined]
         return selected, positions if values is None else values.index_select(0, positions), is_coalesced

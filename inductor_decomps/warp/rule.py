@@ -2,10 +2,12 @@ from ..graph.concatenation import writing_into_cat
 from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import decompose, lower, ops, splines  # noqa: F401 (lowerings register themselves)
+from .checks import CHECKS
 from .rewrites import gradients, grids, layouts, masks, weighted_sums
 from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
+    checks=CHECKS,
     decompositions=WithTorchvision(decompose.TABLE),
     composites=decompose.COMPOSITES | splines.COMPOSITES,
     fake_kernels=decompose.FAKE_KERNELS,

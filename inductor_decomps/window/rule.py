@@ -1,9 +1,11 @@
 from ..graph.broadcasts import storing_broadcast_operands
 from ..rules import Rule
 from . import lower, padding, reference, windows  # noqa: F401 (lowerings and references register themselves)
+from .checks import CHECKS
 from .ops import Fold
 
 RULE = Rule(
+    checks=CHECKS,
     decompositions=padding.TABLE | windows.TABLE,
     composites=padding.COMPOSITES,
     post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},

@@ -10,24 +10,21 @@ import torchvision  # noqa: F401 (Dynamo cannot import it)
 
 from harness.compare import check, run
 from inductor_decomps import SegmentPlan, segment_reduce
+from inductor_decomps.codegen.checks import Case
 from inductor_decomps.hooks.inspecting import emulation
+from inductor_decomps.inspection.cli import all_checks
 from inductor_decomps.scatter.strategy import Strategy
-from inductor_decomps.selfcheck.checks import CHECKS, Check
 from tests.conftest import full, needs_triton
 
 pytestmark = needs_triton
 PLAN = SegmentPlan(torch.randint(9, (600,)), 9)
-PROGRAMS = {name: each for name, each in CHECKS.items() if each.primitives}
-PROGRAMS["a held plan"] = Check("", (), lambda x: segment_reduce(x, PLAN, "max"), lambda: [torch.rand(600, 8)])
-PROGRAMS["cells from coordinates"] = Check(
-    "",
-    (),
-    lambda x: x.new_zeros(9, 8).index_add(0, (9 * x[:, 0]).long(), x),
-    lambda: [torch.rand(90, 8)],
-    [Strategy.SORTED],
+PROGRAMS = {each.name: each.case() for each in all_checks() if each.primitives and not each.is_conditional}
+PROGRAMS["a held plan"] = Case(lambda x: segment_reduce(x, PLAN, "max"), [torch.rand(600, 8)])
+PROGRAMS["cells from coordinates"] = Case(
+    lambda x: x.new_zeros(9, 8).index_add(0, (9 * x[:, 0]).long(), x), [torch.rand(90, 8)], [Strategy.SORTED]
 )
-PROGRAMS["shrinking by tables"] = Check(
-    "", (), lambda x: F.interpolate(x, (3, 2), mode="bicubic", antialias=True), lambda: [torch.rand(1, 2, 9, 70)]
+PROGRAMS["shrinking by tables"] = Case(
+    lambda x: F.interpolate(x, (3, 2), mode="bicubic", antialias=True), [torch.rand(1, 2, 9, 70)]
 )
 
 
@@ -73,13 +70,15 @@ def test_every_kernel_is_safe_and_silent(name):
 
     tuning = torch._inductor.config.patch({"triton.autotune_at_compile_time": True})
     with tuning, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
-        result = check(program.function, *program.arguments(), fires="", target="triton", schedules=program.schedules)
+        options = {"schedules": program.schedules, "dynamic": program.dynamic}
+        result = check(program.function, *program.args, fires=None, target="triton", **options)
+    assert result.decisions
     assert len(launches) >= 2 * len({kernel.name for kernel in result.kernels})  # while compiling, and in the call
 
 
 @pytest.mark.parametrize(("name", "bad"), [("roi_align", 7.0), ("segments", 9999)])
 def test_a_real_call_is_still_checked(name, bad):
-    x, given = PROGRAMS[name].arguments()
+    x, given = (arg.clone() for arg in PROGRAMS[name].args)
     given.view(-1)[0] = bad
     with (
         torch._inductor.config.patch({"triton.autotune_at_compile_time": True}),
