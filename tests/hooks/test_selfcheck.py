@@ -27,12 +27,14 @@ from inductor_decomps.inspection.cli import all_checks, kernel_checks
 from inductor_decomps.selfcheck import process, running, verdicts
 from inductor_decomps.selfcheck.running import Outcome
 from inductor_decomps.sparse import cuda, selection
+from inductor_decomps.window.ops import Fold
 from tests.conftest import full, needs_triton
 from tests.hooks import planted
 
 pytestmark = needs_triton
 CPU, PASS = torch.device("cpu"), Outcome(None)
 CHECKS = {each.name: each for each in all_checks()}
+FOLDING = [each for each in rules.load("window").checks if Fold in each.primitives and not each.is_conditional]
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +79,10 @@ def asked_of(processes):
 
 def stored(folder):
     return {path.stem: path.read_text() for path in folder.rglob("*.json")}
+
+
+def passes(*checks):
+    return {f"{each.rule} {each.name}": "null" for each in checks}
 
 
 def warp(x, grid, mode="bilinear", padding="zeros"):
@@ -173,7 +179,8 @@ def test_a_wrong_kernel_sends_its_rule_alone_to_stock_though_compiling_is_disabl
     wrong = dataclasses.replace(CHECKS["sampling"], build=planted.with_a_wrong_kernel)
     monkeypatch.setattr(rules.load("warp").checks, "added", [wrong])
     verdicts._path(wrong, CPU).parent.mkdir(parents=True)
-    verdicts._keep(CHECKS["folding"], CPU, PASS)
+    for each in FOLDING:
+        verdicts._keep(each, CPU, PASS)
     assert_only_the_warp_goes_to_stock("its result differs")
     assert asked_of(processes) == [["sampling"]] and "differs" in stored(tmp_path)["warp sampling"]
 
@@ -233,8 +240,8 @@ def test_the_first_use_checks_once_and_leaves_the_random_state_alone(processes, 
     args, state = arguments(), torch.get_rng_state()
     for _ in range(2):
         check(warp_and_fold, *args, fires="Triton sampling", target="triton")
-    assert asked_of(processes) == [["sampling", "folding"]]
-    assert stored(tmp_path) == {"warp sampling": "null", "window folding": "null"}
+    assert asked_of(processes) == [["sampling", *(each.name for each in FOLDING)]]
+    assert stored(tmp_path) == passes(CHECKS["sampling"], *FOLDING)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -276,7 +283,7 @@ def test_of_the_errors_in_a_launch_only_the_kernels_own_are_stored(name, exclusi
 def test_a_kernel_that_does_not_compile_is_off_for_this_process_only(exclusive, tmp_path):
     with mock.patch.object(TritonKernel, "source", side_effect=TRITON_IS_FULL):
         assert_only_the_warp_goes_to_stock("out of memory")
-    assert stored(tmp_path) == {"window folding": "null"}
+    assert stored(tmp_path) == passes(*FOLDING)
 
 
 def test_a_backward_that_would_fall_back_to_references_does_not_pass():
@@ -317,7 +324,7 @@ def test_a_small_error_a_nan_or_another_shape_is_a_wrong_result(wrong):
 def test_checks_run_in_this_process_if_the_gpu_takes_no_other(exclusive, said, tmp_path):
     args, state = arguments(), torch.get_rng_state()
     result = check(warp_and_fold, *args, fires="Triton sampling", target="triton")
-    assert stored(tmp_path) == {"warp sampling": "null", "window folding": "null"}
+    assert stored(tmp_path) == passes(CHECKS["sampling"], *FOLDING)
     assert len(result.strategies) == 2 and (exclusive.call_count, len(said)) == (1, 1)
     assert torch.equal(state, torch.get_rng_state())
 
