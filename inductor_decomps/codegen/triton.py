@@ -85,6 +85,7 @@ class TritonKernel(Addresses, TritonTemplateKernel):
     ) -> None:
         self._index_type = _index_type(node)
         self.accumulator, self.order, self.tunable = accumulator, node.order, tunable
+        self.may_fuse = False
         super().__init__(
             kernel_name=str(Placeholder.KERNEL_NAME),
             input_nodes=(),
@@ -101,8 +102,19 @@ class TritonKernel(Addresses, TritonTemplateKernel):
     def index_dtype(self) -> str:
         return self._index_type
 
+    def def_kernel(self, may_fuse: bool = False) -> str:
+        """The kernel's first lines. Unless it `may_fuse`, each product is rounded, as in eager and in the interpreter.
+
+        A kernel that computes a coordinate may not: a fused multiply-add can move that to another pixel. Such a kernel
+        writes `tl.fma` where it wants one.
+        """
+        self.may_fuse = may_fuse
+        return super().def_kernel()
+
     def jit_lines(self) -> str:
         """Under max-autotune, Inductor also times half and twice as much of the tile for each thread."""
+        if not self.may_fuse:
+            self.triton_meta: Any = {**(self.triton_meta or {}), "enable_fp_fusion": False}
         lines = super().jit_lines()
         overwrites_an_input = self.args.inplace_buffers or self.mutations
         if not (self.tunable and (config.max_autotune or config.max_autotune_pointwise)) or overwrites_an_input:

@@ -61,9 +61,10 @@ def _computed_tap(axis: Axis, picks: bool, output: sympy.Expr, slot: int) -> Tap
     number = functools.partial(ops.constant, dtype=dtype)
     place, step = ops.to_dtype(_integer(output + axis.first), dtype), _step(axis, dtype)
     place = place if axis.align_corners or axis.filter == "nearest" else place + number(0.5)
-    position = (
-        place * step if picks or axis.align_corners else ops.maximum(ops.fma(place, step, number(-0.5)), number(0))
-    )
+    if picks or axis.align_corners:  # a GPU would fuse a plain product into the fraction, which could fall below zero
+        position = ops.fma(place, step, number(0))
+    else:
+        position = ops.maximum(ops.fma(place, step, number(-0.5)), number(0))
     whole = ops.minimum(ops.to_dtype(position, torch.int32), _integer(axis.source - 1))
     if picks or static(axis.source - axis.target) == 0:
         return whole, None, None

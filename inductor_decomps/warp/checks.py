@@ -76,7 +76,7 @@ def _affine(make: Inputs) -> Case:
     return Case(turned, [_planes(make), _pixels(make), make.leaf(2, 2, 3), make.leaf(2, 2, 3)])
 
 
-@CHECKS.add("validity masks", ops.Coverage)
+@CHECKS.add("validity masks", ops.Coverage, kernels=["coverage"])
 def _masks(make: Inputs) -> Case:
     def coverage(grid: Tensor) -> Any:
         ones = grid.new_ones(2, 1, 9, 11)

@@ -46,6 +46,8 @@ def _sample(warp: ops.Sample[TensorBox]) -> TensorBox:
 @lowers(ops.Coverage)
 def _coverage(warp: ops.Coverage[TensorBox]) -> TensorBox:
     sampling = Sampling.of(warp, warp.size, warp.dtype)
+    if uses_triton(sampling.device):  # in Inductor's loops, fused multiply-adds would move the points
+        return cuda.coverage(sampling, warp.dtype)
     number = lambda value: scalar.constant(value, sampling.dtype)
 
     def along(axis: int, index: Any) -> Any:

@@ -49,17 +49,25 @@ class Kernel:
         meta, chosen = self.settings["triton_meta"], config or self.configs()[0]
         signature = {**meta["signature"], **dict.fromkeys(self.blocks, "constexpr")}
         constants = {**meta["constants"], **{name: chosen.kwargs[name] for name in self.blocks}}
-        return assemble(self.function, signature, constants, meta["configs"][0], chosen.num_warps, capability)
+        fuses = meta.get("enable_fp_fusion", True)
+        return assemble(self.function, signature, constants, meta["configs"][0], chosen.num_warps, capability, fuses)
 
 
 def assemble(
-    function: Any, signature: Any, constants: Any, attributes: Any = None, warps: int = 4, capability: int = 90
+    function: Any,
+    signature: Any,
+    constants: Any,
+    attributes: Any = None,
+    warps: int = 4,
+    capability: int = 90,
+    fuses: bool = True,
 ) -> Any:
     import triton
     from triton.backends.compiler import GPUTarget
 
     source = triton.compiler.ASTSource(function, signature, constants, attributes)
     options = {"num_warps": warps, "debug": True, "sanitize_overflow": False}  # as Inductor does, to keep its asserts
+    options["enable_fp_fusion"] = fuses
     return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
 
 

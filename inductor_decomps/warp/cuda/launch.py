@@ -46,6 +46,12 @@ def sample(warp: Sampling, tensor: TensorBox, dtype: torch.dtype, channels_last:
     return _kernel("sample", warp, layout, tiling, image=image, tunable=True), f"Triton sampling, {tiling['order']}"
 
 
+def coverage(warp: Sampling, dtype: torch.dtype) -> TensorBox:
+    """For an image of one channel."""
+    layout = dense_layout(warp.device, dtype, [warp.batch, warp.channels, *warp.points])
+    return _kernel("coverage", warp, layout, _tiling(warp, schedule(warp.shape(False)), [warp.batch, *warp.points]))
+
+
 def sample_sum(warp: Sampling, tensor: TensorBox, weight: Operand) -> Result:
     image = Strided.find(tensor)
     image = image if image and image.is_unit_stride(1) else Strided.copy_of(tensor, channels_last=True)
