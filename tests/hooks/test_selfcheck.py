@@ -357,6 +357,20 @@ def test_a_check_in_this_process_does_not_disturb_a_checkpoint_around_it(exclusi
     assert stored(tmp_path) == {"warp sampling": "null", "warp gradients of samples": "null"}
 
 
+@full
+def test_a_package_waits_for_checks_in_this_process_too(exclusive, tmp_path):
+    class Warp(torch.nn.Module):
+        def forward(self, x, grid):
+            return warp(x, grid)
+
+    args = arguments()
+    with inductor_decomps.enabled(), decisions.collected() as made:
+        program = torch.export.export(Warp(), args)
+        path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "warp.pt2"))
+    assert_matches([torch._inductor.aoti_load_package(path)(*args)], [warp(*args)])
+    assert any(decision.applied for decision in made) and stored(tmp_path) == passes(CHECKS["sampling"])
+
+
 def test_sparse_selection_runs_its_own_check_and_warns_if_that_fails(exclusive, tmp_path):
     has_passed = selection._has_passed.__wrapped__
     assert has_passed(CPU) and stored(tmp_path) == {"sparse sparse selection": "null"}
