@@ -75,7 +75,9 @@ def pointwise(device: torch.device, dtype: torch.dtype, size: Index, body: Calla
 
 def summed(device: torch.device, dtype: torch.dtype, size: Index, over: Index, body: Callable[..., Any]) -> TensorBox:
     """The tensor whose element at an index is the sum of `body(index, inner)` for each `inner` in the ranges `over`."""
-    return ir.Reduction.create(device, dtype, dtype, body, list(size), list(over), "sum")
+    total = ir.Reduction.create(device, dtype, dtype, body, list(size), list(over), "sum")
+    total.realize()  # nothing can read a reduction that is not stored
+    return total
 
 
 def stored(tensor: TensorBox, layout: Layout) -> TensorBox:

@@ -140,7 +140,6 @@ def resample(
             load, fused = functools.partial(_unrolled, each, count), fused * count
         else:
             total = summed(r.device, working, size, [taps], each)
-            total.realize()
             load, fused, loops = total.make_loader(), 1, loops + (dim != dims[-1])
         load = functools.partial(_rounded, tables[dim], load) if tables and r.fixed_point else load
     return pointwise(r.device, dtype, size, _cast(load, dtype, working)), loops
