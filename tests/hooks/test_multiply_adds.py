@@ -1,6 +1,7 @@
 """A GPU may fuse a multiply and an add, and Triton's interpreter never does. No coordinate may depend on that."""
 
 import copy
+import re
 from unittest import mock
 
 import pytest
@@ -18,12 +19,14 @@ from tests import ptx
 from tests.conftest import full, needs_triton
 
 pytestmark = needs_triton
+# In Triton's own IR. The PTX also has the roundings inside library functions such as `pow`, which are no coordinates.
+ROUNDS = re.compile(r"math\.(floor|ceil)|arith\.fpto[su]i|__nv_(floor|ceil|trunc|round|rint|nearbyint)")
 
 
 def kernels_of(case, **options):
     compiled = torch.compile(case.function, backend="inductor_decomps", fullgraph=True, dynamic=case.dynamic, **options)
     with (
-        triton_without_gpu(execute=False) as kernels,
+        triton_without_gpu() as kernels,
         schedules.using(*case.schedules),
         deterministic(case.deterministic),
     ):
@@ -44,10 +47,11 @@ def unfused_ptx(kernel):
 def assert_same_either_way(kernels):
     """Returns how many roundings there are."""
     for kernel in kernels:
-        if may_fuse(kernel):
+        built = kernel.assemble().asm
+        if not may_fuse(kernel):
+            assert not ptx.unrounded(built["ptx"]), kernel.function.src
+        elif ROUNDS.search(built["ttir"]):
             assert not ptx.fusable_coordinates(unfused_ptx(kernel)), kernel.function.src
-        else:
-            assert not ptx.unrounded(kernel.assemble().asm["ptx"]), kernel.function.src
     return sum(len(ptx.roundings(unfused_ptx(kernel))) for kernel in kernels)
 
 
@@ -85,7 +89,8 @@ def test_no_coordinate_depends_on_fusing(name):
 @full
 @pytest.mark.parametrize("check", [each for each in all_checks() if each.primitives], ids=lambda check: check.name)
 def test_nor_does_one_in_any_kernel_that_the_checks_reach(check):
-    assert (kernels := kernels_of(check.case()))
+    kernels = kernels_of(check.case())
+    assert kernels
     assert_same_either_way(kernels)
 
 
