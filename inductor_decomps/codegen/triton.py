@@ -1,6 +1,7 @@
 """Triton kernels from templates. The template shapes the tiles; Inductor writes the producers and consumers in them."""
 
 import functools
+import pathlib
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from torch._inductor.select_algorithm import PartialRender, SymbolicGridFn, Trit
 from torch._inductor.utils import Placeholder, sympy_index_symbol, sympy_product, triton_type
 from torch._inductor.virtualized import OpsValue, V, ops
 
+from . import launches
 from .devices import HALVES
 from .kernel import Addresses, KernelNode, in_memory_order, templates
 from .operand import Operand
@@ -83,6 +85,7 @@ class TritonKernel(Addresses, TritonTemplateKernel):
     ) -> None:
         self._index_type = _index_type(node)
         self.accumulator, self.order, self.tunable = accumulator, node.order, tunable
+        self.may_fuse = False
         super().__init__(
             kernel_name=str(Placeholder.KERNEL_NAME),
             input_nodes=(),
@@ -99,8 +102,19 @@ class TritonKernel(Addresses, TritonTemplateKernel):
     def index_dtype(self) -> str:
         return self._index_type
 
+    def def_kernel(self, may_fuse: bool = False) -> str:
+        """The kernel's first lines. Unless it `may_fuse`, each product is rounded, as in eager and in the interpreter.
+
+        A kernel that computes a coordinate may not: a fused multiply-add can move that to another pixel. Such a kernel
+        writes `tl.fma` where it wants one.
+        """
+        self.may_fuse = may_fuse
+        return super().def_kernel()
+
     def jit_lines(self) -> str:
         """Under max-autotune, Inductor also times half and twice as much of the tile for each thread."""
+        if not self.may_fuse:
+            self.triton_meta: Any = {**(self.triton_meta or {}), "enable_fp_fusion": False}
         lines = super().jit_lines()
         overwrites_an_input = self.args.inplace_buffers or self.mutations
         if not (self.tunable and (config.max_autotune or config.max_autotune_pointwise)) or overwrites_an_input:
@@ -112,6 +126,7 @@ class TritonKernel(Addresses, TritonTemplateKernel):
         return f"@triton_heuristics.user_autotune(\n    configs={choices}, {meta} filename=__file__\n)\n@triton.jit\n"
 
     def source(self, template: str, arguments: dict[str, Any]) -> PartialRender:
+        launches.note(pathlib.PurePath(template).name.partition(".")[0])
         code = templates().get_template(template).render(k=self, **arguments)
         return PartialRender(code, self.render_hooks)
 
