@@ -12,7 +12,7 @@ import torch
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def never_traced(function: Function) -> Function:
+def never_traced(function: Function, reason: str = "it takes sparse tensors") -> Function:
     """Like `torch.compiler.disable`, whose wrapper takes as long as a small selection and imports all of Dynamo."""
     try:
         frames = torch._C._dynamo.eval_frame
@@ -20,7 +20,7 @@ def never_traced(function: Function) -> Function:
         frames.set_code_exec_strategy(function.__code__, torch._C._dynamo.eval_frame._FrameExecStrategy(skip, skip))
     except AttributeError:  # this runs on import, before the probe
         return torch.compiler.disable(function)
-    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg="it takes sparse tensors")
+    vars(function).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
     return function
 
 

@@ -12,6 +12,11 @@ def require(condition: Any, message: Callable[[], str]) -> None:
     torch._check(condition, message)
 
 
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Checks a tensor of one bool with no graph break, and with no wait for a GPU."""
+    torch._assert_async(condition, message)
+
+
 def tree_leaves(tree: Any) -> list[Any]:
     return torch.utils._pytree.tree_leaves(tree)
 

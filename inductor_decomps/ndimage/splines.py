@@ -3,54 +3,117 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..hooks.composites import composite_op
 
-# The cubic prefilter's impulse response is sqrt(3) * POLE ** abs(distance).
-POLE = math.sqrt(3) - 2
+Weight = Callable[[Tensor], Tensor]
 
 
-def prefilter_reach(dtype: torch.dtype) -> int:
-    """The distance beyond which that response is below rounding."""
-    return 31 if dtype == torch.float64 else 15
+def _unit_weight(distance: Tensor) -> Tensor:
+    return distance * 0 + 1  # a NaN stays one
 
 
-def cubic_weight(distance: Tensor) -> Tensor:
+def _cubic_weight(distance: Tensor) -> Tensor:
     rest = (2 - distance).clamp(min=0)
     return torch.where(distance < 1, (distance / 2 - 1) * distance * distance + 2 / 3, rest * rest * rest / 6)
 
 
-def spline_prefilter(values: Tensor, outside: Sequence[Tensor]) -> Tensor:
-    """The coefficients of the cubic spline through `values`, along its last axes.
+def _truncated_powers(order: int) -> Weight:
+    """A B-spline is a sum of one power for each knot beyond the distance."""
+
+    def weight(distance: Tensor) -> Tensor:
+        terms = []
+        for knot in range(order // 2 + 1):
+            rest = ((order + 1) / 2 - knot - distance).clamp(min=0)
+            factor = (-1) ** knot * math.comb(order + 1, knot) / math.factorial(order)
+            terms.append(math.prod([rest] * (order - 1), start=rest * factor))
+        return sum(terms[1:], terms[0])
+
+    return weight
+
+
+class Spline(NamedTuple):
+    """A spline of order n mixes n + 1 coefficients along each axis."""
+
+    name: str
+    weight: Weight  # of a distance that is not negative
+    poles: tuple[float, ...] = ()  # of its prefilter, the weakest first
+    settled: int = 0  # beyond a constant border, its coefficients are constant to 1e-7 from this many pixels on
+
+
+# By order.
+SPLINES = (
+    Spline("nearest", _unit_weight),
+    Spline("linear", _truncated_powers(1)),
+    Spline("quadratic", _truncated_powers(2), (-0.1715728752538099,), 12),
+    Spline("cubic", _cubic_weight, (-0.2679491924311227,), 12),
+    Spline("quartic", _truncated_powers(4), (-0.013725429297339121, -0.36134122590022016), 18),
+    Spline("quintic", _truncated_powers(5), (-0.04309628820326465, -0.4305753470999738), 21),
+)
+
+
+def prefilter_reach(pole: float, dtype: torch.dtype) -> int:
+    """A distance beyond which a pole's response is below rounding. It is one less than a power of two."""
+    distance = 1
+    while abs(pole) ** distance > torch.finfo(dtype).eps:
+        distance *= 2
+    return distance - 1
+
+
+def spline_prefilter(values: Tensor, dims: Sequence[int], outside: Sequence[Tensor], pole: float) -> Tensor:
+    """One pole of a prefilter, along `dims`. Its impulse response is `pole ** abs(distance)`, scaled to a sum of 1.
 
     Each of `outside` is (2, reach): the elements of an axis that stand 1, 2, ... steps before it, and after it.
     """
-    for dim, (before, after) in enumerate(outside, -len(outside)):
+    for dim, (before, after) in zip(dims, outside):
         values = values + (values.detach() * 0).sum(dim, keepdim=True)  # as in a recursion, a NaN spoils its line
         values = torch.cat([values.index_select(dim, before.flip(0)), values, values.index_select(dim, after)], dim)
         # The response factors into filters of three taps, at distances that double.
-        for distance in (2**step for step in range(prefilter_reach(values.dtype).bit_length())):
-            length, factor = values.shape[dim] - 2 * distance, POLE**distance / (1 + POLE ** (2 * distance))
+        for distance in (2**step for step in range(prefilter_reach(pole, values.dtype).bit_length())):
+            length, factor = values.shape[dim] - 2 * distance, pole**distance / (1 + pole ** (2 * distance))
             left, middle, right = (values.narrow(dim, start * distance, length) for start in range(3))
             values = (middle + factor * (left + right)) / (1 + 2 * factor)
     return values.contiguous()
 
 
+def window(position: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    """The first coefficient that a position mixes, and how far past the middle one, rounded down, the position lies."""
+    middle = position.detach().floor() if order % 2 else (position.detach() + 0.5).floor()
+    return middle - order // 2, position - middle
+
+
+def tap_weights(fraction: Tensor, order: int) -> list[Tensor]:
+    """For the second result of `window`."""
+    steps = range(-(order // 2), order - order // 2 + 1)
+    distances = [fraction - step if step <= 0 else step - fraction for step in steps]
+    if order % 2 == 0:  # only then may the position lie on either side of a tap
+        distances[order // 2] = fraction.abs()
+    return [SPLINES[order].weight(distance) for distance in distances]
+
+
 def _taps(position: Tensor, size: int, order: int, dtype: torch.dtype) -> list[tuple[Tensor, Tensor, Tensor]]:
     """Each tap's index, whether that is inside the axis, and its weight."""
-    whole = (position.detach() + 0.5 * (order == 0)).floor()
-    t = (position - whole).to(dtype)
-    if order == 3:
-        weights = [cubic_weight(distance) for distance in (1 + t, t, 1 - t, 2 - t)]
-    else:
-        weights = [1 - t, t] if order else [t * 0 + 1]
-    places = [whole + step for step in range(-(order // 2), order // 2 + 1 + order % 2)]
-    inside = [(place >= 0) & (place < size) for place in places]
-    return [(place.where(mask, 0).long(), mask, weight) for place, mask, weight in zip(places, inside, weights)]
+    first, fraction = window(position, order)
+    taps = []
+    for step, weight in enumerate(tap_weights(fraction.to(dtype), order)):
+        place = first + step
+        index = place.where(place > 0, 0).clamp(max=size - 1).long()
+        taps.append((index, (place >= 0) & (place < size), weight))
+    return taps
+
+
+def interpolated(values: Tensor, dim: int, positions: Tensor, order: int) -> Tensor:
+    """Resamples the axis `dim`, which is negative, at a vector of positions. Taps beyond an end fall on it."""
+    terms = (
+        values.index_select(dim, index) * weight.view(-1, *[1] * (-dim - 1))
+        for index, _, weight in _taps(positions, values.shape[dim], order, values.dtype)
+    )
+    return sum(terms, next(terms))
 
 
 def zoom_positions(source: int, target: int, grid_mode: bool, device: torch.device) -> Tensor:
@@ -67,11 +130,7 @@ def spline_zoom(values: Tensor, size: Sequence[int], order: int, margin: int, gr
     for dim in range(-len(size), 0):
         length = values.shape[dim]
         positions = zoom_positions(length - 2 * margin, size[dim], grid_mode, values.device) + margin
-        terms = (
-            values.index_select(dim, index) * weight.view(-1, *[1] * (-dim - 1))
-            for index, _, weight in _taps(positions.clamp(0, length - 1), length, order, values.dtype)
-        )
-        values = sum(terms, next(terms))
+        values = interpolated(values, dim, positions.clamp(0, length - 1), order)
     return values.contiguous()
 
 
@@ -87,6 +146,6 @@ def spline_sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> 
     return sum(terms, next(terms)).contiguous()
 
 
-prefilter_op = composite_op(spline_prefilter, "Tensor values, Tensor[] outside")
+prefilter_op = composite_op(spline_prefilter, "Tensor values, int[] dims, Tensor[] outside, float pole")
 zoom_op = composite_op(spline_zoom, "Tensor values, SymInt[] size, int order, int margin, bool grid_mode")
 sample_op = composite_op(spline_sample, "Tensor values, Tensor[] coordinates, int order")

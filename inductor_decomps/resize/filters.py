@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..ndimage.splines import cubic_weight
+from ..ndimage.splines import SPLINES
 from . import placements
 from .placements import Axis, Tap, Weight
 
@@ -60,5 +60,8 @@ FILTERS = {
     "nearest spline": Filter((), placements.nearest_spline),
     "linear spline": Filter((), placements.spline, 1, triangle),
     "padded linear spline": Filter((), placements.spline, 1, triangle, margin=1),
-    "cubic spline": Filter((), placements.spline, 2, cubic_weight, margin=2),
+    "quadratic spline": Filter((), placements.even_spline, 2, SPLINES[2].weight, margin=2),
+    "cubic spline": Filter((), placements.spline, 2, SPLINES[3].weight, margin=2),
+    "quartic spline": Filter((), placements.even_spline, 3, SPLINES[4].weight, margin=3),
+    "quintic spline": Filter((), placements.spline, 3, SPLINES[5].weight, margin=3),
 }

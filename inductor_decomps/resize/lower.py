@@ -59,10 +59,10 @@ def _prefilter(call: Prefilter[TensorBox]) -> TensorBox:
     """One copy, which each axis in turn filters in place."""
     values, is_triton = lower_stored(Stored(call.values)), uses_triton(call.values.get_device())
     size = [sympy.S.One, *values.get_size(), sympy.S.One]
-    for dim, outside in enumerate(call.outside, -len(call.outside) - 1):
-        sizes = {"outer": math.prod(size[:dim]), "length": size[dim], "inner": math.prod(size[dim + 1 :])}
+    for dim, outside in zip(call.dims, call.outside):
+        sizes = {"outer": math.prod(size[: dim - 1]), "length": size[dim - 1], "inner": math.prod(size[dim:])}
         reach = outside.get_size()[1]
         sources = Operand.stored(outside) if reach else None
-        (cuda if is_triton else cpu).prefilter(values, reach=reach, outside=sources, **sizes)
+        (cuda if is_triton else cpu).prefilter(values, pole=call.pole, reach=reach, outside=sources, **sizes)
     decisions.applied("resize", f"spline prefilter: {'Triton' if is_triton else 'C++'} recursion", current_node())
     return values

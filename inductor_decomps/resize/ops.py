@@ -95,7 +95,9 @@ class Prefilter(Primitive[T]):
     """`splines.spline_prefilter`. An empty entry of `outside` stands for zeros beyond that axis."""
 
     values: T
+    dims: list[int]  # negative
     outside: list[T]
+    pole: float
     yields = Yields.COMPUTED
 
     def fake(self: "Prefilter[Tensor]") -> Tensor:

@@ -102,6 +102,13 @@ def spline(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tenso
     return _around(axis, support, weight, _position(axis, output, torch.float64) + axis.margin, slot)
 
 
+def even_spline(axis: Axis, support: int, weight: Weight, output: Tensor, slot: Tensor) -> Tap:
+    """2 * support - 1 taps about the nearest pixel. The margin holds them all."""
+    position = _position(axis, output, torch.float64) + axis.margin
+    start = (position + 0.5).floor().long() + 1 - support
+    return Tap(start, torch.full_like(start, 2 * support - 1), weight((start + slot - position).abs().to(axis.dtype)))
+
+
 def _around(axis: Axis, support: int, weight: Weight, position: Tensor, slot: Tensor) -> Tap:
     position = position.clamp(min=0) if support == 1 else position
     whole = position.floor().long().clamp(max=axis.source - 1)

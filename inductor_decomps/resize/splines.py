@@ -9,46 +9,50 @@ from torch import Tensor
 from ..codegen.primitives import linear, reference_of
 from ..hooks.internals import is_transformed
 from ..ndimage import splines
+from .filters import FILTERS
 from .ops import Prefilter, Resample
 
-# By order and margin.
-_FILTER_NAMES = {(0, 0): "nearest spline", (1, 0): "linear spline", (1, 1): "padded linear spline"}
-_FILTER_NAMES[3, 2] = "cubic spline"
+
+def _filter_name(order: int, margin: int) -> str:
+    name = f"{splines.SPLINES[order].name} spline"
+    return name if FILTERS[name].margin == margin else f"padded {name}"
 
 
 def _zoom(values: Tensor, size: list[int], order: int, margin: int, grid_mode: bool) -> Tensor:
-    if is_transformed(values):
+    if is_transformed(values) or not values.is_floating_point():
         return splines.spline_zoom(values, size, order, margin, grid_mode)
-    name, rank = _FILTER_NAMES[order, margin], len(size)
+    name, rank = _filter_name(order, margin), len(size)
     image, zeros = values.reshape(-1, 1, *values.shape[-rank:]), [0] * rank
     resize = Resample(image, name, [0.0] * rank, not grid_mode, False, False, size, zeros, size, zeros)
     return resize.run_with_gradient().reshape(*values.shape[:-rank], *size)
 
 
-def _prefilter(values: Tensor, outside: Sequence[Tensor]) -> Tensor:
+def _prefilter(values: Tensor, dims: Sequence[int], outside: Sequence[Tensor], pole: float) -> Tensor:
     if is_transformed(values):
-        return splines.spline_prefilter(values, outside)
+        return splines.spline_prefilter(values, dims, outside, pole)
 
     def transposed(grad: Tensor) -> Tensor:
-        """The filter is symmetric, and beyond an end its response falls by POLE at each step."""
-        result = Prefilter(grad, [each[:, :0] for each in outside]).run()
-        for dim, sources in enumerate(outside, -len(outside)):
+        """The filter is symmetric, and beyond an end its response falls by the pole at each step."""
+        result = Prefilter(grad, [*dims], [each[:, :0] for each in outside], pole).run()
+        for dim, sources in zip(dims, outside):
             steps = torch.arange(1, sources.shape[1] + 1, device=grad.device)
-            decay = (splines.POLE ** steps.double()).to(grad.dtype).view(-1, *[1] * (-dim - 1))
+            decay = (pole ** steps.double()).to(grad.dtype).view(-1, *[1] * (-dim - 1))
             ends = [result.narrow(dim, end, 1) * decay for end in (0, -1)]
             result = result.index_add(dim, sources.flatten(), torch.cat(ends, dim))
         return result
 
-    return linear(values, lambda x: Prefilter(x, [*outside]).run(), transposed)
+    return linear(values, lambda x: Prefilter(x, [*dims], [*outside], pole).run(), transposed)
 
 
 @reference_of(Prefilter)
 def _reference(call: Prefilter[Tensor]) -> Tensor:
     if all(each.numel() for each in call.outside):
-        return splines.spline_prefilter(call.values, call.outside)
-    axes, first = len(call.outside), call.outside[0].new_zeros(2, splines.prefilter_reach(call.values.dtype))
-    within_zeros = splines.spline_prefilter(torch.constant_pad_nd(call.values, [1, 0] * axes), [first] * axes)
-    return torch.constant_pad_nd(within_zeros, [-1, 0] * axes).contiguous()
+        return splines.spline_prefilter(call.values, call.dims, call.outside, call.pole)
+    values, first = call.values, call.outside[0].new_zeros(2, splines.prefilter_reach(call.pole, call.values.dtype))
+    for dim in call.dims:
+        with_a_zero = torch.cat([torch.zeros_like(values.narrow(dim, 0, 1)), values], dim)
+        values = splines.spline_prefilter(with_a_zero, [dim], [first], call.pole).narrow(dim, 1, values.shape[dim])
+    return values.clone(memory_format=torch.contiguous_format)
 
 
 COMPOSITES: dict[Any, Any] = {splines.zoom_op: _zoom, splines.prefilter_op: _prefilter}

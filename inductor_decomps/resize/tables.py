@@ -57,7 +57,7 @@ def most_taps(axis: Axis) -> Any:
         return _quotient((taps + 1) * (axis.target + 1), _larger(axis.source - 2 * axis.margin - 1, 1)) + 2
     if axis.filter.startswith("nearest"):
         return 1
-    if entry.place in (placements.clamped, placements.spline):
+    if entry.place in (placements.clamped, placements.spline, placements.even_spline):
         return 2 * entry.support
     if axis.scale and not axis.align_corners:
         reach = int(entry.support / axis.scale) + 1

@@ -61,7 +61,7 @@ class Sampling:
         else:
             grid, picks = [Operand(expanded(part, [batch, *points, sympy.S.One])) for part in warp.grid], [0] * rank
         how = ("zeros", "border", "reflection")[warp.padding], ("edges", "corners", "pixels")[warp.units]
-        taps = ops.TAPS[warp.mode], warp.mode == ops.SPLINE
+        taps = ops.TAPS[warp.mode], warp.mode in ops.SPLINE_ORDERS
         return cls(batch, channels, size, points, rank, grid, picks, *taps, *how, compute_dtype(dtype), grid[0].device)
 
     def shape(self, channels_last: bool, image: Strided | None = None) -> WarpShape:

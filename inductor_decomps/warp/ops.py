@@ -8,10 +8,12 @@ from torch import Tensor
 from ..codegen.devices import compute_dtype
 from ..codegen.primitives import Primitive, Size, T, Yields
 
-# Modes and paddings, as ATen numbers them. It has no cubic B-spline.
-BILINEAR, NEAREST, BICUBIC, SPLINE = 0, 1, 2, 3
+# Modes and paddings, as ATen numbers them.
+BILINEAR, NEAREST, BICUBIC = 0, 1, 2
 ZEROS, BORDER, REFLECTION = 0, 1, 2
-TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4, SPLINE: 4}
+# The modes that ATen lacks, and the orders of their B-splines. They take only zero padding.
+SPLINE_ORDERS = {3: 3, 4: 2, 5: 4, 6: 5}
+TAPS = {NEAREST: 1, BILINEAR: 2, BICUBIC: 4} | {mode: order + 1 for mode, order in SPLINE_ORDERS.items()}
 # A coordinate's units: -1 and 1 are the image's edges, or its corner pixels' centres (`align_corners`); or pixels.
 EDGES, CORNERS, PIXELS = 0, 1, 2
 # The fields of `Warp`, which are the first arguments of every primitive that samples.

@@ -12,9 +12,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ..codegen.devices import FLOATS, compute_dtype
 from ..codegen.primitives import reference_of
 from ..hooks.internals import require
-from ..ndimage.splines import cubic_weight
+from ..ndimage import splines
 from . import ops
-from .ops import BICUBIC, BILINEAR, BORDER, CORNERS, EDGES, NEAREST, PIXELS, REFLECTION, SPLINE, ZEROS
+from .ops import BICUBIC, BILINEAR, BORDER, CORNERS, EDGES, NEAREST, PIXELS, REFLECTION, SPLINE_ORDERS, ZEROS
 
 aten = torch.ops.aten
 
@@ -88,6 +88,14 @@ def _pad(x: Tensor, size: int, padding: int, align_corners: bool) -> tuple[Tenso
     return x, gain
 
 
+def _spline_taps(x: Tensor, order: int) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+    """A B-spline's derivative is the difference of two of the order below, half a pixel to either side."""
+    first, fraction = splines.window(x, order)
+    lower = [0, *splines.tap_weights(fraction - 0.5 if order % 2 else fraction + 0.5, order - 1), 0]
+    derivatives: list[Any] = [left - right for left, right in itertools.pairwise(lower)]  # type: ignore[operator]
+    return [first + step for step in range(order + 1)], splines.tap_weights(fraction, order), derivatives
+
+
 def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap]:
     align_corners, scale = units != EDGES, 1 if units == PIXELS else (size - 1) / 2 if units == CORNERS else size / 2
     if units != PIXELS:  # eager rounds this multiply-add once, which decides the nearest pixel at a tie
@@ -100,9 +108,8 @@ def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap
         places, weights, derivatives = [first], [one], [one * 0]
     elif mode == BILINEAR:
         places, weights, derivatives = [first, first + 1], [u, t], [-one, one]
-    elif mode == SPLINE:  # only with zero padding
-        places, weights = [first + step for step in (-1, 0, 1, 2)], [*map(cubic_weight, (1 + t, t, u, 1 + u))]
-        derivatives = [-u * u / 2, (1.5 * t - 2) * t, (2 - 1.5 * u) * u, t * t / 2]
+    elif mode in SPLINE_ORDERS:
+        places, weights, derivatives = _spline_taps(x, SPLINE_ORDERS[mode])
     else:
         places = [_pad(first + step, size, padding, align_corners)[0] for step in (-1, 0, 1, 2)]
         near = lambda d: (1.25 * d - 2.25) * d * d + 1

@@ -11,7 +11,8 @@ from ..ndimage import splines
 from . import ops
 from .decompose import LONGEST_AXIS, image_gradient
 
-_MODES = {0: ops.NEAREST, 1: ops.BILINEAR, 3: ops.SPLINE}
+# By order.
+_MODES = {0: ops.NEAREST, 1: ops.BILINEAR} | {order: mode for mode, order in ops.SPLINE_ORDERS.items()}
 
 
 def _where(grid: Sequence[Tensor], mode: int) -> ops.Where:
@@ -38,10 +39,12 @@ class _Sample(torch.autograd.Function):
 
 def _sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> Tensor:
     shape = coordinates[0].shape
-    if any(map(is_transformed, [values, *coordinates])) or 0 in shape or max(values.shape[1:]) > LONGEST_AXIS:
+    fits = values.is_floating_point() and 0 not in shape and max(values.shape[1:]) <= LONGEST_AXIS
+    if not fits or any(map(is_transformed, [values, *coordinates])):
         return splines.spline_sample(values, coordinates, order)
     if len(coordinates) == 1:  # the kernels take two axes or three
-        values, coordinates = values[:, None].expand(-1, 4, -1), [torch.ones_like(*coordinates), *coordinates]
+        middle = torch.full_like(coordinates[0], order // 2)
+        values, coordinates = values[:, None].expand(-1, order + 1, -1), [middle, *coordinates]
     rank = len(coordinates)
     points = [*[1] * (rank - len(shape)), -1, *shape[1:][1 - rank :]]
     grid = [at.reshape(1, *points, 1) for at in reversed(coordinates)]

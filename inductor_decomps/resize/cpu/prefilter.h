@@ -1,10 +1,10 @@
-// A cubic spline's prefilter along one axis, in place: a recursion forwards, and one backwards. See splines.py.
+// One pole of a spline's prefilter along one axis, in place: a recursion forwards, and one backwards.
+// See ndimage/splines.py.
 #include "codegen/include/parallel.h"
 #include "codegen/include/simd.h"
 
 namespace decomps::resize {
 
-constexpr double POLE = -0.2679491924311227065, GAIN = 1.7320508075688772935;
 // Lines are filtered side by side: up to this many of them, and this many if they must be transposed for that.
 constexpr int64_t MOST_LINES = 512, TRANSPOSED_LINES = 4 * LANES, LONGEST_TRANSPOSED_LINE = 1 << 16;
 
@@ -16,8 +16,9 @@ template <class T> DECOMPS_INLINE void combine(T* to, double a, const T* x, doub
 }
 
 // Element i of `count` adjacent lines is at first + i * step.
-template <int Reach, class T>
+template <class Pole, int Reach, class T>
 DECOMPS_INLINE void prefilter_lines(T* first, int64_t length, int64_t step, int64_t count, const int64_t* outside) {
+  constexpr double POLE = Pole::value(), GAIN = (1 - POLE) / (1 + POLE);
   T beyond[2][MOST_LINES];  // what each recursion has summed by the time that it reaches the line
   UNROLLED_BY(1, end, 2) {
     std::fill_n(beyond[end], count, T(0));
@@ -28,7 +29,7 @@ DECOMPS_INLINE void prefilter_lines(T* first, int64_t length, int64_t step, int6
   combine(first, 1, first, POLE, beyond[0], count);
   for (T* at = first + step; at <= last; at += step) combine(at, 1, at, POLE, at - step, count);
   combine(last, GAIN, last, GAIN * POLE, beyond[1], count);
-  for (T* at = last; at > first; at -= step) combine(at - step, -6 * POLE, at - step, POLE, at, count);
+  for (T* at = last; at > first; at -= step) combine(at - step, (1 - POLE) * (1 - POLE), at - step, POLE, at, count);
 }
 
 // Writes the transpose of a matrix whose rows and columns both number at least LANES. The last blocks overlap.
@@ -45,7 +46,7 @@ template <class T> void transpose_matrix(const T* from, int64_t rows, int64_t co
 }
 
 // `values` is (outer, length, inner).
-template <int Reach, class T>
+template <class Pole, int Reach, class T>
 void prefilter(T* values, int64_t outer, int64_t length, int64_t inner, const int64_t* outside, int most_threads) {
   const int threads = threads_for(outer * length * inner, most_threads);
   if (inner == 1 && outer >= LANES && length >= LANES && length <= LONGEST_TRANSPOSED_LINE) {
@@ -56,7 +57,7 @@ void prefilter(T* values, int64_t outer, int64_t length, int64_t inner, const in
         T* const lines = values + task * TRANSPOSED_LINES * length;
         const int64_t count = task + 1 < groups ? TRANSPOSED_LINES : outer - task * TRANSPOSED_LINES;
         transpose_matrix(lines, count, length, columns.get());
-        prefilter_lines<Reach>(columns.get(), length, count, count, outside);
+        prefilter_lines<Pole, Reach>(columns.get(), length, count, count, outside);
         transpose_matrix(columns.get(), length, count, lines);
       }
     });
@@ -65,7 +66,7 @@ void prefilter(T* values, int64_t outer, int64_t length, int64_t inner, const in
   parallel(outer * blocks, threads, [=](Tasks tasks) {
     for (int64_t task; tasks.next(task);) {
       const int64_t first = task % blocks * MOST_LINES, count = std::min(MOST_LINES, inner - first);
-      prefilter_lines<Reach>(values + task / blocks * length * inner + first, length, inner, count, outside);
+      prefilter_lines<Pole, Reach>(values + task / blocks * length * inner + first, length, inner, count, outside);
     }
   });
 }

@@ -10,7 +10,6 @@ from ...codegen.inductor import CeilDiv, TensorBox, empty, lower, pointwise
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand
 from ...codegen.triton import triton_kernel
-from ...ndimage.splines import POLE
 from .. import formulas, gather
 from ..resampling import LANES, Resampling, StoredTable
 from ..tables import MOST_FRACTION_BITS, is_normalised, most_taps
@@ -101,6 +100,5 @@ def prefilter(values: TensorBox, **arguments: Any) -> None:
         fuses_epilogue=False,
         values=values,
         block=PREFILTER_LINES,
-        pole=POLE,
         **arguments,
     )

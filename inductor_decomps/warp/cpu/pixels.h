@@ -149,7 +149,7 @@ DECOMPS_INLINE void dot_pixels(const S* first, int64_t channels, const G image, 
     fetch(i);
     const W& w = windows[i / LANES];
     if (w.placement == OUTSIDE) continue;
-    constexpr int AT_ONCE = std::min(COUNT, 4);  // taps that share each load of `other`
+    constexpr int AT_ONCE = W::TAPS == 2 ? 4 : W::TAPS;  // taps that share each load of `other`
     DECOMPS_PRAGMA(GCC unroll 1)
     for (int top = 0; top < COUNT; top += AT_ONCE) {
       Vec<T> partial[AT_ONCE][LANES];

@@ -135,9 +135,9 @@ template <int C, bool Edge, bool Whole, class W, class G, class T>
 DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image, const W& w, int l, const T* grad,
                                  int64_t pitch, int low, int high) {
   constexpr int K = W::TAPS;
-  typedef T Run __attribute__((vector_size(K * sizeof(T))));
-  Run across;
-  decltype(across < across) live;
+  typedef T Run __attribute__((vector_size(power_of_two_from(K) * sizeof(T))));
+  Run across = {};
+  decltype(across < across) live = {};
   T grads[C];
   UNROLLED(s, K) across[s] = w.weight[0][s][l];
   if (Edge)
@@ -156,10 +156,12 @@ DECOMPS_INLINE void spread_point(T* first, int64_t plane_stride, const G& image,
           if (live[s]) to[c * plane_stride + s] += weight[s] * grads[c];
       return;
     }
-    Run sums[C];
-    UNROLLED(c, C)
-      sums[c] = read<Run>(to + c * plane_stride) + (Edge ? keep(live, weight * grads[c]) : weight * grads[c]);
-    UNROLLED(c, C) std::memcpy(to + c * plane_stride, &sums[c], sizeof(Run));
+    Run sums[C] = {};
+    UNROLLED(c, C) {
+      std::memcpy(&sums[c], to + c * plane_stride, K * sizeof(T));
+      sums[c] += Edge ? keep(live, weight * grads[c]) : weight * grads[c];
+    }
+    UNROLLED(c, C) std::memcpy(to + c * plane_stride, &sums[c], K * sizeof(T));
   });
 }
 

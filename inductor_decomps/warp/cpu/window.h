@@ -38,9 +38,9 @@ template <class T, int L, int R, int K, Use U> struct Window {
   }
 };
 
-// Calls `body` on each row of a box. Unrolling a cubic's rows at an edge, which is rare, would double the code.
+// Calls `body` on each row of a box. Unrolling a wide box's rows at an edge, which is rare, would double the code.
 template <class W, bool Edge, class Body> DECOMPS_INLINE void each_row(Body body) {
-  if constexpr (Edge && W::TAPS == 4)
+  if constexpr (Edge && W::TAPS > 2)
     UNROLLED_BY(1, row, W::ROWS) body(row);
   else
     UNROLLED_BY(4, row, W::ROWS) body(row);
@@ -87,6 +87,22 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U, bool Spline 
     return x;
   }
 
+  // A B-spline's weights, `t` past a knot. Each degree follows from the one below, and so does the derivative.
+  static DECOMPS_INLINE void spline_weights(V t, V gain, V* weight, V* derivative) {
+    weight[0] = all<T, L>(1);
+    UNROLLED(below, K - 1) {
+      V carried = {}, previous = {};
+      UNROLLED(k, below + 1) {
+        if constexpr (U == Use::grid_gradient) derivative[k] = (previous - weight[k]) * gain, previous = weight[k];
+        const V share = weight[k] * (T(1) / (below + 1));
+        weight[k] = mad(T(k + 1) - t, share, carried);
+        carried = (t + T(below - k)) * share;
+      }
+      weight[below + 1] = carried;
+      if constexpr (U == Use::grid_gradient) derivative[below + 1] = previous * gain;
+    }
+  }
+
   // The first tap's place along one axis, with every tap's weight and derivative.
   static DECOMPS_INLINE V taps(V coordinate, T size, V* weight, V* derivative) {
     V gain = all<T, L>(In == Units::pixels ? 1 : (AlignCorners ? size - 1 : size) / 2), x = coordinate;
@@ -95,11 +111,14 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U, bool Spline 
     if constexpr (In == Units::edges) x = R == 2 ? mad(x + 1, gain, all<T, L>(-0.5)) : (x + 1) * gain - T(0.5);
     if constexpr (K < 4) x = pad(x, size, gain);
     if constexpr (K == 1) return weight[0] = all<T, L>(1), round_to_even(x);
+    if constexpr (K % 2) x = x + T(0.5);  // an odd number of taps lies about the nearest pixel
     const V whole = round_down(x), t = x - whole, u = 1 - t;
     if constexpr (K == 2) {
       weight[0] = u, weight[1] = t;
       if constexpr (U == Use::grid_gradient) derivative[0] = -gain, derivative[1] = gain;
-    } else if constexpr (Spline) {
+    } else if constexpr (Spline && K != 4) {
+      spline_weights(t, gain, weight, derivative);
+    } else if constexpr (Spline) {  // the same for a cubic, in fewer steps
       auto near = [](V d) DECOMPS_LAMBDA { return mad(d * T(0.5) - 1, d * d, all<T, L>(2. / 3)); };
       weight[0] = u * u * u * T(1. / 6), weight[1] = near(t), weight[2] = near(u), weight[3] = t * t * t * T(1. / 6);
       if constexpr (U == Use::grid_gradient) {
@@ -116,13 +135,13 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U, bool Spline 
         derivative[3] = T(0.75) * t * (t - u - u) * gain, derivative[2] = (T(4.5) - T(3.75) * u) * u * gain;
       }
     }
-    return whole - (K / 2 - 1);
+    return whole - (K - 1) / 2;
   }
 
-  // Moves the box inside the image along one axis, and returns where it then starts. A cubic's code is long, so
+  // Moves the box inside the image along one axis, and returns where it then starts. A wide box's code is long, so
   // the axes share one copy.
   static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* derivative, M* live) {
-    return K == 4 ? moved_by_a_call(first, size, weight, derivative, live)
+    return K > 2 ? moved_by_a_call(first, size, weight, derivative, live)
                   : moved(first, size, weight, derivative, live);
   }
   static __attribute__((noinline)) V moved_by_a_call(V first, T size, V* weight, V* derivative, M* live) {
