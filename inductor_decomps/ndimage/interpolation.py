@@ -1,6 +1,5 @@
 """SciPy's functions that resample with B-splines: their arguments, and what each asks of the other files."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +14,6 @@ from .coefficients import Method, prefiltered
 from .splines import SPLINES
 
 _MOST_AXES = 3
-# A sine below this is that of a multiple of 180 degrees, but for rounding.
-_LEAST_SINE = 1e-14
 
 
 def _check(input: Tensor, dtype: torch.dtype, order: int, mode: str) -> None:
@@ -205,7 +202,8 @@ def _affine_transform(
         )
     if any(length < 0 for length in shape):
         raise ValueError(f"output_shape must not have a negative size, but is {tuple(shape)}")
-    result = warps.transformed(values, matrix, for_each_axis(offset, axes, "offset"), shape[-columns:], method)
+    offsets = for_each_axis(offset, axes, "offset")
+    result = warps.transformed(values, [*range(-axes, 0)], matrix, offsets, shape[-columns:], method)
     return dtypes.narrowed(result, dtype, input)
 
 
@@ -226,27 +224,13 @@ def rotate(
     return returned(_rotate(image, output_dtype(output, image), angle, axes, reshape, method), input, output)
 
 
-def _plane(axes: Sequence[int], rank: int) -> list[int]:
-    dims = sorted({int(axis) % rank for axis in axes if axis == int(axis) and -rank <= axis < rank})
-    if len(axes) != 2 or len(dims) != 2:
-        raise ValueError(f"axes must be two different axes of the {rank}-D input, not {tuple(axes)}")
-    return dims
-
-
 def _rotate(
     input: Tensor, dtype: torch.dtype, angle: float, axes: Sequence[int], reshape: bool, method: Method
 ) -> Tensor:
     values, method = _prepared(input, dtype, method)
-    dims = _plane(axes, input.dim())
-    height, width = size = [input.shape[dim] for dim in dims]
-    cos, sin = math.cos(angle * (math.pi / 180)), math.sin(angle * (math.pi / 180))
-    if reshape:
-        size = [int(abs(cos) * height + abs(sin) * width + 0.5), int(abs(sin) * height + abs(cos) * width + 0.5)]
-    matrix = torch.tensor([[cos, sin], [-sin, cos]], dtype=torch.float64, device=input.device)
-    matrix = matrix.masked_fill(matrix.abs() < _LEAST_SINE, 0)  # so that a quarter turn moves whole pixels
-    offsets = [
-        ((length - 1) - (row[0] * (size[0] - 1) + row[1] * (size[1] - 1))) / 2
-        for length, row in zip((height, width), matrix)
-    ]
-    result = warps.transformed(values.movedim(dims, [-2, -1]), matrix, offsets, size, method)
-    return dtypes.narrowed(result.movedim([-2, -1], dims), dtype, input)
+    rank = input.dim()
+    dims = [int(axis) % rank - rank for axis in axes if axis == int(axis) and -rank <= axis < rank]
+    if len(axes) != 2 or len(dims) != 2 or dims[0] == dims[1]:
+        raise ValueError(f"axes must be two different axes of the {rank}-D input, not {tuple(axes)}")
+    plane = dims if dims[0] < dims[1] else dims[::-1]
+    return dtypes.narrowed(warps.rotated(values, plane, angle, reshape, method), dtype, input)

@@ -16,11 +16,11 @@ def _along(vector: Tensor, dim: int) -> Tensor:
 def _at_positions(values: Tensor, positions: dict[int, Tensor], method: Method) -> Tensor:
     """Each of some axes, by its negative number, is read at a vector of coordinates."""
     result = coefficients(values, [*positions], places.margin_of(method), method)
+    read_at = [places.place_of(at, values.shape[dim], method, places.SLACK) for dim, at in positions.items()]
+    result = splines.separable_op(result, [*positions], read_at, method.order)
     for dim, at in positions.items():
-        place = places.place_of(at, values.shape[dim], method, places.SLACK)
-        result = splines.interpolated(result, dim, place, method.order)
-    for dim, at in positions.items():
-        result = result.where(_along(places.has_value(at, values.shape[dim], method, places.SLACK), dim), method.cval)
+        has_value = splines.mask_op(places.has_value(at, values.shape[dim], method, places.SLACK))
+        result = result.where(_along(has_value, dim), method.cval)
     return result
 
 

@@ -1,4 +1,4 @@
-"""B-splines in plain ATen: the three steps that `ndimage` is made of. The resize and warp rules have their kernels."""
+"""B-splines in plain ATen: the steps that `ndimage` is made of. The resize and warp rules have their kernels."""
 
 import functools
 import itertools
@@ -96,7 +96,7 @@ def tap_weights(fraction: Tensor, order: int) -> list[Tensor]:
     return [SPLINES[order].weight(distance) for distance in distances]
 
 
-def _taps(position: Tensor, size: int, order: int, dtype: torch.dtype) -> list[tuple[Tensor, Tensor, Tensor]]:
+def taps_at(position: Tensor, size: int, order: int, dtype: torch.dtype) -> list[tuple[Tensor, Tensor, Tensor]]:
     """Each tap's index, whether that is inside the axis, and its weight."""
     first, fraction = window(position, order)
     taps = []
@@ -107,13 +107,15 @@ def _taps(position: Tensor, size: int, order: int, dtype: torch.dtype) -> list[t
     return taps
 
 
-def interpolated(values: Tensor, dim: int, positions: Tensor, order: int) -> Tensor:
-    """Resamples the axis `dim`, which is negative, at a vector of positions. Taps beyond an end fall on it."""
-    terms = (
-        values.index_select(dim, index) * weight.view(-1, *[1] * (-dim - 1))
-        for index, _, weight in _taps(positions, values.shape[dim], order, values.dtype)
-    )
-    return sum(terms, next(terms))
+def spline_separable(values: Tensor, dims: Sequence[int], positions: Sequence[Tensor], order: int) -> Tensor:
+    """Reads each of `dims`, which are negative, at a vector of positions. Taps beyond an end fall on it."""
+    for dim, at in zip(dims, positions):
+        terms = [
+            values.index_select(dim, index) * weight.view(-1, *[1] * (-dim - 1))
+            for index, _, weight in taps_at(at, values.shape[dim], order, values.dtype)
+        ]
+        values = sum(terms[1:], terms[0])
+    return values.contiguous()
 
 
 def zoom_positions(source: int, target: int, grid_mode: bool, device: torch.device) -> Tensor:
@@ -130,13 +132,13 @@ def spline_zoom(values: Tensor, size: Sequence[int], order: int, margin: int, gr
     for dim in range(-len(size), 0):
         length = values.shape[dim]
         positions = zoom_positions(length - 2 * margin, size[dim], grid_mode, values.device) + margin
-        values = interpolated(values, dim, positions.clamp(0, length - 1), order)
-    return values.contiguous()
+        values = spline_separable(values, [dim], [positions.clamp(0, length - 1)], order)
+    return values
 
 
 def spline_sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> Tensor:
     """Samples (channels, *size) at points given in pixels, one tensor for each axis. Taps outside count as zero."""
-    axes = [_taps(at, size, order, values.dtype) for at, size in zip(coordinates, values.shape[1:])]
+    axes = [taps_at(at, size, order, values.dtype) for at, size in zip(coordinates, values.shape[1:])]
 
     def term(taps: Sequence[tuple[Tensor, ...]]) -> Tensor:
         indices, masks, weights = zip(*taps)
@@ -146,6 +148,13 @@ def spline_sample(values: Tensor, coordinates: Sequence[Tensor], order: int) -> 
     return sum(terms, next(terms)).contiguous()
 
 
+def spline_mask(mask: Tensor) -> Tensor:
+    """A copy of a mask that many lines or planes share. Compiled, it is computed once and not for each of them."""
+    return mask.clone(memory_format=torch.contiguous_format)
+
+
+mask_op = composite_op(spline_mask, "Tensor mask")
 prefilter_op = composite_op(spline_prefilter, "Tensor values, int[] dims, Tensor[] outside, float pole")
+separable_op = composite_op(spline_separable, "Tensor values, int[] dims, Tensor[] positions, int order")
 zoom_op = composite_op(spline_zoom, "Tensor values, SymInt[] size, int order, int margin, bool grid_mode")
 sample_op = composite_op(spline_sample, "Tensor values, Tensor[] coordinates, int order")

@@ -1,4 +1,4 @@
-"""Takes a spline's prefilter and zoom onto the family's primitives."""
+"""Takes a spline's prefilter, zoom and shift onto the family's primitives."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import decisions
+from ..codegen.copies import Stored
 from ..codegen.primitives import linear, reference_of
-from ..hooks.internals import is_transformed
+from ..hooks.internals import is_transformed, unsafe_index
 from ..ndimage import splines
 from .filters import FILTERS
 from .ops import Prefilter, Resample
@@ -25,6 +27,30 @@ def _zoom(values: Tensor, size: list[int], order: int, margin: int, grid_mode: b
     image, zeros = values.reshape(-1, 1, *values.shape[-rank:]), [0] * rank
     resize = Resample(image, name, [0.0] * rank, not grid_mode, False, False, size, zeros, size, zeros)
     return resize.run_with_gradient().reshape(*values.shape[:-rank], *size)
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    return linear(tensor, lambda x: Stored(x).run(), lambda grad: grad)
+
+
+def _mask(mask: Tensor) -> Tensor:
+    return splines.spline_mask(mask) if is_transformed(mask) else Stored(mask).run()
+
+
+def _separable(values: Tensor, dims: Sequence[int], positions: Sequence[Tensor], order: int) -> Tensor:
+    """One of Inductor's loops for each axis. `Resample` cannot take positions that are data, or that turn back."""
+    if any(map(is_transformed, [values, *positions])):
+        return splines.spline_separable(values, dims, positions, order)
+    for dim, at in zip(dims, positions):
+        if dim != dims[0] and order > 0:  # or the loops would merge, and multiply their taps
+            values = _stored(values)
+        terms = []
+        for index, _, weight in splines.taps_at(at, values.shape[dim], order, values.dtype):
+            taps = unsafe_index(values, [*[None] * (values.dim() + dim), _stored(index.int())])
+            terms.append(taps * _stored(weight).view(-1, *[1] * (-dim - 1)))
+        values = sum(terms[1:], terms[0])
+    decisions.decomposed("resize", f"{splines.SPLINES[order].name} spline: one axis at a time", splines.separable_op)
+    return values.contiguous()
 
 
 def _prefilter(values: Tensor, dims: Sequence[int], outside: Sequence[Tensor], pole: float) -> Tensor:
@@ -55,4 +81,9 @@ def _reference(call: Prefilter[Tensor]) -> Tensor:
     return values.clone(memory_format=torch.contiguous_format)
 
 
-COMPOSITES: dict[Any, Any] = {splines.zoom_op: _zoom, splines.prefilter_op: _prefilter}
+COMPOSITES: dict[Any, Any] = {
+    splines.zoom_op: _zoom,
+    splines.separable_op: _separable,
+    splines.prefilter_op: _prefilter,
+    splines.mask_op: _mask,
+}
