@@ -15,7 +15,7 @@ def source_of(position: Tensor, size: int, mode: str) -> Tensor:
         return position.clamp(0, size - 1)
     if mode == "circular":
         return position % size
-    period: Any = 2 * size if mode == "symmetric" else torch.sym_max(2 * size - 2, 1)
+    period: Any = 2 * size if mode == "symmetric" else max(2 * size - 2, 1)
     phase = position % period
     return torch.minimum(phase, period - int(mode == "symmetric") - phase)
 

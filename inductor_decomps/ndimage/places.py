@@ -31,13 +31,13 @@ def _folded(at: Tensor, size: int, method: Method, slack: float) -> Tensor:
     """The coordinate, at most half a pixel outside the axis, at which a periodic mode has the same value."""
     period: Any
     if method.mode == "wrap":  # the first and the last pixel share a place, and the nearer one is taken
-        period = torch.sym_max(size - 1, 1)
+        period = max(size - 1, 1)
         phase = at - (at * (1 / period)).round() * period
         is_from_the_end = torch.where(at < 0, phase <= 0, phase < 0)
         return at.where(_is_inside(at, size, slack), torch.where(is_from_the_end, phase + period, phase))
     if method.padding == "circular":
         return at - ((at - (size - 1) / 2) * (1 / size)).round() * size
-    low, period = (0.5, 2 * size) if method.padding == "symmetric" else (0, torch.sym_max(2 * size - 2, 1))
+    low, period = (0.5, 2 * size) if method.padding == "symmetric" else (0, max(2 * size - 2, 1))
     phase = at + low - ((at + low) * (1 / period)).round() * period
     if method.order == 0 and method.mode == "mirror":  # half a pixel past the end, SciPy rounds and then mirrors
         phase = torch.where((at > 0) & (phase == 1.5 - size) & (size > 1), size - 2, phase)
