@@ -92,7 +92,7 @@ def output_dtype(output: Any, input: Tensor) -> torch.dtype:
     if isinstance(output, torch.dtype):
         return output
     if isinstance(output, numpy.ndarray):
-        return as_tensor(numpy.empty_like(output, shape=0)).dtype
+        return as_tensor(output[:0] if output.ndim else output).dtype
     return as_tensor(numpy.empty(0, output)).dtype
 
 

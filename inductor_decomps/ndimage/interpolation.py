@@ -1,5 +1,6 @@
 """SciPy's functions that resample with B-splines: their arguments, and what each asks of the other files."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -232,5 +233,7 @@ def _rotate(
     dims = [int(axis) % rank - rank for axis in axes if axis == int(axis) and -rank <= axis < rank]
     if len(axes) != 2 or len(dims) != 2 or dims[0] == dims[1]:
         raise ValueError(f"axes must be two different axes of the {rank}-D input, not {tuple(axes)}")
+    if not abs(angle) < math.inf:
+        raise ValueError(f"the angle must be finite, not {angle}")
     plane = dims if dims[0] < dims[1] else dims[::-1]
     return dtypes.narrowed(warps.rotated(values, plane, angle, reshape, method), dtype, input)

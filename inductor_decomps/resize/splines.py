@@ -44,11 +44,10 @@ def _separable(values: Tensor, dims: Sequence[int], positions: Sequence[Tensor],
     for dim, at in zip(dims, positions):
         if dim != dims[0] and order > 0:  # or the loops would merge, and multiply their taps
             values = _stored(values)
-        terms = []
-        for index, _, weight in splines.taps_at(at, values.shape[dim], order, values.dtype):
-            taps = unsafe_index(values, [*[None] * (values.dim() + dim), _stored(index.int())])
-            terms.append(taps * _stored(weight).view(-1, *[1] * (-dim - 1)))
-        values = sum(terms[1:], terms[0])
+        indices, _, weights = zip(*splines.taps_at(at, values.shape[dim], order, values.dtype))
+        index = torch.stack(indices).to(torch.int32 if values.shape[dim] < 2**31 else torch.int64)
+        taps = unsafe_index(values, [*[None] * (values.dim() + dim), _stored(index)])
+        values = (taps * _stored(torch.stack(weights)).view(*index.shape, *[1] * (-dim - 1))).sum(dim - 1)
     decisions.decomposed("resize", f"{splines.SPLINES[order].name} spline: one axis at a time", splines.separable_op)
     return values.contiguous()
 

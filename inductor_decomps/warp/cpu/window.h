@@ -142,7 +142,7 @@ template <class T, int L, int R, int K, Padding P, Units In, Use U, bool Spline 
   // the axes share one copy.
   static DECOMPS_INLINE V move_inside(V first, T size, V* weight, V* derivative, M* live) {
     return K > 2 ? moved_by_a_call(first, size, weight, derivative, live)
-                  : moved(first, size, weight, derivative, live);
+                 : moved(first, size, weight, derivative, live);
   }
   static __attribute__((noinline)) V moved_by_a_call(V first, T size, V* weight, V* derivative, M* live) {
     return moved(first, size, weight, derivative, live);
