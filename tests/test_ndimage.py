@@ -430,6 +430,14 @@ def test_every_size_and_zoom_shares_a_graph():
     assert len(result.graphs) <= 2 and not result.aten_calls
 
 
+@full
+@pytest.mark.parametrize(("name", "arguments"), [("shift", [(0.5, 0, -2)]), ("rotate", [20.0, (2, 1)])])
+def test_every_size_shares_a_graph_whose_integer_arguments_are_symbols(name, arguments):
+    fn = lambda x, order: getattr(ndimage, name)(x, *arguments, order=order, mode="mirror")
+    calls = [(torch.randn(3 + n, 9 + 2 * n, 14 + n), 2) for n in range(3)]
+    assert len(check(fn, *calls[0], also=calls[1:], fires="prefilter", dynamic=True).graphs) == 1
+
+
 def test_stock_compiles_it_as_plain_aten():
     fn, image = lambda x: ndimage.zoom(x, 1.5, order=1), torch.rand(6)
     result = check(fn, image, fires=None, backend="inductor")

@@ -17,11 +17,18 @@ from .splines import SPLINES
 _MOST_AXES = 3
 
 
+def _known_order(order: Any) -> int:
+    """As a plain int, even where Dynamo has made a symbol of it."""
+    order = as_numbers(order)
+    for known in range(len(SPLINES)):
+        if order == known:
+            return known
+    raise ValueError(f"spline order {order} is not supported; the orders are 0 to {len(SPLINES) - 1}")
+
+
 def _check(input: Tensor, dtype: torch.dtype, order: int, mode: str) -> None:
     dtypes.check_real(input, dtype)
     modes.padding_of(mode)
-    if order not in range(len(SPLINES)):
-        raise ValueError(f"spline order {order} is not supported; the orders are 0 to {len(SPLINES) - 1}")
     if dtype == torch.bool and order != 0:
         raise TypeError(f"a result of bools needs order 0, not {order}; or give a dtype of real numbers as `output`")
     if input.numel() == 0:
@@ -45,13 +52,13 @@ def _prepared(input: Tensor, dtype: torch.dtype, method: Method, only_copies: bo
 
 
 def _method(image: Tensor, order: Any, mode: str, cval: Any, prefilter: bool) -> Method:
-    return Method(as_numbers(order), mode, as_fill(cval, image.device), prefilter)
+    return Method(_known_order(order), mode, as_fill(cval, image.device), prefilter)
 
 
 def spline_filter(input: Any, order: int = 3, output: Any = torch.float64, mode: str = "mirror") -> Any:
     """The coefficients of the spline through `input`, along every axis."""
     image = as_tensor(input)
-    return returned(_spline_filter(image, output_dtype(output, image), as_numbers(order), mode), input, output)
+    return returned(_spline_filter(image, output_dtype(output, image), _known_order(order), mode), input, output)
 
 
 def _spline_filter(input: Tensor, dtype: torch.dtype, order: int, mode: str) -> Tensor:
@@ -230,10 +237,9 @@ def _rotate(
 ) -> Tensor:
     values, method = _prepared(input, dtype, method)
     rank = input.dim()
-    dims = [int(axis) % rank - rank for axis in axes if axis == int(axis) and -rank <= axis < rank]
-    if len(axes) != 2 or len(dims) != 2 or dims[0] == dims[1]:
+    dims = [dim for dim in range(-rank, 0) if any(axis == dim or axis == dim + rank for axis in axes)]
+    if len(axes) != 2 or len(dims) != 2:
         raise ValueError(f"axes must be two different axes of the {rank}-D input, not {tuple(axes)}")
     if not abs(angle) < math.inf:
         raise ValueError(f"the angle must be finite, not {angle}")
-    plane = dims if dims[0] < dims[1] else dims[::-1]
-    return dtypes.narrowed(warps.rotated(values, plane, angle, reshape, method), dtype, input)
+    return dtypes.narrowed(warps.rotated(values, dims, angle, reshape, method), dtype, input)

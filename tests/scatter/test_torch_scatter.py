@@ -1,5 +1,7 @@
 """`inductor_decomps.torch_scatter`, against each function's definition taken one group at a time."""
 
+import inspect
+import io
 import math
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from harness.compare import assert_matches, eager, outputs_and_gradients
+from harness.compare import FLOATS, assert_matches, eager, outputs_and_gradients
 from inductor_decomps import torch_scatter
 from tests.conftest import full, needs_triton
 from tests.scatter.support import checked_on
@@ -167,14 +169,85 @@ def test_bad_arguments_raise(compiled):
         wrap(torch_scatter.scatter)(torch.rand(9), INDEX, reduce="median")
 
 
-def test_another_package_can_import_it_under_the_old_name():
-    script = """
-import sys, torch, inductor_decomps.torch_scatter
-sys.modules["torch_scatter"] = inductor_decomps.torch_scatter
-from torch_scatter import scatter
-from torch_scatter.composite import scatter_softmax
-from torch_scatter.utils import broadcast
-print(scatter(torch.ones(2), torch.tensor([0, 0])), scatter_softmax(torch.ones(2), torch.tensor([0, 0])))
+def test_no_offsets_give_no_segments():
+    src, indptr = torch.zeros(0, 3, requires_grad=True), torch.zeros(0, dtype=torch.int64)
+    results = [torch_scatter.segment_csr(src, indptr, reduce=reduce) for reduce in ("sum", "mean", "min", "max")]
+    for result in (*results, torch_scatter.gather_csr(src, indptr)):
+        assert result.shape == torch.autograd.grad(result.sum(), src)[0].shape == (0, 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.int64, *FLOATS], ids=str)
+def test_values_at_the_ends_of_a_dtype(dtype):
+    if dtype.is_floating_point:
+        ends = torch.tensor([torch.finfo(dtype).min, torch.finfo(dtype).max], dtype=dtype)
+        ends = torch.nextafter(ends, torch.zeros_like(ends))
+    else:
+        ends = torch.tensor([torch.iinfo(dtype).min, torch.iinfo(dtype).max], dtype=dtype)
+    for reduce in ("min", "max"):
+        assert torch_scatter.segment_csr(ends, torch.tensor([0, 1, 2, 2]), reduce=reduce).tolist() == [
+            *ends.tolist(),
+            0,
+        ]
+
+
+def test_the_listed_differences():
+    src, index = torch.tensor([0.0, 3, 5], requires_grad=True), torch.tensor([1, 1, 2])
+    assert torch.autograd.grad(torch_scatter.scatter_mul(src, index).sum(), src)[0].tolist() == [3, 0, 1]
+    assert torch.autograd.grad(torch_scatter.scatter_std(src, index)[2], src)[0].tolist() == [0, 0, 0]
+    assert torch_scatter.scatter_mul(src[:0], index[:0], dim_size=1).tolist() == [1]
+    assert torch_scatter.segment_sum_coo(src, index, torch.tensor([10.0, 20, 30])).tolist() == [10, 23, 35]
+    assert torch_scatter.scatter_logsumexp(src, index, out=torch.full([3], -4.0))[0] == -4
+    assert torch_scatter.scatter_logsumexp(torch.tensor([math.inf, 1]), index[:2]).tolist() == [0, math.inf]
+    assert torch_scatter.segment_csr(src[:0], torch.tensor([0, 0]), torch.ones(1)).tolist() == [0]
+
+
+def test_a_maximum_has_a_forward_derivative():
+    src, tangent = torch.randn(2, len(INDEX), 8)
+    _, got = torch.func.jvp(lambda src: torch_scatter.segment_csr(src, INDPTR, reduce="max"), (src,), (tangent,))
+    assert_close(got, tangent.gather(0, by_definition("segment_max_csr", src)[1] % 9) * (INDPTR.diff() > 0)[:, None])
+
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+
+
+@needs_torchscript
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("name", torch_scatter.__all__)
+def test_a_scripted_function_is_the_same_and_needs_only_torch(name):
+    function = getattr(torch_scatter, name)
+    torch.jit.save(torch.jit.script(function), file := io.BytesIO())
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    assert "inductor_decomps::" not in str(loaded.inlined_graph)
+    src = torch.randn(GROUPS if name.startswith("gather") else len(INDEX), 8, requires_grad=True)
+    rest = (INDPTR,) if "csr" in name else (INDEX.sort().values,) if "coo" in name else (INDEX, 0)
+    arguments = inspect.signature(function).bind(src, *rest)
+    arguments.apply_defaults()  # a saved function has none
+    assert_matches(outputs_and_gradients(loaded, arguments.args), outputs_and_gradients(function, arguments.args))
+
+
+UNDER_THE_OLD_NAME = """
+import importlib, sys, torch
+from inductor_decomps import torch_scatter
+sys.modules["torch_scatter"] = torch_scatter
+for module, name in [
+    ("scatter", "scatter_sum"), ("segment_coo", "gather_coo"), ("segment_csr", "gather_csr"), ("utils", "broadcast"),
+    ("composite", "scatter_std"), ("composite.std", "scatter_std"), ("composite.softmax", "scatter_log_softmax"),
+    ("composite.logsumexp", "scatter_logsumexp"),
+]:
+    assert callable(getattr(importlib.import_module(f"torch_scatter.{module}"), name))
+from torch_scatter import scatter, segment_coo, segment_csr
+ones, index = torch.ones(2), torch.tensor([0, 0])
+print(scatter(ones, index), segment_coo(ones, index), segment_csr(ones, torch.tensor([0, 2])))
+
+import torch_geometric
+assert torch_geometric.typing.WITH_TORCH_SCATTER
+if hasattr(torch.jit, "script"):
+    layer, x, edges = torch_geometric.nn.SAGEConv(3, 4, aggr="max"), torch.rand(5, 3), torch.randint(5, (2, 12))
+    torch.testing.assert_close(torch.jit.script(layer)(x, edges), layer(x, edges))
 """
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert output == "tensor([2.]) tensor([0.5000, 0.5000])\n"
+
+
+def test_other_packages_can_import_and_script_it_under_the_old_name():
+    pytest.importorskip("torch_geometric")
+    done = subprocess.run([sys.executable, "-c", UNDER_THE_OLD_NAME], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "tensor([2.]) tensor([2.]) tensor([2.])\n"), done.stderr[-2000:]
