@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from . import patches
+
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
@@ -98,11 +100,18 @@ def vary_length(vector: torch.Tensor) -> None:
 
 
 @functools.cache
-def trace_sparse_stand_ins() -> None:
-    """`Patch.OVERRIDABLE` and `Patch.REFLECTED_MATMUL`."""
+def trace_sparse_stand_ins(kind: type) -> None:
+    """`Patch.OVERRIDABLE`, `Patch.REFLECTED_MATMUL` and `Patch.STATIC_BUFFERS`."""
     from torch._dynamo.variables.builtin import BUILTIN_TO_TENSOR_RFN_MAP
     from torch._dynamo.variables.torch import get_overridable_functions
 
     sparse = torch.sparse
-    get_overridable_functions().update([torch.spmm, sparse.mm, sparse.addmm, sparse.softmax, sparse.sampled_addmm])
+    get_overridable_functions().update([torch.spmm, sparse.mm, sparse.addmm, sparse.sampled_addmm])
+    get_overridable_functions().update([sparse.softmax, sparse.log_softmax])
     BUILTIN_TO_TENSOR_RFN_MAP.setdefault(operator.matmul, torch.Tensor.__rmatmul__)
+
+    def mark_static(stock: Callable[..., None], builder: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(value, kind):
+            stock(builder, value, *args, **kwargs)
+
+    patches.set_installed(kind, True, lambda: patches.wrapped({patches.Patch.STATIC_BUFFERS: mark_static}))

@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# What `nn.Parameter` and `nn.Buffer` set on something that is not a plain tensor, in place of wrapping it.
+WRAPPER_MARKS = ("_is_param", "_is_buffer")
+
 
 def require(condition: Any, message: Callable[[], str]) -> None:
     """Raises unless a condition on sizes holds. Under `torch.compile`, that may be at run time."""

@@ -44,6 +44,8 @@ class Patch(enum.Enum):
         "Dynamo offers `__torch_function__` only the calls in this set, which lacks those that a `Matrix` answers.")
     REFLECTED_MATMUL = "torch._dynamo.variables.builtin:BUILTIN_TO_TENSOR_RFN_MAP", MATRIX, (
         "Without an entry here, Dynamo hands `__torch_function__` the operands of `matrix @ x` as `x @ matrix`.")
+    STATIC_BUFFERS = "torch._dynamo.variables.builder:VariableBuilder.mark_static_input", MATRIX, (
+        "Dynamo marks the address of each of a module's buffers, and fails on one that is a `Matrix`.")
     PACKAGING = "torch._inductor.compile_fx:compile_fx_aot", SWITCH, "Routes AOTInductor."
     COMPILE_FX = "torch._inductor.compile_fx:compile_fx", COMPILE, "AOTInductor cannot be given decompositions."
     COMPOSITES = "torch._ops:OperatorBase.py_impl", COMPILE, (

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import operator
 import pathlib
 
 import pytest
@@ -44,6 +45,8 @@ CALLS = {
     "addmm": lambda a, x, y: torch.sparse.addmm(y, a, x, beta=0.5, alpha=2),
     "softmax": lambda a, x, y: torch.sparse.mm(torch.sparse.softmax(a, 1), x),
     "softmax of columns": lambda a, x, y: values_of(torch.sparse.softmax(a, dim=0)),
+    "log_softmax": lambda a, x, y: torch.sparse.mm(torch.sparse.log_softmax(a, 1), x),
+    "methods": lambda a, x, y: a.mm(x) + a.coalesce().transpose(0, 1).t().matmul(x) + a.clone().to_dense() @ x,
     "sampled": lambda a, x, y: torch.sparse.sampled_addmm(csr(a), y, x.T, beta=0.5, alpha=2).values(),
 }
 CALLS |= {name: lambda a, x, y, name=name: torch.sparse.mm(csr(a), x.relu(), name) for name in ("mean", "amax", "amin")}
@@ -106,6 +109,14 @@ def test_duplicates_in_a_compressed_tensor_are_summed_and_a_gradient_reaches_the
     assert Matrix(torch.sparse_csr_tensor([0, 3], [1, 0, 1], values.detach(), (1, 2))).values().tolist() == [2, 5]
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_softmax_along_a_negative_dimension_has_the_dense_gradient(name):
+    """torch's sparse one has a wrong gradient there."""
+    matrix, values = Matrix(torch.ones(3, 4).to_sparse()), torch.randn(12, requires_grad=True)
+    got = outputs_and_gradients(lambda v: getattr(torch.sparse, name)(matrix.with_values(v), -1).values(), [values])
+    assert_matches(got, outputs_and_gradients(lambda v: getattr(v.view(3, 4), name)(-1).flatten(), [values]))
+
+
 def test_no_entries():
     fn = lambda x: torch.sparse.mm(matrix, x, "amax") + matrix @ x
     matrix = Matrix(torch.zeros(ROWS, COLUMNS).to_sparse())
@@ -143,6 +154,83 @@ def test_a_module_that_holds_one_compiles_casts_copies_and_saves():
     assert layer.adjacency.dtype == torch.float32 and layer.to("meta").adjacency.device.type == "meta"
 
 
+@pytest.mark.parametrize("name", ["left", "right", "mm", "vector", "addmm", "softmax", "mean", "sampled"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_under_autocast(name, dtype):
+    matrix, x, y = Matrix(coo()), torch.randn(COLUMNS, WIDTH).to(dtype), torch.randn(ROWS, WIDTH).to(dtype)
+    want, fn = CALLS[name](matrix.double(), x.double(), y.double()), lambda x, y: CALLS[name](matrix, x, y)
+    with torch.autocast("cpu", torch.bfloat16):
+        results = [fn(x, y)]
+        if dtype == torch.bfloat16:
+            results += checked_on("references", fn, x, y, reference=lambda *_: results[0], fires="").results
+        with pytest.raises(RuntimeError, match="float64"):
+            fn(x.double(), y.double())
+    for got in results:
+        assert got.dtype == (torch.float32 if name in ("mean", "sampled") else torch.bfloat16)
+        assert_close(got.double(), want, rtol=0, atol=2**-6 * float(want.abs().max()))
+
+
+def test_each_method_that_a_module_shares_with_a_tensor_is_the_tensors():
+    shared = {name for name in dir(torch.nn.Module) if not name.startswith("_") and hasattr(torch.Tensor, name)}
+    assert shared <= vars(Matrix).keys()
+    matrix = Matrix(tensor := coo().coalesce())
+    for cast in (
+        *map(operator.methodcaller, ["half", "bfloat16", "float", "double", "cpu"]),
+        lambda a: a.type(torch.int8),
+    ):
+        assert_close(cast(matrix).to_sparse(), cast(tensor))
+        assert matrix.dtype == torch.float32
+
+
+def test_it_describes_itself_as_a_coalesced_tensor_does():
+    matrix = Matrix(tensor := coo().coalesce())
+    describe = lambda a: (a.is_sparse, a.layout, a.ndim, a.dim(), a.is_cuda, a.requires_grad, a.indices().tolist())
+    assert describe(matrix) == describe(tensor) and not hasattr(matrix, "sin")
+
+
+def test_its_gradient_is_a_tensors():
+    matrix, x = Matrix(tensor := coo().coalesce()), torch.randn(COLUMNS, WIDTH)
+    for each in (matrix, tensor):
+        assert each.requires_grad_() is each and each.grad is None and not each.detach().requires_grad
+        torch.sparse.mm(each, x).square().sum().backward()
+    assert_close(matrix.grad, tensor.grad.coalesce())
+    matrix.grad, matrix.requires_grad = None, False
+    assert matrix.values().grad is None and not (matrix @ x).requires_grad
+
+
+class Buffered(torch.nn.Module):
+    def __init__(self, adjacency):
+        super().__init__()
+        self.register_buffer("adjacency", adjacency)
+
+    def forward(self, x):
+        return self.adjacency @ x
+
+
+def test_as_a_buffer_it_is_saved_loaded_cast_and_compiled():
+    (first, second), x = (coo().coalesce(), coo(25).coalesce()), torch.randn(COLUMNS, WIDTH)
+    for kind, other_kind in [(Matrix, Matrix), (Matrix, torch.clone), (torch.clone, Matrix)]:
+        layer = Buffered(kind(first))
+        for tensor in (2 * first, second):
+            layer.load_state_dict(torch.load(saved(Buffered(other_kind(tensor)).state_dict())))
+            assert_close(layer(x), tensor @ x)
+    layer = Buffered(matrix := Matrix(first)).double().to("cpu", torch.float64)
+    assert list(layer.state_dict()) == ["adjacency"] and matrix.dtype == torch.float32
+    checked_on("references", layer, x.double(), reference=lambda x: first.double() @ x, fires="held plan")
+
+
+def test_values_that_are_a_parameter_stay_shared_with_it():
+    layer, x = Layer(coo()), torch.randn(COLUMNS, WIDTH).double()
+    layer.adjacency = layer.adjacency.with_values(layer.weights)
+    for other in (copy.deepcopy(layer), torch.load(saved(layer), weights_only=False), layer):
+        optimiser, losses = torch.optim.SGD(other.double().parameters(), 0.01), []
+        for _ in range(2):
+            losses.append((other.adjacency @ x).square().sum())
+            losses[-1].backward()
+            optimiser.step()
+        assert other.adjacency.values() is other.weights and losses[1] < losses[0]
+
+
 def test_version_1_still_opens():
     matrix = torch.load(pathlib.Path(__file__).parent / "stored" / "matrix_v1.pt")
     assert matrix.to_sparse().to_dense().tolist() == [[0, 2, 0], [3, 0, 4]]
@@ -178,6 +266,18 @@ def test_loading_checks_it(change, message):
         (lambda a: a @ torch.ones(9, 2).double(), RuntimeError, "float32 on cpu, but its operand torch.float64"),
         (lambda a: a @ a.t(), TypeError, "must be a dense tensor"),
         (lambda a: torch.sin(a), TypeError, "does not support sin"),
+        (lambda a: a.sum(1), TypeError, "does not support sum.*to_sparse"),
+        (lambda a: 2 * a, TypeError, "any operator but @.*with_values"),
+        (lambda a: a.type(), TypeError, "only a dtype"),
+        (lambda a: a.xpu(), TypeError, "use `to"),
+        (lambda a: setattr(a, "data", a), TypeError, "assigning to data"),
+        (lambda a: setattr(a, "grad", coo()), TypeError, "only to None"),
+        (lambda a: Matrix(torch.nn.Parameter(coo())), TypeError, "would not train.*with_values"),
+        (lambda a: torch.nn.Parameter(a), TypeError, "cannot be a Parameter"),
+        (lambda a: torch.nn.Buffer(a), TypeError, "use `register_buffer`"),
+        (lambda a: a.copy_(a.t()), RuntimeError, "cannot copy a matrix of shape"),
+        (lambda a: a.requires_grad_().copy_(coo(3)), TypeError, "another pattern"),
+        (lambda a: a.transpose(0, 2), IndexError, "in range"),
         (lambda a: torch.sparse.mm(a, torch.ones(9, 2), "prod"), ValueError, "unknown reduction"),
         (lambda a: a.with_values(torch.ones(2)), ValueError, "must be a vector of"),
     ],
