@@ -29,9 +29,9 @@ def stored_reference(stored: Stored[torch.Tensor]) -> torch.Tensor:
 def lower_stored(stored: Stored[ir.TensorBox]) -> ir.TensorBox:
     values = Operand(stored.values)
     copy = inductor.pointwise(values.device, values.dtype, values.size, values.load)
-    stored = inductor.stored(copy, dense_layout(values.device, values.dtype, values.size))
-    stored.data.data._force_realize = True  # or Inductor inlines one that reads no memory, however costly
-    return stored
+    result = inductor.stored(copy, dense_layout(values.device, values.dtype, values.size))
+    result.data.data._force_realize = True  # or Inductor inlines one that reads no memory, however costly
+    return result
 
 
 class Rounded(Primitive[T]):
