@@ -6,10 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# What `nn.Parameter` and `nn.Buffer` set on something that is not a plain tensor, in place of wrapping it.
+WRAPPER_MARKS = ("_is_param", "_is_buffer")
+
 
 def require(condition: Any, message: Callable[[], str]) -> None:
     """Raises unless a condition on sizes holds. Under `torch.compile`, that may be at run time."""
     torch._check(condition, message)
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Checks a tensor of one bool with no graph break, and with no wait for a GPU."""
+    torch._assert_async(condition, message)
 
 
 def tree_leaves(tree: Any) -> list[Any]:
