@@ -18,7 +18,7 @@ NAMES = ("warp", "resize", "scatter", "window")
 # What each rule's ops are called, in ATen, in torch's Python functions and in other libraries.
 _OPS = {
     "warp": "(cudnn_)?grid_sample|affine_grid|roi_align|deform_conv2d|spline_sample",
-    "resize": "interpolate|upsample_|adaptive_avg_pool|spline_(zoom|prefilter|separable)",
+    "resize": "interpolate|upsample_|(adaptive_)?avg_pool|spline_(zoom|prefilter|separable)|correlated",
     "scatter": "scatter_(add|reduce|sum|mul|mean|min|max)|index_(add|reduce|select|put)|segment_|embedding|gather_c",
     "window": "im2col|col2im|unfold_backward|(adaptive_)?max_pool|(reflection|replication)_pad",
 }

@@ -37,6 +37,8 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 # A test is in the CI tier unless it has one of these marks. `full_on("triton")` moves only that target's case.
 quick, full, full_on = pytest.mark.quick, pytest.mark.full, pytest.mark.full_on
+# Between them, the tests with this mark reach every C++ header's vector code. They also run on other vector units.
+on_each_vector_unit = pytest.mark.on_each_vector_unit
 # `reaches(kind, ...)` fails a case unless it uses each of those schedules. With `on=`, that holds for one target.
 reaches = pytest.mark.reaches.with_args
 

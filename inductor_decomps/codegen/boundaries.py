@@ -20,6 +20,11 @@ def source_of(position: Tensor, size: int, mode: str) -> Tensor:
     return torch.minimum(phase, period - int(mode == "symmetric") - phase)
 
 
+def widest_folded(kernel: Any, mode: str) -> Any:
+    """The widest padding that a filter can take into its weights: a window must hold the pixels that it repeats."""
+    return {"reflect": (kernel - 1) // 2, "symmetric": kernel // 2}.get(mode, kernel - 1)
+
+
 def padded(values: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
     """Pads the last axes of `values`."""
     indices: list[Any] = [...]

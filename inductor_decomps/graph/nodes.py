@@ -16,6 +16,9 @@ from ..hooks.internals import FloorDiv, schema, unsafe_view
 aten = torch.ops.aten
 CAST, IOTA = torch.ops.prims.convert_element_type.default, torch.ops.prims.iota.default
 RESHAPES = (aten.view.default, aten.reshape.default, unsafe_view.default)
+# Each gives one tensor, and has its dimensions in `dim` or takes them all.
+REDUCTIONS: tuple[Any, ...] = (aten.sum.dim_IntList, aten.sum.default, aten.mean.dim, aten.mean.default)
+REDUCTIONS += (aten.amax.default, aten.amin.default, aten.argmax.default, aten.argmin.default)
 
 # In the metadata of a tensor whose memory eager's autograd saves, so that no caller may write to it.
 SAVED_BY_EAGER = "inductor_decomps_saved_by_eager"
@@ -68,14 +71,14 @@ def reduced_dims(node: Node) -> list[int]:
     return sorted(each % rank for each in ([dim] if isinstance(dim, int) else dim or range(rank)) if rank)
 
 
-def _is_random(node: Node) -> bool:
+def is_random(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def is_pointwise(node: Node) -> bool:
     """Whether `node` is a deterministic function of its operands' corresponding elements."""
     is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not schema(node.target).is_mutable
-    return (is_tagged or node.target is CAST) and is_tensor(node) and not _is_random(node)
+    return (is_tagged or node.target is CAST) and is_tensor(node) and not is_random(node)
 
 
 def _is_alias(node: Node) -> bool:
@@ -105,7 +108,7 @@ def is_cheap(node: Node) -> bool:
 def is_fresh(node: Node) -> bool:
     """Whether `node` is computed from sizes and constants alone."""
     sources = reached([node], lambda n: n.all_input_nodes if n.target is operator.getitem else tensor_inputs(n))
-    return all(each.op == "call_function" and not _is_random(each) for each in sources)
+    return all(each.op == "call_function" and not is_random(each) for each in sources)
 
 
 def same(a: Any, b: Any) -> bool:

@@ -13,6 +13,7 @@ from .nodes import arguments, operand, same, value, value_of
 
 aten = torch.ops.aten
 
+SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 ASSIGNMENTS = (aten.slice_scatter.default, aten.select_scatter.default)
 
 
@@ -45,7 +46,7 @@ def _span(whole: Node, dim: int, start: Any, step: Any, part: Node) -> Span | No
 
 def sliced(node: Node) -> Span | None:
     """What a slice, a `select` or one piece of a `split` reads."""
-    if node.target is operator.getitem and operand(node).target in (aten.split.Tensor, aten.split_with_sizes.default):
+    if node.target is operator.getitem and operand(node).target in SPLITS:
         call, earlier = arguments(operand(node)), value_of(operand(node))[: node.args[1]]
         return _span(call.input, call.dim, sum(piece.shape[call.dim] for piece in earlier), 1, node)
     return _bounds(node, node) if node.target in (aten.slice.Tensor, aten.select.int) else None

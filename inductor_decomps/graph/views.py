@@ -22,6 +22,13 @@ REGROUPING += (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 AxisGroup = tuple[list[int], list[int]]
 
 
+def regroups(node: Node) -> bool:
+    """Whether it keeps all of its operand's elements in their order, as `[0]` does of a batch of one."""
+    if node.target in (aten.select.int, aten.slice.Tensor):
+        return same(value(operand(node)).numel(), value(node).numel())
+    return node.target in REGROUPING
+
+
 def long_axes(shape: Sequence[Any]) -> list[int]:
     return [axis for axis, size in enumerate(shape) if not same(size, 1)]
 

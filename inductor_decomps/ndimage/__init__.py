@@ -1,10 +1,21 @@
-"""`scipy.ndimage`'s spline resampling, on tensors and NumPy arrays. docs/ndimage.md has the details."""
+"""`scipy.ndimage`'s resampling and filters, on tensors and NumPy arrays. docs/ndimage.md has the details."""
 
 from typing import NoReturn
 
+from .filters import gaussian_filter, gaussian_filter1d, uniform_filter
 from .interpolation import affine_transform, map_coordinates, rotate, shift, spline_filter, zoom
 
-__all__ = ["affine_transform", "map_coordinates", "rotate", "shift", "spline_filter", "zoom"]
+__all__ = [
+    "affine_transform",
+    "gaussian_filter",
+    "gaussian_filter1d",
+    "map_coordinates",
+    "rotate",
+    "shift",
+    "spline_filter",
+    "uniform_filter",
+    "zoom",
+]
 
 
 def __getattr__(name: str) -> NoReturn:

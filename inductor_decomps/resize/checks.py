@@ -10,7 +10,7 @@ from .. import ndimage
 from ..codegen.checks import OTHER_FLOATS, Case, Checks, Inputs
 from . import programs
 from .cuda.schedule import Strips
-from .ops import Prefilter, ReduceResampled, Resample
+from .ops import Prefilter, ReduceResampled, Resample, SeparableFilter
 
 CHECKS = Checks("resize")
 
@@ -62,6 +62,17 @@ def _prefilter(make: Inputs) -> Case:
     return Case(lambda values: ndimage.spline_filter(values, output=values.dtype), [make.leaf(9, 70)])
 
 
+def _filtered(image: Tensor, taps: Tensor) -> Any:
+    mean = F.avg_pool2d(image, 3, 2, 1, ceil_mode=True, count_include_pad=False)
+    blurred = F.conv2d(image, taps[..., :7, None] * taps[..., None, :], padding=(3, 20), groups=image.shape[1])
+    return mean, blurred
+
+
+@CHECKS.add("filters", SeparableFilter)
+def _filters(make: Inputs) -> Case:
+    return Case(_filtered, [make.leaf(2, 3, 14, 22), make.floats(3, 1, 41)])
+
+
 # Each option below has code of its own in the kernels. Only a graph that uses it waits for its check.
 
 
@@ -105,3 +116,8 @@ def _bytes(make: Inputs) -> Case:
 def _other_floats(make: Inputs) -> Case:
     args = [make.leaf(2, 3, 13, 22)]
     return Case(lambda image: F.interpolate(image, (20, 51), mode="bilinear"), args, [Strips()])
+
+
+@CHECKS.add("filters", SeparableFilter, dtypes=OTHER_FLOATS)
+def _filters_of_other_floats(make: Inputs) -> Case:
+    return Case(lambda image: F.avg_pool2d(image, 7, 1, 3), [make.leaf(2, 3, 13, 22)])

@@ -1,21 +1,24 @@
-"""Resizes as Inductor's own loops, an axis at a time. These fuse into any consumer, reductions included."""
+"""Resizes and filters as Inductor's own loops, an axis at a time. These fuse into any consumer, reductions included."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
 
 from ..codegen.devices import uses_triton
-from ..codegen.inductor import Index, TensorBox, hint, layout_of, ops, pointwise, static, stored, summed
+from ..codegen.inductor import FloorDiv, Index, Min, TensorBox, hint, layout_of, ops, pointwise, static, stored, summed
 from ..codegen.kernel import dense_layout
 from ..codegen.operand import Operand
 from .placements import Axis
-from .resampling import Resampling, StoredTable
+from .resampling import Filtering, Resampling, Separable, StoredTable
+from .slides import NO_DIVISOR, Slide
 
 # Axes share one loop until each output would take more loads than this; then the work so far is stored.
 MOST_FUSED_TAPS = 8
+# A filter with up to this many taps in all takes one loop, as stock's pooling does.
+LARGEST_FUSED_WINDOW = 25
 # More taps than this become a reduction loop.
 MOST_UNROLLED_TAPS = 32
 
@@ -75,7 +78,7 @@ def _computed_tap(axis: Axis, picks: bool, output: sympy.Expr, slot: int) -> Tap
     return ops.minimum(whole + _integer(1), _integer(axis.source - 1)), fraction, differs
 
 
-def _has_small_offsets(r: Resampling) -> bool:
+def _has_small_offsets(r: Separable) -> bool:
     """Whether every offset into the image's memory, or into a pass's result, is known to fit 32 bits."""
     buffers = map(layout_of, Operand(r.image).read_names())
     extents = [each.offset + sum(n * stride for n, stride in zip(each.size, each.stride)) for each in buffers]
@@ -106,6 +109,44 @@ def _order(r: Resampling) -> list[int]:
     return shrinking + [dim for dim in reversed(dims) if dim not in shrinking]
 
 
+def _in_passes(
+    r: Separable,
+    taps: Mapping[int, Any],
+    tap_at: Callable[[int, Index, Any], Tap],
+    rounding: Sequence[StoredTable] = (),
+    in_one_pass: bool = False,
+    is_costly: bool = False,
+) -> tuple[TensorBox, int]:
+    """`taps` has the number for each axis, in the order to take them. `tap_at(axis, index, slot)` gives one."""
+    dtype, size, is_small = r.image.get_dtype(), list(r.image.get_size()), _has_small_offsets(r)
+    working = dtype if r.picks else r.dtype
+    load, fused, loops = _cast(r.image.make_loader(), working, dtype), 1, 1
+
+    def term(dim: int, load: Loader, index: Index, slot: Index) -> Any:
+        pixel, weight, counts = tap_at(dim, index, slot[0])
+        pixel = pixel if is_small else ops.to_dtype(pixel, torch.int64)  # Triton multiplies it as it is
+        pixel = ops.indirect_indexing(pixel, r.source[dim], check=False, wrap_neg=False)
+        value = load([*index[: dim + 2], pixel, *index[dim + 3 :]])
+        value = value if weight is None else value * weight
+        return value if counts is None else ops.where(counts, value, ops.constant(0, r.dtype))
+
+    dims = list(taps)
+    for dim in dims:
+        if fused > 1 and fused * hint(taps[dim]) > MOST_FUSED_TAPS and not in_one_pass:
+            narrow = dtype if r.fixed_point else working
+            part = pointwise(r.device, narrow, size, _cast(load, narrow, working))
+            part = stored(part, dense_layout(r.device, narrow, size, r.channels_last))
+            load, fused, loops = _cast(part.make_loader(), working, narrow), 1, loops + 1
+        size[dim + 2], each = r.size[dim], functools.partial(term, dim, load)
+        if (count := static(taps[dim])) and count <= MOST_UNROLLED_TAPS and not (is_costly and dim == dims[0]):
+            load, fused = functools.partial(_unrolled, each, count), fused * count
+        else:
+            total = summed(r.device, working, size, [taps[dim]], each)
+            load, fused, loops = total.make_loader(), 1, loops + (dim != dims[-1])
+        load = functools.partial(_rounded, rounding[dim], load) if rounding else load
+    return pointwise(r.device, dtype, size, _cast(load, dtype, working)), loops
+
+
 def resample(
     r: Resampling, tables: Sequence[Any] | None, in_one_pass: bool = False, is_costly: bool = False
 ) -> tuple[TensorBox, int]:
@@ -113,33 +154,43 @@ def resample(
 
     If the image `is_costly` to compute, many copies of its code would not fit a GPU's registers.
     """
-    dtype, size, picks, is_small = r.image.get_dtype(), list(r.image.get_size()), r.resize.picks, _has_small_offsets(r)
-    working = dtype if picks else r.dtype
-    load, fused, loops = _cast(r.image.make_loader(), working, dtype), 1, 1
 
-    def term(dim: int, load: Loader, index: Index, slot: Index) -> Any:
-        at = (index[dim + 2], slot[0])
-        tap = _table_tap(tables[dim], picks, r.source[dim], *at) if tables else _computed_tap(r.axes[dim], picks, *at)
-        pixel, weight, counts = tap
-        pixel = pixel if is_small else ops.to_dtype(pixel, torch.int64)  # Triton multiplies it as it is
-        pixel = ops.indirect_indexing(pixel, r.source[dim], check=False, wrap_neg=False)
-        value = load([*index[: dim + 2], pixel, *index[dim + 3 :]])
-        value = value if weight is None else value * weight
-        return value if counts is None else ops.where(counts, value, ops.constant(0, r.dtype))
+    def tap_at(dim: int, index: Index, slot: Any) -> Tap:
+        if tables:
+            return _table_tap(tables[dim], r.picks, r.source[dim], index[dim + 2], slot)
+        return _computed_tap(r.axes[dim], r.picks, index[dim + 2], slot)
 
-    dims = _order(r)
-    for dim in dims:
-        taps = r.taps(dim) if tables else 1 if picks or r.keeps(dim) else 2
-        if fused > 1 and fused * hint(taps) > MOST_FUSED_TAPS and not in_one_pass:
-            narrow = dtype if r.fixed_point else working
-            part = pointwise(r.device, narrow, size, _cast(load, narrow, working))
-            part = stored(part, dense_layout(r.device, narrow, size, r.channels_last))
-            load, fused, loops = _cast(part.make_loader(), working, narrow), 1, loops + 1
-        size[dim + 2], each = r.size[dim], functools.partial(term, dim, load)
-        if (count := static(taps)) and count <= MOST_UNROLLED_TAPS and not (is_costly and dim == dims[0]):
-            load, fused = functools.partial(_unrolled, each, count), fused * count
-        else:
-            total = summed(r.device, working, size, [taps], each)
-            load, fused, loops = total.make_loader(), 1, loops + (dim != dims[-1])
-        load = functools.partial(_rounded, tables[dim], load) if tables and r.fixed_point else load
-    return pointwise(r.device, dtype, size, _cast(load, dtype, working)), loops
+    taps = {dim: r.taps(dim) if tables else 1 if r.picks or r.keeps(dim) else 2 for dim in _order(r)}
+    return _in_passes(r, taps, tap_at, tables if tables and r.fixed_point else (), in_one_pass, is_costly)
+
+
+def _sliding_tap(slide: Slide, channel: sympy.Expr, output: sympy.Expr, slot: Any) -> Tap:
+    if slide.transposed:
+        at = output + slide.before
+        tap, window = at % slide.stride + slot * slide.stride, FloorDiv(at, slide.stride) - slot
+        pixel, pixels = _integer(window), _integer(slide.windows)
+    else:
+        tap, window = sympy.sympify(slot), output
+        pixel, pixels = _integer(window * slide.stride + tap - slide.before), _integer(slide.source)
+    counts = ops.ge(pixel, _integer(0)) & ops.lt(pixel, pixels)
+    if slide.transposed and static(slide.kernel % slide.stride) != 0:
+        counts, tap = counts & ops.lt(_integer(tap), _integer(slide.kernel)), Min(tap, slide.kernel - 1)
+    weight = slide.taps.make_loader()([sympy.S.Zero if slide.taps.shape[0] == 1 else channel, tap])
+    if slide.divisor != NO_DIVISOR:
+        first, (low, high) = window * slide.stride - slide.before, map(_integer, slide.counted)
+        divisor = ops.minimum(_integer(first + slide.kernel), high) - ops.maximum(_integer(first), low)
+        weight = ops.truediv(weight, ops.to_dtype(divisor, slide.taps.get_dtype()))
+    return ops.minimum(ops.maximum(pixel, _integer(0)), pixels - _integer(1)), weight, counts
+
+
+def separable_filter(r: Filtering) -> tuple[TensorBox, int]:
+    """The result, and the number of loops that it takes. Each tap is placed by a formula, so it needs no table."""
+    for slide in r.slides:
+        if slide.taps is not None and Operand(slide.taps).trace().result.op not in ("constant", "load"):
+            slide.taps.realize()  # or each output would compute them again
+
+    def tap_at(dim: int, index: Index, slot: Any) -> Tap:
+        return _sliding_tap(r.slides[dim], index[1], index[dim + 2], slot)
+
+    taps = {dim: r.taps(dim) for dim in reversed(range(len(r.size))) if not r.keeps(dim)}
+    return _in_passes(r, taps, tap_at, in_one_pass=hint(sympy.prod(taps.values())) <= LARGEST_FUSED_WINDOW)

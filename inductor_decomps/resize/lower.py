@@ -8,7 +8,7 @@ import torch
 from .. import decisions
 from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
-from ..codegen.inductor import TensorBox, current_node, hint
+from ..codegen.inductor import TensorBox, current_node, hint, static
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from ..hooks.internals import suggest_memory_format
@@ -18,20 +18,23 @@ from .cpu import reductions as cpu_reductions
 from .cpu.schedule import MOST_SPLIT_CHANNELS
 from .cuda import launch as cuda
 from .cuda import reductions as cuda_reductions
-from .ops import Prefilter, ReduceResampled, Resample
-from .resampling import Resampling
+from .ops import Prefilter, ReduceResampled, Resample, SeparableFilter
+from .resampling import Filtering, Resampling
 
 
-def _laid_out(resize: Resample[TensorBox]) -> Resampling:
-    """Inductor may have laid the image out differently from eager. A graph's outputs must match, and others may not."""
-    image, node = Operand(resize.image), current_node()
-    if hint(image.size[1]) <= (MOST_SPLIT_CHANNELS if len(image.size) == 3 else 1):
-        return Resampling(resize)
-    interleaved, in_eager = image.is_dense_along(1), suggest_memory_format(node.meta["val"]) != torch.contiguous_format
-    if interleaved and not in_eager and hint(image.size[1]) <= MOST_SPLIT_CHANNELS:  # as for a permuted photo
-        return Resampling(resize, interleaved=not uses_triton(image.device))
+def _layouts(image: TensorBox) -> tuple[bool, bool]:
+    """Whether the kernel's pixels are interleaved, and whether its result is channels last.
+
+    Inductor may have laid the image out differently from eager. A graph's outputs must match, and others may not.
+    """
+    source, node = Operand(image), current_node()
+    if hint(source.size[1]) <= (MOST_SPLIT_CHANNELS if len(source.size) == 3 else 1):
+        return False, False
+    interleaved, in_eager = source.is_dense_along(1), suggest_memory_format(node.meta["val"]) != torch.contiguous_format
+    if interleaved and not in_eager and hint(source.size[1]) <= MOST_SPLIT_CHANNELS:  # as for a permuted photo
+        return not uses_triton(source.device), False
     channels_last = in_eager if any(user.op == "output" for user in node.users) else interleaved
-    return Resampling(resize, channels_last, channels_last)
+    return channels_last, channels_last
 
 
 def _record(resize: Resample[TensorBox], strategy: str) -> None:
@@ -40,8 +43,22 @@ def _record(resize: Resample[TensorBox], strategy: str) -> None:
 
 @lowers(Resample)
 def _resample(resize: Resample[TensorBox]) -> TensorBox:
-    result, strategy = (cuda if uses_triton(resize.image.get_device()) else cpu).resample(_laid_out(resize))
+    device = cuda if uses_triton(resize.image.get_device()) else cpu
+    result, strategy = device.resample(Resampling(resize, *_layouts(resize.image)))
     _record(resize, strategy)
+    return result
+
+
+@lowers(SeparableFilter)
+def _separable_filter(call: SeparableFilter[TensorBox]) -> TensorBox:
+    device = cuda if uses_triton(call.image.get_device()) else cpu
+    interleaved, channels_last = _layouts(call.image)
+    if call.channels_last and Operand(call.image).is_dense_along(1):  # also of lines, for which torch has no name
+        interleaved = channels_last = True
+    if device is cpu and any(static(taps.get_size()[0]) != 1 for taps in call.taps):
+        interleaved = channels_last = False  # a vector has one weight for all its lanes
+    result, strategy = device.separable_filter(Filtering(call, interleaved, channels_last))
+    decisions.applied("resize", f"separable filter{' transposed' * call.transposed}: {strategy}", current_node())
     return result
 
 

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from ..codegen.devices import compute_dtype
+from ..codegen.layouts import empty_image
 from ..codegen.primitives import Primitive, Size, T, Yields, linear
 from ..hooks.internals import filtered_memory_format, suggest_memory_format
 from . import programs
 from .filters import FILTERS
 from .placements import Axis
+from .slides import Slide
 
 # Eager's CPU kernel for channels-last images also takes those whose output height plus width is at most this.
 SMALL_OUTPUT = 128
@@ -89,6 +91,49 @@ class ReduceResampled(Resample[T]):
     def fake(self: "ReduceResampled[Tensor]") -> list[Tensor]:  # type: ignore[override]
         image, steps = self.image, programs.decode(self.program)
         return [image.new_empty(self.shape_of(steps[n], image.shape), dtype=steps[n].dtype) for n in self.results]
+
+
+class SeparableFilter(Primitive[T]):
+    """`image` filtered along each of `dims`. The other lists have an entry for each, as `Slide` describes them.
+
+    If it is `transposed`, `image` is the gradient of such a filter's result. On a GPU, its padding is constant.
+    """
+
+    image: T
+    dims: list[int]
+    taps: list[T]
+    lengths: list[Size]  # of the result
+    strides: list[int]
+    before: list[Size]
+    after: list[Size]
+    modes: list[str]
+    divisors: list[str]
+    transposed: bool
+    channels_last: bool
+    yields = Yields.COMPUTED
+
+    BY_DIM = ("dims", "taps", "lengths", "strides", "before", "after", "modes", "divisors")
+
+    def slides(self, shape: Any) -> list[Slide]:
+        """One for each spatial axis of an image of this shape."""
+        found = {dim: Slide(None, size, size) for dim, size in enumerate(shape[2:], 2)}
+        for dim, taps, length, *how in zip(*(getattr(self, name) for name in self.BY_DIM)):
+            source, windows = (length, shape[dim]) if self.transposed else (shape[dim], length)
+            found[dim] = Slide(taps, source, windows, *how)._replace(transposed=self.transposed)
+        return [*found.values()]
+
+    def size(self, shape: Any) -> list[Any]:
+        """The result's, for an image of this shape."""
+        lengths = dict(zip(self.dims, self.lengths))
+        return [lengths.get(dim, size) for dim, size in enumerate(shape)]
+
+    def run_with_gradient(self: "SeparableFilter[Tensor]") -> Tensor:
+        """The taps get none."""
+        transposed = self.replace(lengths=[self.image.shape[dim] for dim in self.dims], transposed=True)
+        return linear(self.image, lambda x: self.replace(image=x).run(), lambda x: transposed.replace(image=x).run())
+
+    def fake(self: "SeparableFilter[Tensor]") -> Tensor:
+        return empty_image(self.image, self.size(self.image.shape), self.channels_last)
 
 
 class Prefilter(Primitive[T]):

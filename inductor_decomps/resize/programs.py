@@ -8,6 +8,7 @@ import torch
 
 # The steps that are not pointwise ATen ops.
 RESIZED, OPERAND, CHANNEL = "resized", "operand", "channel"  # the last is each channel's number
+INTEGER = "integer"  # its argument, everywhere
 SUM, MEAN, AMAX, AMIN, ARGMAX, GATHER = "sum", "mean", "amax", "amin", "argmax", "gather"  # over channels
 TOTAL = "total"  # the sum of each channel of each image
 GRADIENT = "gradient"  # the transposed resize

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..codegen.boundaries import source_of
 from ..codegen.devices import compute_dtype
 from ..codegen.primitives import reference_of
 from . import programs, signatures
-from .ops import ReduceResampled, Resample, result_format
+from .ops import ReduceResampled, Resample, SeparableFilter, result_format
+from .slides import NO_DIVISOR, Slide
 from .tables import Table, table_of
 
 
@@ -47,6 +49,7 @@ def reduce_resampled(record: ReduceResampled[Tensor]) -> list[Tensor]:
         programs.CHANNEL: lambda: torch.arange(resized.shape[1], device=resized.device).view(
             -1, *[1] * len(record.size)
         ),
+        programs.INTEGER: lambda number: resized.new_full((), number, dtype=torch.int64),
         programs.GATHER: lambda x, index: whole(x).gather(1, index.expand(resized.shape[0], 1, *record.crop_size)),
         programs.TOTAL: lambda x: whole(x).sum(list(range(2, resized.dim()))),
         programs.GRADIENT: lambda x: resample(record.transposed_resize(whole(x), record.image.shape[2:])),
@@ -59,6 +62,32 @@ def reduce_resampled(record: ReduceResampled[Tensor]) -> list[Tensor]:
         values.append((special.get(step.op) or step.target)(*args, **kwargs).to(step.dtype))
     shapes = {n: record.shape_of(steps[n], record.image.shape) for n in record.results}
     return [values[n].expand(shapes[n]).clone(memory_format=torch.contiguous_format) for n in record.results]
+
+
+def _slid(image: Tensor, slide: Slide) -> Tensor:
+    """Along the last axis. The channels are the second."""
+    count = functools.partial(torch.arange, device=image.device)
+    positions = count(slide.windows) * slide.stride - slide.before + count(slide.kernel)[:, None]
+    weights = slide.taps.view(-1, *[1] * (image.dim() - 3), slide.kernel, 1)
+    if slide.divisor != NO_DIVISOR:
+        low, high = slide.counted
+        weights = weights / ((positions >= low) & (positions < high)).sum(0)
+    pixels = source_of(positions, slide.source, "replicate" if slide.mode == "constant" else slide.mode)
+    terms = (image[..., None, :] if slide.transposed else image[..., pixels]) * weights
+    if slide.mode == "constant":
+        terms = terms.where(pixels == positions, 0)
+    if not slide.transposed:
+        return terms.sum(-2)
+    return image.new_zeros(*image.shape[:-1], slide.source).index_add(-1, pixels.flatten(), terms.flatten(-2))
+
+
+@reference_of(SeparableFilter)
+def separable_filter(call: SeparableFilter[Tensor]) -> Tensor:
+    image = call.image.to(compute_dtype(call.image.dtype))
+    for dim, slide in enumerate(call.slides(image.shape), 2):
+        if slide.taps is not None:
+            image = _slid(image.movedim(dim, -1), slide).movedim(-1, dim)
+    return call.fake().copy_(image)
 
 
 def _decomposition(name: str, op: Any, *args: Any, **kwargs: Any) -> Tensor:

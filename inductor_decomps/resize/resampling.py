@@ -1,4 +1,4 @@
-"""A resize that is being lowered: what its kernels need to know on either device, and what its schedule may."""
+"""A resize or a filter that is being lowered: what its kernels need to know, and what its schedule may."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ import sympy
 import torch
 
 from ..codegen.devices import compute_dtype, uses_triton
-from ..codegen.inductor import Layout, TensorBox, hint, static
+from ..codegen.inductor import Index, Layout, TensorBox, hint, static
 from ..codegen.kernel import constant, dense_layout
 from ..codegen.operand import Operand
 from ..hooks.internals import real_tensors
-from .ops import Resample
+from .ops import Resample, SeparableFilter
 from .placements import PLACED_BY, Axis
 from .tables import most_taps, table_of
 
@@ -75,15 +75,52 @@ def constant_table(axis: Axis, device: torch.device, is_last: bool) -> StoredTab
         return StoredTable(*(Operand.stored(constant(part.to(device))) for part in (window, weight)))
 
 
-class Resampling:
-    def __init__(self, resize: Resample[TensorBox], interleaved: bool = False, channels_last: bool = False) -> None:
+class Separable:
+    """An op that takes one axis at a time, by the passes of resample.h or of gather.py."""
+
+    fixed_point = picks = False
+
+    def __init__(self, image: TensorBox, size: Index, interleaved: bool, channels_last: bool) -> None:
         """Kernels take all channels of a pixel together if they are `interleaved`. The result is `channels_last`."""
-        self.resize, self.image, self.interleaved, self.channels_last = resize, resize.image, interleaved, channels_last
-        self.batch, self.channels, *self.source = self.image.get_size()
-        self.size = [sympy.sympify(length) for length in resize.crop_size]
-        self.axes = resize.axes(self.image.get_size(), self.image.get_dtype())
-        self.device, self.fixed_point = self.image.get_device(), self.axes[0].fixed_point
-        self.dtype = torch.int32 if self.fixed_point else compute_dtype(self.image.get_dtype())  # of weights and sums
+        self.image, self.interleaved, self.channels_last = image, interleaved, channels_last
+        self.batch, self.channels, *self.source = image.get_size()
+        self.size = [sympy.sympify(length) for length in size]
+        self.device = image.get_device()
+        self.dtype = compute_dtype(image.get_dtype())  # of weights and sums
+
+    @property
+    def inner(self) -> sympy.Expr:
+        """The elements of a pixel."""
+        return self.channels if self.interleaved else sympy.S.One
+
+    def taps(self, dim: int) -> sympy.Expr:
+        """A bound on those of one output."""
+        raise NotImplementedError
+
+    def layout(self) -> Layout:
+        size = [self.batch, self.channels, *self.size]
+        return dense_layout(self.device, self.image.get_dtype(), size, self.channels_last)
+
+
+class Filtering(Separable):
+    def __init__(self, call: SeparableFilter[TensorBox], interleaved: bool, channels_last: bool) -> None:
+        shape = call.image.get_size()
+        super().__init__(call.image, call.size(shape)[2:], interleaved, channels_last)
+        self.slides = call.slides(shape)
+
+    def taps(self, dim: int) -> sympy.Expr:
+        return sympy.sympify(self.slides[dim].most_taps)
+
+    def keeps(self, dim: int) -> bool:
+        return self.slides[dim].taps is None
+
+
+class Resampling(Separable):
+    def __init__(self, resize: Resample[TensorBox], interleaved: bool = False, channels_last: bool = False) -> None:
+        super().__init__(resize.image, resize.crop_size, interleaved, channels_last)
+        self.resize, self.axes = resize, resize.axes(self.image.get_size(), self.image.get_dtype())
+        self.picks, self.fixed_point = resize.picks, self.axes[0].fixed_point
+        self.dtype = torch.int32 if self.fixed_point else self.dtype
         self.constants = [constant_table(axis, self.device, axis is self.axes[-1]) for axis in self.axes]
 
     def taps(self, dim: int) -> sympy.Expr:
@@ -94,10 +131,6 @@ class Resampling:
     def keeps(self, dim: int) -> bool:
         """Whether an axis is only copied, whatever its size at run time."""
         return static(self.axes[dim].source - self.axes[dim].target) == 0 and not self.axes[dim].has_own_scale
-
-    def layout(self) -> Layout:
-        size = [self.batch, self.channels, *self.size]
-        return dense_layout(self.device, self.image.get_dtype(), size, self.channels_last)
 
     def shape(self) -> Shape:
         taps = [self.taps(dim) for dim in range(len(self.size))]

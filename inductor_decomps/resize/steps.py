@@ -47,6 +47,8 @@ class Values:
             return cast(self.broadcast(self.operands[step.args[0]]), step.dtype)
         if step.op == programs.CHANNEL:
             return self.of(step.dtype, lambda index: ops.to_dtype(ops.index_expr(index[1], torch.int32), step.dtype))
+        if step.op == programs.INTEGER:
+            return self.of(step.dtype, lambda _: ops.constant(step.args[0], step.dtype))
         if step.op == programs.GATHER:
             values, labels = self.input(step).make_loader(), self.input(step, 1).make_loader()
 

@@ -45,7 +45,7 @@ def _larger(size: Any, least: int) -> Any:
     return Max(size, least) if isinstance(size, sympy.Expr) else torch.sym_max(size, least)
 
 
-def _quotient(size: Any, divisor: Any) -> Any:
+def quotient(size: Any, divisor: Any) -> Any:
     return FloorDiv(size, divisor) if isinstance(size + divisor, sympy.Expr) else size // divisor
 
 
@@ -54,7 +54,7 @@ def most_taps(axis: Axis) -> Any:
     entry, shift = FILTERS[axis.filter], int(axis.align_corners)
     if axis.transposed:  # a pixel lies in the windows of outputs spread over at most taps + 1 source pixels
         taps = most_taps(axis._replace(transposed=False))
-        return _quotient((taps + 1) * (axis.target + 1), _larger(axis.source - 2 * axis.margin - 1, 1)) + 2
+        return quotient((taps + 1) * (axis.target + 1), _larger(axis.source - 2 * axis.margin - 1, 1)) + 2
     if axis.filter.startswith("nearest"):
         return 1
     if entry.place in (placements.clamped, placements.spline, placements.even_spline):
@@ -62,7 +62,7 @@ def most_taps(axis: Axis) -> Any:
     if axis.scale and not axis.align_corners:
         reach = int(entry.support / axis.scale) + 1
     else:
-        reach = _quotient(entry.support * (axis.source - shift), _larger(axis.target - shift, 1)) + 1
+        reach = quotient(entry.support * (axis.source - shift), _larger(axis.target - shift, 1)) + 1
     return 2 * _larger(reach, entry.support) + 1 if is_normalised(axis) else reach + 1
 
 

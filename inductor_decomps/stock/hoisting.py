@@ -46,6 +46,10 @@ _FILLS = {torch.full: 1, torch.full_like: 1, "new_full": 2}
 MOST_PASSED_NUMBERS = 64
 
 
+def _is_on_the_host(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
 def _assembled(shape: Sequence[int], device: torch.device, *numbers: Tensor) -> Tensor:
     """A tensor on `device`, of 0-d ones on the CPU. A kernel takes those as arguments, so nothing is copied."""
     position = torch.arange(len(numbers), device=device)
@@ -115,7 +119,7 @@ class _Hoisting:
 
     def _scalar(self, number: Any, dtype: torch.dtype, device: torch.device) -> Node:
         scalar = self._cpu_scalar(number, dtype)
-        return scalar if device.type == "cpu" else self.graph.call_function(_assembled, ((), device, scalar))
+        return scalar if _is_on_the_host(device) else self.graph.call_function(_assembled, ((), device, scalar))
 
     def _factory(self, node: Node, result: Tensor, floats: set[Node]) -> None:
         """tensor(numbers)  ->  an input's copy, which may be written to and costs nothing once it is inlined."""
@@ -128,7 +132,7 @@ class _Hoisting:
         else:
             data = node.args[0] if node.args else node.kwargs["data"]
             shape, elements = list(numpy.shape(map_arg(data, lambda _: 0))), tree_leaves(data)  # type: ignore[arg-type]
-        if result.device.type != "cpu" and 0 < len(elements) <= MOST_PASSED_NUMBERS:
+        if not _is_on_the_host(result.device) and 0 < len(elements) <= MOST_PASSED_NUMBERS:
             numbers = [self._cpu_scalar(each, result.dtype) for each in elements]
             node.target, node.args, node.kwargs = _assembled, (shape, result.device, *numbers), {}
             return
@@ -234,7 +238,7 @@ def _staying_dynamic(floats: Sequence[Node]) -> Iterator[None]:
 
 def _traced_again(module: GraphModule, backend: Backend) -> Callable[..., Any]:
     """Only Dynamo can guard on a new integer input. It starts with the sizes dynamic that are so now."""
-    forward = module.forward
+    forward = GraphModule(module, module.graph).forward  # Dynamo's own module writes its code only when it is called
     history = pgo.get_code_state()[pgo.CodeId.make(forward.__code__)].automatic_dynamic
 
     def entry(size: Any) -> Any:

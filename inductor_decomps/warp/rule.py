@@ -3,7 +3,7 @@ from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import decompose, lower, ops, splines  # noqa: F401 (lowerings register themselves)
 from .checks import CHECKS
-from .rewrites import gradients, grids, layouts, masks, weighted_sums
+from .rewrites import gradients, grids, layouts, masks, parts, weighted_sums
 from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
@@ -22,6 +22,8 @@ RULE = Rule(
         ),
         "Grids and samples are stored as little as they can be": (
             grids.split_grids,
+            parts.of_samples,
+            reuse_size,
             layouts.prefer_channels_last,
             grids.recompute_grids,
             grids.recompute_columns,

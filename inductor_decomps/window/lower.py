@@ -2,10 +2,11 @@
 
 from ..codegen.devices import uses_triton
 from ..codegen.inductor import TensorBox
+from ..codegen.padding import Pad
 from ..codegen.primitives import lowers
 from .cpu import launch as cpu
 from .cuda import launch as cuda
-from .ops import AdaptiveMaxPool, Fold, MaxPool, Pad, Unfold
+from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold
 
 lowers(Pad)(cpu.pad)
 lowers(Unfold)(cpu.unfold)

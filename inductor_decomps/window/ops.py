@@ -1,4 +1,4 @@
-"""The primitives of padding, and of windows that slide over an image. An image is (batch, channels, *size)."""
+"""The primitives of windows that slide over an image. An image is (batch, channels, *size)."""
 
 import math
 from collections.abc import Sequence
@@ -8,40 +8,13 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ..codegen.layouts import empty_image
 from ..codegen.primitives import Primitive, Size, T, Yields
-
-
-def empty_image(like: Tensor, size: Sequence[Any], channels_last: bool, dtype: torch.dtype | None = None) -> Tensor:
-    order = [0, *range(2, len(size)), 1] if channels_last else [*range(len(size))]
-    return torch.empty_permuted(size, order, dtype=dtype or like.dtype, device=like.device)
 
 
 def _pooled(image: Tensor, windows: Sequence[Any], channels_last: bool) -> tuple[Tensor, Tensor]:
     size = [*image.shape[:2], *windows]
     return empty_image(image, size, channels_last), empty_image(image, size, channels_last, torch.int32)
-
-
-class Pad(Primitive[T]):
-    """On the CPU, `boundaries.padded`. If it is `transposed`, `image` is the gradient of the padded image."""
-
-    image: T
-    before: list[Size]
-    after: list[Size]
-    mode: str
-    transposed: bool
-    channels_last: bool
-
-    @property
-    def yields(self) -> Yields:
-        return Yields.COMPUTED if self.transposed else Yields.COPIES
-
-    def size(self, shape: Sequence[Any]) -> list[Any]:
-        """The result's, for an image of this shape."""
-        sign = -1 if self.transposed else 1
-        return [*shape[:2], *(size + sign * (a + b) for size, a, b in zip(shape[2:], self.before, self.after))]
-
-    def fake(self: "Pad[Tensor]") -> Tensor:
-        return empty_image(self.image, self.size(self.image.shape), self.channels_last)
 
 
 class Axis(NamedTuple):

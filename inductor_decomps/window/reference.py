@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..codegen.boundaries import padded, source_of
 from ..codegen.devices import compute_dtype
+from ..codegen.padding import Pad
 from ..codegen.primitives import reference_of
-from .ops import AdaptiveMaxPool, Fold, MaxPool, Pad, Unfold, Windows
+from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Windows
 
 
 @reference_of(Pad)

@@ -17,6 +17,7 @@ import inductor_decomps
 from harness.fake_cuda import lowered
 from inductor_decomps.codegen import launches, schedules
 from inductor_decomps.codegen.kernel import templates
+from inductor_decomps.codegen.padding import Pad
 from inductor_decomps.codegen.primitives import PRIMITIVES
 from inductor_decomps.codegen.triton import TritonKernel
 from inductor_decomps.compiler import overlay_of
@@ -39,7 +40,7 @@ each_check = pytest.mark.parametrize("check", CHECKS, ids=[check.name for check 
 ONLY_IN_CPP = {
     *(scatter.SortPayloads, scatter.StreamReduce, scatter.AddRows, scatter.StoredAcrossEdges),
     *(scatter.Transposed, scatter.EdgeSums, Strategy.STREAMED, Strategy.ADD_ROWS),
-    *(window.Pad, window.Unfold, window.MaxPool, window.AdaptiveMaxPool),
+    *(Pad, window.Unfold, window.MaxPool, window.AdaptiveMaxPool),
 }
 
 

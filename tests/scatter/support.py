@@ -26,8 +26,8 @@ def plans_made(result):
 
 
 def checked_on(mode, fn, *args, **options):
-    """`check`, on a target or on "references": every pass runs, but no kernel is built."""
-    if mode != "references":
+    """`check`, on a target, or in one of the two modes in which every pass runs but no kernel is built."""
+    if mode not in ("references", "generated"):
         return check(fn, *args, target=mode, **options)
     with compiling(mode):
         return check(fn, *args, **options)

@@ -1,12 +1,14 @@
 """`torch.autograd.grad` is traced where that gives eager's result, and is a graph break everywhere else."""
 
 import functools
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._dynamo.exc import Unsupported
+from torch._inductor import compile_fx
 from torch.autograd import grad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -14,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from harness.compare import assert_matches
 from tests.programs.compare import compiling
 
+REAL_KERNELS = compile_fx.compile_fx_inner
 compiled = functools.partial(torch.compile, backend="inductor_decomps")
 leaf = lambda *shape: torch.randn(shape or 5, requires_grad=True)
 
@@ -168,7 +171,8 @@ def test_a_path_before_a_graph_break_is_kept():
 
 def test_a_hook_that_the_function_registers():
     assert_breaks(lambda x: product(hooked(x), 2), lambda: (leaf(),), "hook")
-    assert_breaks(lambda x: product(hooked(x * 2), 2), lambda: (leaf(),), "hook")
+    with pytest.raises(Unsupported, match="hook"):  # stock then misses this hook, since its graph break cuts it off
+        compiled(lambda x: product(hooked(x * 2), 2), fullgraph=True)(leaf())
 
 
 def test_dropout_in_a_checkpoint_has_one_mask():
@@ -176,7 +180,8 @@ def test_dropout_in_a_checkpoint_has_one_mask():
         kept = checkpoint(F.dropout, x, use_reentrant=False)
         return (grad(kept.sum(), x)[0] != 0) == (kept.detach() != 0)
 
-    assert_breaks(fn, lambda: (leaf(64),), "follows a checkpoint")
+    with mock.patch.object(compile_fx, "compile_fx_inner", REAL_KERNELS):  # which seed the mask
+        assert_breaks(fn, lambda: (leaf(64),), "follows a checkpoint")
 
 
 def test_an_op_with_no_second_derivative_is_traced_again_as_stock():

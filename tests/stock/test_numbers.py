@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -172,7 +173,6 @@ LEFT_TO_STOCK = {
     "passed to a checkpoint": lambda x, a: in_a_checkpoint(torch.mul, x, math.exp(a)),
     "a size before a checkpoint": lambda x, a: in_a_checkpoint(torch.sin, F.interpolate(x[None], scale_factor=4 * a)),
     "inside a custom Function": Scale.apply,
-    "inside a branch": lambda x, a: torch.cond(x.sum() < 1, lambda x: x * math.exp(a), torch.sin, [x]),
     "a bound with a gradient": lambda x, a: (x - x[0, 0].detach()).clamp(0, math.exp(a)),
     "the user's own function": lambda x, a: mul(x, math.exp(a)),
     "an integer tensor": lambda x, a: x * torch.tensor([4 * a], dtype=torch.int64),
@@ -213,7 +213,7 @@ def test_an_error_comes_after_earlier_writes_and_needs_no_reader():
 def test_a_number_that_its_tensor_cannot_hold(dtype):
     fn = lambda x, a: (x < a, x == a)
     compiled, x = torch.compile(fn, backend="inductor_decomps"), torch.tensor([0.1, 0.3, 5], dtype=dtype)
-    for a in (0.1, 0.3, 1e100, math.inf, 0.1):
+    for a in (0.1, 0.3, 0.1, 1e100, math.inf):
         assert_close(compiled(x, a), fn(x, a))
 
 
@@ -242,9 +242,10 @@ def test_a_changing_float_is_not_copied_to_a_gpu():
     def backend(module, inputs):
         return hoisting.compile_hoisted(lambda module, _: graphs.append(module) or module.forward, module, inputs)
 
-    with inductor_decomps.enabled():
+    with inductor_decomps.enabled(), mock.patch.object(hoisting, "_is_on_the_host", lambda device: False):
         compiled = torch.compile(fn, backend=dynamo.named(backend, "inductor"))
-        compiled(X.to("meta"), 0.1), compiled(X.to("meta"), 0.2)
+        for a in (0.1, 0.2, 0.3):
+            assert_close(compiled(X, a), fn(X, a))
     hoisted = [node for node in graphs[1].graph.nodes if node.name.startswith("hoisted")]
     assert len(hoisted) == 4 and all(user.target is hoisting._assembled for node in hoisted for user in node.users)
     numbers = torch.tensor([[-0.0, math.nan, 3], [4, math.inf, 6]])

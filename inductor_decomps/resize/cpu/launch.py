@@ -1,4 +1,4 @@
-"""Launches the C++ resize kernels."""
+"""Launches the C++ kernels of resizes and filters."""
 
 from typing import Any, NamedTuple
 
@@ -6,12 +6,13 @@ import sympy
 import torch
 
 from ...codegen.cpp import cpp_kernel
-from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, static
+from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from .. import formulas, gather
 from ..placements import Axis
-from ..resampling import LANES, TAP_GROUP, Resampling, StoredTable, constant_table
+from ..resampling import LANES, TAP_GROUP, Filtering, Resampling, Separable, StoredTable, constant_table
+from ..slides import NO_DIVISOR, Slide
 from ..tables import is_normalised, most_taps
 from . import schedule
 from .schedule import Passes
@@ -49,10 +50,10 @@ def transposed_columns(r: Resampling) -> BoundTable:
     return bound(axis, constant_table(axis, r.device, True), True)
 
 
-def _addressable(r: Resampling, inner: Any) -> Strided | None:
+def _addressable(r: Separable) -> Strided | None:
     """The image, if its lines can be read in place."""
     source = Strided.find(r.image)
-    dense = source and source.strides[-1] == inner and (not r.interleaved or source.is_unit_stride(1))
+    dense = source and source.strides[-1] == r.inner and (not r.interleaved or source.is_unit_stride(1))
     if source and dense and not (source.scalings and r.fixed_point):
         return source if not r.fixed_point or source.stored_dtype == torch.uint8 else None
     held = sympy.prod(r.taps(dim) for dim in range(len(r.size) - 1))
@@ -68,39 +69,91 @@ def _copy_pixels(r: Resampling) -> TensorBox:
     return cpp_kernel("resize/cpu/pixels.cpp.jinja", r.layout(), **arguments)
 
 
-def resample(r: Resampling) -> tuple[TensorBox, str]:
-    shape, inner = r.shape(), r.channels if r.interleaved else sympy.S.One
-    source = None if shape.picks and shape.inner >= LANES else _addressable(r, inner)
-    passes = schedule.passes(shape, source is not None, r.keeps(-1))
-    if passes is Passes.PIXELS:
-        return _copy_pixels(r), f"C++ {passes.value}"
-    tiles = schedule.tiles(shape, passes)
-    tile = Max(FloorDiv(tiles.elements, inner * LANES), 1) * LANES
+def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: int, **arguments: Any) -> TensorBox:
+    """`elements` is the length of a tile's lines."""
+    tile = Max(FloorDiv(elements, r.inner * LANES), 1) * LANES
     line_dtype = torch.uint8 if r.fixed_point else r.dtype
-    result = cpp_kernel(
+    return cpp_kernel(
         "resize/cpu/resample.cpp.jinja",
         r.layout(),
         image=source or Operand(r.image),
         direct=source is not None,
-        tables=tables_of(r),
         size=r.size,
-        inner=inner,
-        static_inner=static(inner) or 0,
-        byte_channels=schedule.byte_channels(shape),
+        inner=r.inner,
+        static_inner=static(r.inner) or 0,
         interleaved=r.interleaved,
         channels_last=r.channels_last,
         dtype=r.dtype,
         line_dtype=line_dtype,
         source_dtype=source.stored_dtype if source else line_dtype,
         algorithm=passes.name.lower(),
+        tile=tile,
+        one_tile=0 < (static(r.size[-1]) or 0) <= (static(tile) or 0),
+        **arguments,
+    )
+
+
+def resample(r: Resampling) -> tuple[TensorBox, str]:
+    shape = r.shape()
+    source = None if shape.picks and shape.inner >= LANES else _addressable(r)
+    passes = schedule.passes(shape, source is not None, r.keeps(-1))
+    if passes is Passes.PIXELS:
+        return _copy_pixels(r), f"C++ {passes.value}"
+    tiles = schedule.tiles(shape, passes)
+    result = _in_passes(
+        r,
+        source,
+        passes,
+        tiles.elements,
+        slides=False,
+        wraps=False,
+        tables=tables_of(r),
+        byte_channels=schedule.byte_channels(shape),
         mixing_first_is_cheaper=sympy.cxxcode(schedule.mixing_first_is_cheaper(shape.inner, *_AXIS_SYMBOLS)),
         enlarges=shape.steps[-1] <= 1 or not shape.is_static,
         averages=shape.filter == "area" and not shape.transposed,
-        tile=tile,
-        one_tile=0 < (static(r.size[-1]) or 0) <= (static(tile) or 0),
         prefetched_from=tiles.prefetched_from,
     )
     return result, f"C++ {'fixed point, ' * r.fixed_point}{passes.value}"
+
+
+class BoundSlide(NamedTuple):
+    """An axis of a filter as slides.cpp.jinja binds it."""
+
+    slide: Slide  # with no circular padding
+    shift: Any  # see `Slide.unwrapped`
+    taps: int  # of its table, or 0 if that varies
+    tap_group: int
+
+
+def _bound_slide(slide: Slide, is_last: bool) -> BoundSlide:
+    (slide, shift), group = slide.unwrapped(), TAP_GROUP if is_last else 1
+    taps = static(slide.most_taps) or 0
+    taps += -taps % group if taps > 2 else 0
+    return BoundSlide(slide if slide.taps is None else slide._replace(taps=Operand(slide.taps)), shift, taps, group)
+
+
+def separable_filter(r: Filtering) -> tuple[TensorBox, str]:
+    columns, wraps = r.slides[-1], any(slide.mode == "circular" for slide in r.slides)
+    source = None if wraps else _addressable(r)
+    if source and source.stored_dtype != r.dtype and len(r.size) < 3:  # or each tap would convert it again
+        source = None
+    steps = [1 / slide.stride if slide.transposed else slide.stride for slide in r.slides]
+    passes = schedule.sliding_passes(steps, [r.keeps(dim) for dim in range(len(steps))])
+    result = _in_passes(
+        r,
+        source,
+        passes,
+        schedule.sliding_tile(steps[-1], hint(r.taps(-2)) if len(steps) > 1 else 1),
+        slides=True,
+        wraps=wraps,
+        tables=[_bound_slide(slide, dim == len(steps)) for dim, slide in enumerate(r.slides, 1)],
+        byte_channels=0,
+        enlarges=steps[-1] <= 1,
+        averages=columns.divisor != NO_DIVISOR and columns.mode == "constant" and not columns.transposed,
+        prefetched_from=schedule.FEWEST_PREFETCHED,
+    )
+    return result, f"C++ {passes.value}"
 
 
 def prefilter(values: TensorBox, **arguments: Any) -> None:

@@ -4,11 +4,11 @@
 
 namespace decomps::resize {
 
-// For a 1-D resize.
+// For a 1-D resize, or a filter that keeps the lines.
 template <class K, class Read, class Run> DECOMPS_INLINE void filter_only(const Tile<K, Read>& t, Run run) {
   Scratch<typename Tile<K, Read>::Plane> unfiltered(t.source_pitch);
   std::fill_n(unfiltered.get(), t.source_pitch, 0);  // a stray NaN would only cost time
-  run([&](int64_t, auto* to) DECOMPS_LAMBDA { t.filter(t.padded_line(0, unfiltered.get()), to, 0, 0, false); });
+  run([&](int64_t line, auto* to) DECOMPS_LAMBDA { t.filter(t.padded_line(line, unfiltered.get()), to, 0, 0, false); });
 }
 
 // For a resize that keeps the width.
@@ -113,8 +113,8 @@ template <class Tile, class Run> DECOMPS_INLINE void either_order(const Tile& t,
 // One thread's share, by `algorithm(tile, run)`. The result goes straight to `target(place)`, or else through
 // `finish(place, width, line)`. A filter writes whole vectors, so if it `filters_last` it may overrun a line.
 template <class K, class Algorithm, class Read, class Target, class Finish>
-DECOMPS_INLINE void resample(const Resize<typename K::T> r, const Strips strips, Tasks tasks, Algorithm algorithm,
-                             bool filters_last, Read read, Target target, Finish finish) {
+DECOMPS_INLINE void resample(const Resize<typename K::T, typename K::Axis> r, const Strips strips, Tasks tasks,
+                             Algorithm algorithm, bool filters_last, Read read, Target target, Finish finish) {
   Tile<K, Read> t{r, read};
   Scratch<typename K::Source> layers(K::RANK == 3 && !K::DIRECT ? r.depths.taps * t.source_pitch : 0);
   Scratch<typename K::Line> result(t.pitch), split(K::SPLITS ? t.room : 0);

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,9 @@ MOST_STACKED_STEP = 4
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
 HELD_LINE_ELEMENTS = 16384
+# The lines that a filter mixes fit the L1 cache with this many elements in all. A shorter tile than the second reads
+# too little of each source line for the hardware to prefetch it.
+MIXED_ELEMENTS, SHORTEST_SLIDING_TILE = 8192, 2048
 
 
 class Passes(enum.Enum):
@@ -111,6 +115,20 @@ def tiles(shape: Shape, order: Passes) -> Tiles:
     if writes_in_order and is_large and shape.steps[-1] <= 1:
         return Tiles(LONGEST_PREFETCHED_LINE)
     return Tiles(int(TILE_ELEMENTS / max(shape.steps[-1], 1)))
+
+
+def sliding_passes(steps: Sequence[float], keeps: Sequence[bool]) -> Passes:
+    """For a filter. Each axis has `steps` source pixels for each output, and some it only `keeps`."""
+    if len(steps) == 1 or (keeps[-2] and not keeps[-1]):
+        return Passes.FILTER_ONLY
+    if keeps[-1]:
+        return Passes.MIX_ONLY
+    return Passes.MIX_FIRST if steps[-2] > 1 else Passes.FILTER_FIRST
+
+
+def sliding_tile(column_step: float, line_taps: int) -> int:
+    """The elements of a tile's result line."""
+    return int(min(max(MIXED_ELEMENTS // line_taps, SHORTEST_SLIDING_TILE), TILE_ELEMENTS) / max(column_step, 1))
 
 
 @dataclass(frozen=True)

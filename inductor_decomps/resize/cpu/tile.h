@@ -6,8 +6,8 @@
 
 namespace decomps::resize {
 
-template <class T> struct Resize {
-  Table<T> depths, lines, columns;
+template <class T, class Axis = Table<T>> struct Resize {
+  Axis depths, lines, columns;
   int64_t batch, planes, inner;  // each image has `planes` planes, whose pixels have `inner` elements
   int64_t tile, prefetched_from;
   int64_t plane_stride, depth_stride, line_stride;  // of a source that is read in place
@@ -26,7 +26,7 @@ struct Strips {
   int64_t height, count, tasks;
 
   // A strip starts by filtering lines that the strip above has filtered too, unless its thread has just done that one.
-  template <class T> DECOMPS_INLINE Strips(const Resize<T>& r, int available) {
+  template <class T, class Axis> DECOMPS_INLINE Strips(const Resize<T, Axis>& r, int available) {
     threads = threads_for(r.sources() / 2 + r.outputs(), available);
     const int64_t others = r.batch * r.planes * r.depths.outputs * r.tiles();
     const int64_t wanted = threads > 1 ? (r.tiles() > 1 ? 8 : TASKS_PER_THREAD) * threads : 1;
@@ -67,7 +67,7 @@ __attribute__((noinline)) void call_mix_lines(const Table<T>& table, int64_t i, 
 
 // Whether to prefetch the next source lines while filtering. That pays where the source is most of the traffic, unless
 // the pixels that are read lie more than a cache line apart.
-template <class K> DECOMPS_INLINE bool prefetches_source(const Resize<typename K::T>& r) {
+template <class K> DECOMPS_INLINE bool prefetches_source(const Resize<typename K::T, typename K::Axis>& r) {
   if (!K::DIRECT || K::RANK != 2 || r.sources() < r.prefetched_from) return false;
   const int64_t span = r.columns.end(r.columns.outputs - 1) - r.columns.start[0];
   const int64_t skipped = (span / r.columns.outputs - r.columns.taps) * r.inner * int64_t(sizeof(typename K::Source));
@@ -83,7 +83,9 @@ template <class K, class Read> struct Tile {
   using Plane = std::conditional_t<K::RANK == 3, Line, Source>;  // what the first pass in a plane reads
   static constexpr bool IN_PLACE = K::DIRECT && K::RANK < 3;
 
-  const Resize<T> r;
+  static constexpr bool SLIDES = !std::is_same_v<typename K::Axis, Table<T>>;  // see slides.h
+
+  const Resize<T, typename K::Axis> r;
   const Read read;
   const bool prefetches_lines = prefetches_source<K>(r);
   const bool prefetches_tiles =
@@ -161,9 +163,10 @@ template <class K, class Read> struct Tile {
   }
 
   template <int Taps, class S>
-  static DECOMPS_INLINE void mix(const Table<T> table, int64_t i, Rows<S> rows, int64_t count, Line* to,
-                                 bool prefetches) {
-    if constexpr (K::BOTH_ORDERS) call_mix_lines<Taps>(table, i, rows, count, to, prefetches);
+  DECOMPS_INLINE void mix(const typename K::Axis table, int64_t i, Rows<S> rows, int64_t count, Line* to,
+                          bool prefetches) const {
+    if constexpr (SLIDES) table.mix(channel, i, rows, count, to, prefetches);
+    else if constexpr (K::BOTH_ORDERS) call_mix_lines<Taps>(table, i, rows, count, to, prefetches);
     else mix_lines<Taps>(table, i, rows, count, to, prefetches);
   }
 
@@ -176,7 +179,8 @@ template <class K, class Read> struct Tile {
       if (prefetches_tiles) fetch = Fetcher(source_line(0, 0, nullptr) + run, 1, 0, run, steps);
       else if (prefetches_lines) fetch = Fetcher(source_line(0, next, nullptr), end - next, r.line_stride, run, steps);
     }
-    if constexpr (K::BOTH_ORDERS)
+    if constexpr (SLIDES) r.columns.template filter<K>(channel, column, width, r.inner, from - left * r.inner, to);
+    else if constexpr (K::BOTH_ORDERS)
       call_filter_line<K>(r.columns.from(column), width, r.inner, from - left * r.inner, to, fetch);
     else filter_line<K>(r.columns.from(column), width, r.inner, from - left * r.inner, to, fetch, prefetches);
   }

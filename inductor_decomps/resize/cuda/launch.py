@@ -11,7 +11,7 @@ from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand
 from ...codegen.triton import triton_kernel
 from .. import formulas, gather
-from ..resampling import LANES, Resampling, StoredTable
+from ..resampling import LANES, Filtering, Resampling, Separable, StoredTable
 from ..tables import MOST_FRACTION_BITS, is_normalised, most_taps
 from .schedule import Strips, can_keep_rows, schedule
 
@@ -77,16 +77,23 @@ def _strips(r: Resampling, strips: Strips) -> TensorBox:
     )
 
 
-def resample(r: Resampling) -> tuple[TensorBox, str]:
-    chosen = schedule(shape := r.shape())
-    if isinstance(chosen, Strips) and can_keep_rows(shape):
-        return _strips(r, chosen), "Triton strips that keep filtered rows in registers"
-    result, loops = gathered(r)
+def _with_strategy(r: Separable, result: TensorBox, loops: int) -> tuple[TensorBox, str]:
     if r.channels_last:  # Inductor cannot tell the order of indirect loads, and would store planes
         load, size = result.make_loader(), [r.batch, *r.size, r.channels]
         pixels = pointwise(r.device, result.get_dtype(), size, lambda at: load([at[0], at[-1], *at[1:-1]]))
         result = lower(torch.ops.aten.permute.default, pixels, [0, len(size) - 1, *range(1, len(size) - 1)])
     return result, f"Triton gather in {loops} pass{'es' * (loops > 1)}"
+
+
+def resample(r: Resampling) -> tuple[TensorBox, str]:
+    chosen = schedule(shape := r.shape())
+    if isinstance(chosen, Strips) and can_keep_rows(shape):
+        return _strips(r, chosen), "Triton strips that keep filtered rows in registers"
+    return _with_strategy(r, *gathered(r))
+
+
+def separable_filter(r: Filtering) -> tuple[TensorBox, str]:
+    return _with_strategy(r, *gather.separable_filter(r))
 
 
 def prefilter(values: TensorBox, **arguments: Any) -> None:

@@ -11,13 +11,15 @@ import torch
 from torch.fx import Node
 
 from ...graph.nodes import arguments, same, value
-from ...graph.views import REGROUPING
+from ...graph.views import regroups
 
 aten = torch.ops.aten
 AxisMap = tuple[tuple[int, ...], ...]
 CHANNELS = (1,)
 
-VIEWS = (*REGROUPING, aten.permute.default)
+
+def can_follow(view: Node) -> bool:
+    return regroups(view) or view.target is aten.permute.default
 
 
 def whole(sizes: Sequence[Any]) -> AxisMap:

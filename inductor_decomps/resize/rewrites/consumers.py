@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ...codegen.devices import FLOATS, compute_dtype
 from ...codegen.producers import has_lowering
+from ...graph.cost import static_size
 from ...graph.nodes import (
     CAST,
     IOTA,
@@ -23,6 +24,7 @@ from ...graph.nodes import (
     value,
     value_of,
 )
+from ...graph.slices import Span, sliced
 from ...hooks.partitioner import is_backward, is_tangent
 from .. import programs
 from ..ops import Resample
@@ -108,8 +110,10 @@ class Consumers:
             axes = self.maps[pair]
         elif _is_elementwise(node) or node.target is aten.expand.default:
             axes = axis_maps.broadcast(known, value(node).shape, self.sizes)
-        elif node.target in axis_maps.VIEWS:
+        elif axis_maps.can_follow(node):
             axes = axis_maps.after_view(node, known[0], self.sizes)
+        elif (span := sliced(node)) and same(span.length, 1) and self.is_large(span.whole):
+            axes = self._one_channel(span)
         elif node.target is Resample.op and self._is_gradient(Resample.read(node)):
             self.reductions[node] = Reduction(programs.GRADIENT, Resample.read(node).image, [])
         elif node.target is aten.gather.default and self.is_large((given := arguments(node)).input):
@@ -129,6 +133,13 @@ class Consumers:
             return None
         self.reductions[node] = Reduction(programs.GATHER, given.input, [1])
         return axes
+
+    def _one_channel(self, span: Span) -> AxisMap | None:
+        source = self.maps[span.whole]
+        if source[span.dim] != CHANNELS or static_size(span.start) is None:
+            return None
+        self.reductions[span.part] = Reduction(programs.GATHER, span.whole, [1])
+        return axis_maps.without(source, [span.dim], value(span.part).dim() == len(source))
 
     def _is_gradient(self, other: Resample[Node]) -> bool:
         own, source = self.resize, value(self.resize.image).shape[2:]
@@ -198,7 +209,9 @@ class Writer:
 
     def write_reduction(self, node: Node, found: Reduction, source: AxisMap) -> int:
         args = [("step", self.write(found.input, source))]
-        if found.op == programs.GATHER:
+        if span := sliced(node):
+            args.append(("step", self._add(programs.INTEGER, torch.int64, (), [static_size(span.start)])))
+        elif found.op == programs.GATHER:
             args.append(("step", self.write(arguments(node).index, self.consumers.maps[node])))
         axes = tuple(group for group in axis_maps.whole(self.consumers.sizes) if group != CHANNELS)
         dtype = self.consumers.dtype if found.op in (programs.TOTAL, programs.GRADIENT) else value(node).dtype
@@ -218,7 +231,7 @@ class Writer:
             return None
         if follows and node in found.reductions:
             return self.write_reduction(node, found.reductions[node], found.maps[found.reductions[node].input])
-        if node.target in axis_maps.VIEWS and (follows or is_large):
+        if axis_maps.can_follow(node) and (follows or is_large):
             before = axis_maps.before_view(node, axes, found.sizes)
             return None if before is None else self.write(arguments(node).input, before)
         if (follows or is_large) and _is_elementwise(node):
@@ -269,7 +282,7 @@ class Writer:
 
 def _counts_up(node: Node) -> bool:
     """Whether a tensor with one dimension that is not 1 holds 0, 1, 2 and so on."""
-    while node.target in axis_maps.VIEWS:
+    while axis_maps.can_follow(node):
         node = arguments(node).input
     if node.target is not IOTA:
         return False

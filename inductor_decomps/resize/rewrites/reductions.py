@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 
 from ...graph.builder import Builder, inverse
 from ...graph.cost import estimate
-from ...graph.nodes import calls, same, users, value
+from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, same, users, value
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.safety import is_overwritten
 from .. import programs
@@ -60,6 +60,19 @@ def _reads_what_is_overwritten(found: Consumers) -> bool:
     return any(map(is_overwritten, [found.resize.image, *operands]))
 
 
+def _why_stored(found: Consumers) -> str | None:
+    """None if the resize can go into its reductions, or has none."""
+    if found.obstacle and found.obstacle.op != "output":
+        behind = consumers([found.obstacle], is_cheap) if is_view(found.obstacle) else ()
+        is_reduced = found.reductions or any(user.target in REDUCTIONS for node in behind for user in node.users)
+        return f"{found.obstacle.target} comes between them" if is_reduced else None
+    if not (found.is_closed and found.reductions):
+        return None
+    if not _pays(found):
+        return "it shrinks, has short lines, or would be computed too many times"
+    return "the graph overwrites an operand" if _reads_what_is_overwritten(found) else None
+
+
 @graph_rewrite(Resample)
 def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
     """Resample(x).log_softmax(1).gather(1, y).sum()  ->  ReduceResampled(x, program of those steps, y)"""
@@ -67,12 +80,9 @@ def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
         if not root.users or Resample.read(root).transposed or not value(root).is_floating_point():
             continue
         found = Consumers(root)
-        if found.obstacle and found.obstacle.op != "output" and found.reductions:
-            yield Miss(f"a resize is stored before it is reduced, since {found.obstacle.target} reads all of it", root)
-        elif found.is_closed and found.reductions and _pays(found):
-            if _reads_what_is_overwritten(found):
-                yield Miss("a resize is stored before it is reduced, since the graph overwrites an operand", root)
-                continue
+        if reason := _why_stored(found):
+            yield Miss(f"a resize is stored before it is reduced, since {reason}", root)
+        elif found.is_closed:
             for group in _kernels(found):
                 if live := [node for node in group if node.users]:
                     yield _fused(found, live)

@@ -12,7 +12,8 @@ from ...codegen.devices import compute_dtype
 from ...codegen.inductor import Index, TensorBox, current_node, hint
 from ...codegen.kernel import dense_layout, in_memory_order
 from ...codegen.operand import Operand
-from ..ops import AdaptiveMaxPool, Fold, MaxPool, Pad, Unfold
+from ...codegen.padding import Pad
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unfold
 from . import schedule
 from .schedule import Lines
 

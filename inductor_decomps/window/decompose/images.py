@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ... import decisions
 from ...codegen.declining import leave_to_aten, leave_to_stock
 from ...codegen.devices import DEVICES, FLOATS
+from ...codegen.padding import window_count
 from ...hooks.internals import suggest_memory_format
 from ..ops import Windows
 
@@ -36,13 +37,11 @@ def batched(tensor: Tensor, dims: int) -> Tensor:
 
 def windows_of(size: Sequence[Any], *given: Sequence[int], ceil_mode: bool = False) -> Windows[Any]:
     """Takes the kernel, the stride, the dilation and the padding, each with one entry or one for each axis."""
-    how, counts = [[*each] * (len(size) // len(each)) for each in given], []
-    for length, kernel, stride, dilation, padding in zip(size, *how):
-        room = length + 2 * padding - (kernel - 1) * dilation - 1
-        if ceil_mode:  # but no window starts in the padding beyond the image
-            counts.append(torch.sym_min(room + stride - 1, length + padding - 1) // stride + 1)
-        else:
-            counts.append(room // stride + 1)
+    how = [[*each] * (len(size) // len(each)) for each in given]
+    counts = [
+        window_count(length, (kernel - 1) * dilation + 1, stride, padding, ceil_mode)
+        for length, kernel, stride, dilation, padding in zip(size, *how)
+    ]
     return Windows([*size], counts, *how)
 
 

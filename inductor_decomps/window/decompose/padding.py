@@ -12,9 +12,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ... import decisions
 from ...codegen import boundaries
 from ...codegen.devices import uses_triton
+from ...codegen.padding import Pad
 from ...codegen.primitives import linear
 from ...hooks.internals import is_transformed, run_composite, suggest_memory_format
-from ..ops import Pad
 from .images import GATHERS_ON_A_GPU, gradient_to_aten, is_channels_last, to_stock, why_unfit
 
 aten = torch.ops.aten

@@ -12,10 +12,11 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ... import decisions
 from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
+from ...codegen.layouts import empty_image
 from ...graph.cost import is_wide
 from ...hooks.internals import suggest_memory_format
 from .. import claims
-from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows, empty_image
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
 from .images import (
     GATHERS_ON_A_GPU,
     batched,

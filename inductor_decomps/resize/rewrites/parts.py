@@ -1,0 +1,42 @@
+"""Computes only the images, the channels and the pixels that a slice keeps."""
+
+from torch.fx import Node
+
+from ...graph.builder import Builder
+from ...graph.nodes import same, value_of
+from ...graph.parts import computing_only_parts, cut
+from ...graph.slices import Span
+from ..ops import Resample, SeparableFilter
+
+
+def _can_crop(resize: Resample[Node], axis: int, span: Span) -> bool:
+    return axis < 2 or same(span.step, 1)
+
+
+def _cropped(builder: Builder, resize: Resample[Node], axis: int, span: Span) -> Resample[Node]:
+    if axis < 2:
+        return resize.replace(image=cut(builder, resize.image, axis, span))
+    starts, lengths = [*map(value_of, resize.crop_start)], list(resize.crop_size)
+    starts[axis - 2] += span.start
+    lengths[axis - 2] = span.length
+    return resize.replace(crop_start=starts, crop_size=lengths)
+
+
+def _can_skip_windows(call: SeparableFilter[Node], axis: int, span: Span) -> bool:
+    if axis not in call.dims:
+        return True
+    return not call.transposed and same(span.step, 1) and call.modes[call.dims.index(axis)] != "circular"
+
+
+def _with_fewer_windows(builder: Builder, call: SeparableFilter[Node], axis: int, span: Span) -> SeparableFilter[Node]:
+    if axis not in call.dims:
+        taps = [cut(builder, each, 0, span) for each in call.taps] if axis == 1 else call.taps
+        return call.replace(image=cut(builder, call.image, axis, span), taps=taps)
+    at, before, lengths = call.dims.index(axis), [*map(value_of, call.before)], list(call.lengths)
+    before[at] -= span.start * call.strides[at]
+    lengths[at] = span.length
+    return call.replace(before=before, lengths=lengths)
+
+
+of_resizes = computing_only_parts(Resample, _can_crop, _cropped, fuses=True)
+of_filters = computing_only_parts(SeparableFilter, _can_skip_windows, _with_fewer_windows)

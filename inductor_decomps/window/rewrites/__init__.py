@@ -1,0 +1,1 @@
+"""The window family's graph rewrites."""

@@ -1,0 +1,62 @@
+"""Leaves a padding or an `unfold` an index formula inside its readers, as stock does, unless it is stored anyway."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ...codegen.boundaries import source_of
+from ...codegen.padding import Pad
+from ...codegen.primitives import Primitive
+from ...graph.cost import estimate
+from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, operand, users, value
+from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, traced
+from ...graph.slices import SPLITS
+from ...hooks.internals import unsafe_index
+from ..ops import Unfold
+
+aten = torch.ops.aten
+
+# Besides pointwise ops and views, Inductor computes the operands of these inside their loops.
+_INLINING = (*REDUCTIONS, *SPLITS, aten.max.dim, aten.min.dim, aten.var.correction, aten.var_mean.correction)
+_INLINING += (aten.index.Tensor, aten.gather.default)
+_STOCK_PADDINGS = {"reflect": "reflection", "replicate": "replication"}
+
+
+def _keeps_all(node: Node) -> bool:
+    if is_view(node):
+        return estimate(value(node).numel()) >= estimate(value(operand(node)).numel())
+    return is_cheap(node)
+
+
+def _is_stored_anyway(node: Node) -> bool:
+    """Whether all of it, or of what is computed from it element by element, is returned or goes to a kernel."""
+    readers = (user for whole in consumers([node], _keeps_all) for user in users(whole))
+    return any(not is_cheap(user) and user.target not in _INLINING for user in readers)
+
+
+def _padded(pad: Pad[Tensor]) -> Tensor:
+    if pad.mode in _STOCK_PADDINGS:
+        widths = [width for pair in zip(pad.before[::-1], pad.after[::-1]) for width in pair]
+        return getattr(aten, f"{_STOCK_PADDINGS[pad.mode]}_pad{len(pad.before)}d")(pad.image, widths)
+    result = pad.image
+    for dim, (before, after) in enumerate(zip(pad.before, pad.after), 2):
+        positions = torch.arange(-before, result.shape[dim] + after, device=result.device)
+        result = unsafe_index(result, [*[None] * dim, source_of(positions, result.shape[dim], pad.mode)])
+    return result
+
+
+def _unfolded(call: Unfold[Tensor]) -> Tensor:
+    columns = aten.im2col(call.image, call.kernel, call.dilation, call.padding, call.stride)
+    return columns.view(*call.image.shape[:2], *call.kernel, *call.windows)
+
+
+@graph_rewrite(Pad, Unfold)
+def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
+    """Pad(x)[..., a:b] * 2  ->  x[..., sources][..., a:b] * 2, which reads only the crop. Not for a gradient."""
+    for node in calls(graph, Pad, Unfold):
+        call = Primitive.read(node)
+        if not (isinstance(call, Pad) and call.transposed) and not _is_stored_anyway(node):
+            yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
+            yield Replacement(node, traced(_padded if isinstance(call, Pad) else _unfolded, call))

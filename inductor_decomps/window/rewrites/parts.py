@@ -1,0 +1,30 @@
+"""Pools only the images, the channels and the windows that a slice keeps."""
+
+from torch.fx import Node
+
+from ...graph.builder import Builder
+from ...graph.cost import estimate, static_size
+from ...graph.nodes import same, value, value_of
+from ...graph.parts import computing_only_parts, cut
+from ...graph.slices import Span
+from ..ops import MaxPool
+
+
+def _can_narrow(pool: MaxPool[Node], axis: int, span: Span) -> bool:
+    return axis < 2 or (same(span.step, 1) and static_size(span.start) is not None)
+
+
+def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> MaxPool[Node]:
+    """Its positions would change, and are not read."""
+    if axis < 2:
+        return pool.replace(image=cut(builder, pool.image, axis, span))
+    own, first = pool.axes[axis - 2], estimate(span.start)
+    start = first * own.stride - own.padding
+    reach = start + (span.length - 1) * own.stride + own.span
+    image = cut(builder, pool.image, axis, span._replace(start=max(start, 0), length=reach - max(start, 0)))
+    size, windows, padding = [*map(value_of, pool.size)], list(pool.windows), list(pool.padding)
+    size[axis - 2], windows[axis - 2], padding[axis - 2] = value(image).shape[axis], span.length, max(-start, 0)
+    return pool.replace(image=image, size=size, windows=windows, padding=padding)
+
+
+of_pools = computing_only_parts(MaxPool, _can_narrow, _narrowed)

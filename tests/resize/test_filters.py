@@ -1,0 +1,230 @@
+"""Window means and separable convolutions."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from harness.compare import channels_last, check, run
+from tests.conftest import full, full_on, on_each_vector_unit
+from tests.scatter.support import checked_on
+
+FILTER = "separable filter"
+CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
+
+
+def leaf(*shape, layout=torch.clone, dtype=torch.float32):
+    return layout(torch.randn(shape, dtype=dtype)).requires_grad_()
+
+
+def filters_in(result):
+    """Those that the rewritten graphs call."""
+    return [each for each in result.strategies if each.startswith(FILTER)]
+
+
+def outer(*vectors):
+    return math.prod(vector.view(-1, *[1] * rest) for rest, vector in enumerate(reversed(vectors)))
+
+
+def blur(x, *vectors, **options):
+    kernel = outer(*vectors)
+    return CONVOLUTIONS[len(vectors)](x, kernel.expand(x.shape[1], 1, *kernel.shape), groups=x.shape[1], **options)
+
+
+def assert_filters(fn, *args, count, mode="generated", **options):
+    """`count` includes the gradients. No convolution and no kernel for a padding may be left."""
+    result = checked_on(mode, fn, *args, fires=FILTER, **options)
+    assert len(filters_in(result)) == count, result.summary()
+    assert not result.aten_calls and not any("padding" in each and "C++" in each for each in result.strategies)
+    return result
+
+
+MEANS = {
+    "same size": (lambda x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False) - x, (2, 3, 21, 45)),
+    "ceil_mode": (lambda x: F.avg_pool2d(x, (3, 4), (2, 3), (1, 2), ceil_mode=True), (2, 3, 10, 60)),
+    "far apart": (lambda x: F.avg_pool2d(x, 2, 3, ceil_mode=True, divisor_override=3), (3, 13, 1000)),
+    "a long line": (lambda x: F.avg_pool1d(x, 25, 1, 12), (2, 3, 5000)),
+    "long windows": (lambda x: F.avg_pool1d(x, 40, 20, 7, True, False), (2, 2, 7013)),
+    "a volume": (lambda x: F.avg_pool3d(x, (3, 2, 5), (2, 1, 1), (1, 0, 2), True, False), (1, 2, 8, 5, 19)),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in ("same size", "ceil_mode") else full) for name in MEANS]
+)
+def test_means(name, target):
+    fn, shape = MEANS[name]
+    assert_filters(fn, leaf(*shape), count=2, mode=target)
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_the_reference_of_a_mean(name):
+    fn, shape = MEANS[name]
+    assert_filters(fn, leaf(*shape), count=2)
+
+
+@pytest.mark.parametrize("channels", [3, pytest.param(24, marks=full)])
+@full_on("triton")
+def test_channels_last(channels, target):
+    fn = lambda x, a, b: (F.avg_pool2d(x, 3, 2, 1), blur(x, a, b, padding=(1, 3)))
+    x = leaf(2, channels, 11, 37, layout=channels_last)
+    assert_filters(fn, x, torch.randn(3), torch.randn(7), count=4, mode=target)
+
+
+@pytest.mark.parametrize("stride", [1, pytest.param(2, marks=full)])
+@pytest.mark.parametrize(
+    "padding",
+    [
+        pytest.param("reflect", marks=on_each_vector_unit),
+        "circular",
+        *(pytest.param(each, marks=full) for each in ("replicate", "constant")),
+    ],
+)
+def test_a_padding_goes_into_the_table(padding, stride):
+    fn = lambda x, a, b: blur(F.pad(x * 2, (5, 5, 2, 1), padding)[:], a, b, stride=stride).sin()
+    a = torch.randn(4 if padding in ("circular", "replicate") else 5)
+    result = assert_filters(fn, leaf(2, 3, 30, 700), a, torch.randn(11), count=2, mode="cpp")
+    assert result.graphs[0].intermediate_bytes < 1000
+
+
+@pytest.mark.parametrize("padding", ["reflect", "replicate", "circular", "constant"])
+def test_passes_along_several_axes_are_one_kernel(padding):
+    def fn(x, taps):
+        for dim in range(3):
+            widths, shape = [0] * 6, [1] * 5
+            widths[4 - 2 * dim : 6 - 2 * dim], shape[2 + dim] = (2, 2), 5
+            x = F.conv3d(F.pad(x, widths, padding), taps.view(shape).repeat(2, 1, 1, 1, 1), groups=2)
+        return x
+
+    assert_filters(fn, leaf(1, 2, 6, 7, 18), torch.randn(5), count=2)
+
+
+def test_a_padding_that_the_windows_do_not_hold_is_stored():
+    fn = lambda x, a: blur(F.pad(x, (4, 0), "reflect"), a)
+    result = checked_on("generated", fn, leaf(2, 3, 40), torch.randn(5), fires=FILTER)
+    assert any("padding of a filter is stored" in reason for reason in result.reasons)
+
+
+def test_a_padding_or_a_pass_that_is_also_read_elsewhere_stays():
+    def fn(x, a):
+        across = blur(padded := F.pad(x, (1, 1, 1, 1), "reflect"), a[:1], a)
+        return blur(across, a, a[:1]), across, padded
+
+    assert len(filters_in(checked_on("generated", fn, torch.randn(2, 3, 9, 20), torch.randn(3), fires=FILTER))) == 2
+
+
+def bell(count):
+    return (torch.arange(count) - count // 2).square().div(-8).softmax(0)
+
+
+def as_a_grid():
+    y, x = torch.meshgrid(torch.arange(7.0) - 3, torch.arange(5.0) - 2, indexing="ij")
+    return (-(x * x + y * y) / 8).exp()
+
+
+KERNELS = {
+    "outer": lambda a, b: torch.outer(a, b),
+    "a matrix product": lambda a, b: a[:, None] @ b[None],
+    "normalised": lambda a, b: (whole := a[:, None].abs() * b.abs()) / whole.sum() * 3,
+    "flipped and cast": lambda a, b: torch.outer(b.double(), a.double()).t().flip(0, 1).float(),
+    "one axis": lambda a, b: a[:, None].expand(7, 5),
+    "a box": lambda a, b: torch.ones(7, 5) / 35,
+    "a literal": lambda a, b: torch.tensor([[1.0, 0, -1], [2, 0, -2], [1, 0, -1]]),
+    "a constant bell": lambda a, b: as_a_grid(),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_way_to_make_a_separable_kernel(name):
+    fn = lambda x, a, b: F.conv2d(x, KERNELS[name](a, b).repeat(3, 1, 1, 1), padding=2, groups=3)
+    assert_filters(fn, leaf(2, 3, 12, 20), torch.randn(7), torch.randn(5), count=2)
+
+
+UNFIT = {
+    "an input": lambda x, w: F.conv2d(x, w, groups=3),
+    "a sum of products": lambda x, w: F.conv2d(x, w[..., :2] @ w[..., :2, :], groups=3),
+    "a constant of rank two": lambda x, w: F.conv2d(
+        x, (as_a_grid() + 1e-4 * torch.eye(7, 5)).expand(3, 1, 7, 5), groups=3
+    ),
+    "dilated": lambda x, w: F.conv2d(x, w[..., :1] * w[..., :1, :], groups=3, dilation=2),
+}
+
+
+@pytest.mark.parametrize("name", UNFIT)
+def test_any_other_kernel_stays_atens(name):
+    """The input is separable on this call, which says nothing of the next."""
+    result = checked_on("generated", UNFIT[name], leaf(1, 3, 12, 30), torch.ones(3, 1, 5, 5), fires=None)
+    assert not filters_in(result) and len(result.reasons) == 1, result.summary()
+
+
+def test_taps_that_need_a_gradient_and_kernels_that_mix_channels_stay_atens():
+    fn = lambda x, a: (blur(x, a, a), F.conv2d(x, torch.ones(3, 3, 5, 5)))
+    assert not checked_on("generated", fn, leaf(1, 3, 12, 30), leaf(5), fires=None).decisions
+
+
+@full_on("triton")
+def test_taps_for_each_channel_and_a_bias(target):
+    fn = lambda x, w, bias: F.conv2d(F.conv2d(x, w, groups=3), w.mT, bias, groups=3)
+    assert_filters(fn, leaf(2, 3, 60, 90), torch.randn(3, 1, 1, 7), torch.randn(3), count=2, mode=target)
+
+
+@pytest.mark.parametrize("mode", ["generated", "cpp", pytest.param("triton", marks=full)])
+def test_a_transposed_convolution_enlarges(mode):
+    def fn(x, a):
+        return F.conv_transpose2d(x, torch.outer(a, a).expand(2, 1, 4, 4), None, (2, 3), 1, (1, 2), groups=2)
+
+    assert_filters(fn, leaf(2, 2, 9, 300), torch.randn(4), count=2, mode=mode)
+
+
+@full_on("triton")
+def test_changing_sizes_and_taps_compile_once(target):
+    fn = lambda x, a: blur(F.pad(x, [len(a) // 2] * 4, "reflect"), a, a)
+    first, *others = [(leaf(2, 3, *size), torch.randn(taps)) for *size, taps in [(19, 40, 7), (6, 5, 9), (70, 300, 5)]]
+    result = check(fn, *first, also=others, fires=FILTER, target=target, dynamic=True)
+    assert len(result.graphs) == 2
+
+
+@full_on("triton")
+def test_bytes_are_read_in_place(target):
+    fn = lambda x: blur(F.pad(x.float(), (4, 4, 4, 4), "reflect"), bell(9), bell(9)) / 255
+    result = check(fn, torch.randint(256, (1, 3, 40, 50), dtype=torch.uint8), fires=FILTER, target=target)
+    assert target != "cpp" or result.intermediate_bytes < 1000
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float64, marks=full)])
+@full_on("triton")
+def test_other_floats_are_rounded_once(dtype, target):
+    check(lambda x: F.avg_pool2d(x, 9, 1, 4), leaf(1, 2, 20, 40, dtype=dtype), fires=FILTER, target=target)
+
+
+def test_autocast_gives_eagers_dtype():
+    def fn(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return blur(x, bell(5), bell(5))
+
+    result = run(fn, x := torch.rand(1, 3, 20, 40))
+    assert filters_in(result)
+    assert_close(result.results[0], fn(x), atol=2**-7, rtol=0)
+
+
+@full_on("triton")
+def test_a_nan_reaches_only_its_windows(target):
+    x = torch.randn(1, 2, 20, 60)
+    x[0, 0, 3, 2], x[0, 1, 10, 30], x[0, 1, 19, 59] = math.nan, math.inf, math.nan
+    fn = lambda x: (blur(F.pad(x, (2, 2, 2, 2), "reflect"), bell(5), bell(5)), F.avg_pool2d(x, 3, 2, 1))
+    check(fn, x, fires=FILTER, target=target)
+
+
+def test_a_local_variance_on_a_large_offset_is_as_accurate_as_eagers():
+    fn = lambda x: (mean := lambda t: blur(t, *[torch.ones(7, dtype=x.dtype)] * 3) / 343)(x * x) - mean(x).square()
+    x = torch.randn(1, 1, 12, 12, 30) + 1000
+    error = lambda found: (found - fn(x.double())).abs().max()
+    result = run(fn, x)
+    assert len(filters_in(result)) == 2 and error(result.results[0]) <= 2 * error(fn(x))
+
+
+def test_a_declined_gradient_with_ceil_mode_is_atens():
+    result = check(lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), leaf(2, 3, 6, 6), fires=None)
+    assert not result.strategies and len(result.reasons) == 2
