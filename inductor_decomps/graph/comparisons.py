@@ -21,7 +21,7 @@ from ..codegen.primitives import PRIMITIVES, Primitive, Yields
 from ..hooks import partitioner
 from .builder import Builder
 from .nodes import CAST, IOTA, calls, is_pointwise, is_tensor, is_view, operand, reached, tensor_inputs, value
-from .rewrite import Outcome, graph_rewrite, wrapped
+from .rewrite import Outcome, graph_rewrite, required, wrapped
 
 aten = torch.ops.aten
 
@@ -92,6 +92,7 @@ def _compares_with_an_extreme(comparison: Node) -> bool:
     return len(sides) == 2 and bool(sides[0] & sides[1]) and any(map(_is_extreme, sides[0] | sides[1]))
 
 
+@required
 @graph_rewrite(*_COMPARISONS)
 def pin_compared_values(graph: Graph) -> Iterator[Outcome]:
     """m = x[i] * exp(d); m == m.amax()  ->  m = x[i] * Stored(exp(d)); m == m.amax()"""

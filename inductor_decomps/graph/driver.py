@@ -21,11 +21,15 @@ from .views import geometry
 
 
 def run(rule: str, stages: Stages, graph: Graph) -> None:
-    """Each rewrite is a pass to torch: it shows in torch's timings and graph dumps, and `disabled_passes` skips it."""
+    """Each rewrite is a pass to torch: it shows in graph dumps, and `disabled_passes` skips an optional one."""
     for each in (rewrite for stage in stages.values() for rewrite in stage):
         if not each.needs or calls(graph, *each.needs):
             observer = GraphTransformObserver(graph.owning_module, f"decomps_{each.name}")  # type: ignore[arg-type]
-            observer.apply_graph_pass(functools.partial(_run_rewrite, rule, each))
+            if each.is_required:
+                with observer:
+                    _run_rewrite(rule, each, graph)
+            else:
+                observer.apply_graph_pass(functools.partial(_run_rewrite, rule, each))
 
 
 def _run_rewrite(rule: str, rewrite: Rewrite, graph: Graph) -> None:

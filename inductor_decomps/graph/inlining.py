@@ -15,7 +15,7 @@ from ..hooks.internals import tree_leaves
 from .builder import Builder
 from .cost import BROADCAST_RATIO, estimate
 from .nodes import calls, is_cheap, reached, value
-from .rewrite import Outcome, Replacement, graph_rewrite
+from .rewrite import Outcome, Replacement, graph_rewrite, required
 
 # Longer chains cost more to compile and to repeat than to store.
 MOST_OPS = 300
@@ -26,6 +26,7 @@ def _roots(kernel: Node) -> list[Node]:
     return tree_leaves([getattr(record, name) for name in record.inlined])
 
 
+@required
 @graph_rewrite()
 def merge_producers(graph: Graph) -> Iterator[Outcome]:
     """Primitive(exp(a) * b)  ->  Primitive(inlined_producer(a, b)), if nothing but primitives reads those steps."""

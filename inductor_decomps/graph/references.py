@@ -5,9 +5,10 @@ from torch.fx import Node
 from ..codegen.declining import AtenKernel
 from ..codegen.primitives import PRIMITIVES, Primitive
 from .nodes import is_tensor
-from .rewrite import Mark, Outcome, Replacement, rewrite, traced
+from .rewrite import Mark, Outcome, Replacement, required, rewrite, traced
 
 
+@required
 @rewrite(where=lambda node: node.target in PRIMITIVES)
 def use_reference(node: Node) -> Outcome:
     """Primitive(x)  ->  its reference, traced."""

@@ -1,7 +1,7 @@
 """A rewrite reads nodes, and returns what should stand in their place or why nothing can. driver.py does the rest."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node
@@ -50,6 +50,7 @@ class Rewrite:
     outcomes: Callable[[Graph], Iterable[Outcome]]  # the driver carries out each before it asks for the next
     needs: Collection[Any]  # a graph that has none of these ops is skipped
     holds_nodes: bool = False  # it reuses nodes that it made earlier, so dead code stays until it has finished
+    is_required: bool = False  # see `required`
 
 
 # Named groups of rewrites, in the order in which they run.
@@ -75,6 +76,11 @@ def rewrite(
 def graph_rewrite(*needs: Any, holds_nodes: bool = False) -> Callable[[Callable[[Graph], Iterable[Outcome]]], Rewrite]:
     """Makes a rewrite of a generator that looks at the whole graph."""
     return lambda function: Rewrite(function.__name__, function, needs, holds_nodes)
+
+
+def required(each: Rewrite) -> Rewrite:
+    """Keeps `disabled_passes` from skipping a rewrite that results or lowerings rely on."""
+    return replace(each, is_required=True)
 
 
 def traced(function: Callable[..., Any], *args: Any) -> Recipe:

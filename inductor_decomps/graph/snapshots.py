@@ -33,7 +33,7 @@ from .nodes import (
     value,
     view_chain,
 )
-from .rewrite import Mark, Outcome, graph_rewrite, wrapped
+from .rewrite import Mark, Outcome, graph_rewrite, required, wrapped
 from .safety import shows_its_memory, writes
 from .slices import ASSIGNMENTS
 
@@ -56,6 +56,7 @@ def _snapshot(source: Node, builder: Builder, keeps_strides: bool = False) -> No
     return builder.primitive((StridedSnapshot if is_strided else Snapshot)(source))
 
 
+@required
 @graph_rewrite()
 def note_saved_tensors(graph: Graph) -> Iterator[Outcome]:
     """Marks what eager saves. It runs first: until a rewrite has run, the backward reads what eager's does."""
@@ -64,6 +65,7 @@ def note_saved_tensors(graph: Graph) -> Iterator[Outcome]:
     yield Mark(saved, {SAVED_BY_EAGER: True})
 
 
+@required
 @graph_rewrite()
 def snapshot_new_reads(graph: Graph) -> Iterator[Outcome]:
     """backward(x)  ->  backward(Snapshot(x)), for an input or an output that eager does not save. It runs last."""
@@ -117,6 +119,7 @@ def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:
     return apart
 
 
+@required
 @graph_rewrite()
 def snapshot_results(graph: Graph) -> Iterator[Outcome]:
     """return x  ->  return Snapshot(x), after partitioning, where `x` would share an input's memory unlike in eager.

@@ -12,7 +12,7 @@ from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
 from ...graph.cost import at_most, estimate, is_wide
 from ...graph.nodes import arguments, calls, is_fresh, same, value
-from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
 from ...graph.views import long_axes, without_copies
 from ..decompose import checked, joined
 from ..ops import INDEX_TYPES, CheckedIndex, Gather, Scatter
@@ -29,6 +29,7 @@ CHECK_IS_FREE = 16
 SHARING_CHANNELS = 2
 
 
+@required  # in torch 2.11, stock's `embedding` takes an index that eager refuses
 @rewrite(*ATEN_GATHERS)
 def check_and_flatten_gather(node: Node) -> Outcome:
     """x[i], x[i, j], x.gather(dim, i), F.embedding(i, x)  ->  Gather(x, CheckedIndex(flat index))

@@ -10,7 +10,7 @@ from torch.fx import Node
 from ...codegen.devices import compute_dtype
 from ...graph.builder import Builder, evaluate
 from ...graph.nodes import RESHAPES, arguments, base_of, calls, is_view, operand, producers, same, tensor_inputs, value
-from ...graph.rewrite import Outcome, Replacement, rewrite
+from ...graph.rewrite import Outcome, Replacement, required, rewrite
 from ...graph.safety import can_move, has_one_dtype, is_float_cast, only_feed
 from ...hooks.internals import storage
 from ...hooks.partitioner import is_backward
@@ -19,6 +19,7 @@ from .. import ops, reference
 aten = torch.ops.aten
 
 
+@required  # `ThetaGradient` has no lowering
 @rewrite(ops.ThetaGradient)
 def fuse_theta_gradient(node: Node) -> Outcome:
     """ThetaGradient(SampleGridGradient(...))  ->  SampleThetaGradient(...), which never stores the grid's gradient.

@@ -12,7 +12,7 @@ from ....codegen.devices import thread_count, uses_triton
 from ....graph.builder import Builder
 from ....graph.cost import at_most, depends_on_data, estimate, is_wide
 from ....graph.nodes import SAVED_BY_EAGER, arguments, base_of, calls, is_cheap, is_fresh, operand, producers, value
-from ....graph.rewrite import Mark, Miss, Outcome, Replacement, graph_rewrite
+from ....graph.rewrite import Mark, Miss, Outcome, Replacement, graph_rewrite, required
 from ....graph.safety import is_overwritten
 from ....graph.views import fill_value, without_reshapes
 from ....hooks.internals import storage
@@ -27,6 +27,7 @@ from .reordering import Reordering, movable_groups, sortable_messages
 from .sharing import SharedPlans, key_of
 
 
+@required  # `Scatter` has no lowering
 @graph_rewrite(Scatter, CheckedIndex, held_index, holds_nodes=True)
 def plan_scatters(graph: Graph) -> Iterator[Outcome]:
     """Scatter(index, values)  ->  SegmentReduce(values, *SortEdges(CheckedIndex(index))), or another strategy's ops."""
