@@ -1,0 +1,56 @@
+"""The rewrites of resizes."""
+
+import torch.nn.functional as F
+from expecttest import assert_expected_inline
+
+from tests.rewrites.support import changes, image
+
+
+def test_fold_crop():
+    found = changes("fold_crop", lambda x: F.interpolate(x, scale_factor=2).relu()[..., 2:7] + 1, image())
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[1, 2, 5, 6]
+- v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
+- v1 = relu(v0)
+- v2 = slice(v1, 3, 2, 7)
++ v3 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 2], crop_size=[10, 5], excess=[0, 0])
++ v4 = relu(v3)""",
+    )
+
+
+def test_fuse_reductions():
+    found = changes(
+        "fuse_reductions", lambda x: F.interpolate(x, scale_factor=2, mode="bilinear").exp().sum(1), image()
+    )
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[1, 2, 5, 6]
+- v0 = Resample(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
+- v1 = exp(v0)
+- v2 = sum(v1, [1])
++ v3 = ReduceResampled(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0], operands=[], numbers=[], results=[step2])
+        step0 = resized()
+        step1 = exp(step0)
+        step2 = sum(step1)
++ v4 = v3[0]
++ v5 = clone(v4)
++ v6 = view(v5, [1, 10, 12])""",
+    )
+
+
+def test_follow_memory_order():
+    found = changes("follow_memory_order", lambda x: F.interpolate(x.mT, (3, 2), mode="bilinear"), image())
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[1, 2, 5, 6]
+  v0 = permute(in0, [0, 1, 3, 2])
+- v1 = Resample(image=v0, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[3, 2], crop_start=[0, 0], crop_size=[3, 2], excess=[0, 0])
++ v2 = permute(v0, [0, 1, 3, 2])
++ v3 = Resample(image=v2, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[2, 3], crop_start=[0, 0], crop_size=[2, 3], excess=[0, 0])
++ v4 = permute(v3, [0, 1, 3, 2])
++ v5 = clone(v4)""",
+    )

@@ -1,0 +1,146 @@
+"""The rewrites that bring every way of indexing to one."""
+
+import torch
+from expecttest import assert_expected_inline
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from inductor_decomps import rules
+from inductor_decomps.graph import driver
+from tests import graphs
+from tests.rewrites.support import REWRITES, changes, index, rand, summed
+
+
+def test_compact_index():
+    found = changes(
+        "compact_index",
+        lambda x, i, rows: x.scatter_add(0, i[:, None].expand(20, 3), rows),
+        rand(5, 3),
+        index(5, 20),
+        rand(20, 3),
+    )
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[5, 3]
+  in1: int64[20]
+  in2: float32[20, 3]
+  v0 = unsqueeze(in1, 1)
+  v1 = expand(v0, [20, 3])
+- v2 = Scatter(base=in0, dim=0, index=v1, values=in2, reduce=sum, include_self=True, wraps=False, sums_apart=False)
++ v3 = select(v1, 1, 0)
++ v4 = Scatter(base=in0, dim=0, index=v3, values=in2, reduce=sum, include_self=True, wraps=False, sums_apart=False)""",
+    )
+
+
+def test_sort_constant_indices():
+    """A package's graph has its constants as attributes, as this one does. Dynamo would make an input of it."""
+    constant, args = torch.tensor([3, 0, 3, 1, 4, 4, 0, 2, 3]), (rand(5, 16), rand(9, 16))
+    fn, table = lambda x, rows: x.index_add(0, constant, rows), rules.load("scatter").decompositions
+    module = make_fx(fn, table, "fake", _allow_non_fake_inputs=True)(*args)
+    with graphs.changes("sort_constant_indices") as found:
+        driver.run("scatter", {"": [REWRITES["sort_constant_indices"]]}, module.graph)
+    module.recompile()
+    torch.testing.assert_close(module(*args), fn(*args))
+    assert found, "it changed nothing"
+    assert_expected_inline(
+        "\n".join(found),
+        """\
+  in0: float32[5, 16]
+  in1: float32[9, 16]
+- v0 = constant()
+- v1 = Scatter(base=in0, dim=0, index=v0, values=in1, reduce=sum, include_self=True, wraps=False, sums_apart=False)
++ v2 = constant()
++ v3 = constant()
++ v4 = constant()
++ v5 = held_index(v2, v3, v4)
++ v6 = Scatter(base=in0, dim=0, index=v5, values=in1, reduce=sum, include_self=True, wraps=False, sums_apart=False)""",
+    )
+
+
+def test_check_and_flatten_gather():
+    found = changes("check_and_flatten_gather", lambda x, i: x[i], rand(5, 16), index(5, 4, 3))
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[5, 16]
+  in1: int64[4, 3]
+- v0 = index(in0, [in1])
++ v1 = view(in1, [12])
++ v2 = CheckedIndex(index=v1, size=5, wraps=True)
++ v3 = Gather(source=in0, dim=0, index=v2)
++ v4 = view(v3, [4, 3, 16])""",
+    )
+
+
+def test_flatten_batched_scatter():
+    found = changes(
+        "flatten_batched_scatter",
+        lambda x, i, rows: x.scatter_add(1, i.expand_as(rows), rows),
+        rand(2, 5, 8),
+        index(5, 2, 7, 1),
+        rand(2, 7, 8),
+    )
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[2, 5, 8]
+  in1: int64[2, 7, 1]
+  in2: float32[2, 7, 8]
+  v0 = expand(in1, [2, 7, 8])
+  v1 = slice(v0, 2, 0, 1)
+- v2 = Scatter(base=in0, dim=1, index=v1, values=in2, reduce=sum, include_self=True, wraps=False, sums_apart=False)
++ v3 = view(in0, [10, 8])
++ v4 = view(v1, [2, 7])
++ v5 = view(v4, [14])
++ v6 = CheckedIndex(index=v5, size=5, wraps=False)
++ v7 = view(v6, [2, 7])
++ v8 = iota(2, start=0, step=1)
++ v9 = view(v8, [2, 1])
++ v10 = JoinedIndex(parts=[v9, v7], sizes=[2, 5])
++ v11 = view(v10, [14])
++ v12 = view(in2, [14, 8])
++ v13 = Scatter(base=v3, dim=0, index=v11, values=v12, reduce=sum, include_self=True, wraps=False, sums_apart=False)
++ v14 = view(v13, [2, 5, 8])""",
+    )
+
+
+def test_compute_values_flat():
+    found = changes(
+        "compute_values_flat",
+        lambda x, i, w: summed(x, i.flatten(), (x[i] * w).flatten(0, 1)),
+        rand(5, 16),
+        index(5, 4, 3),
+        rand(4, 3, 1),
+    )
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[5, 16]
+  in1: int64[4, 3]
+  in2: float32[4, 3, 1]
+  v0 = view(in1, [12])
+  v1 = CheckedIndex(index=v0, size=5, wraps=True)
+  v2 = Gather(source=in0, dim=0, index=v1)
+- v3 = view(v2, [4, 3, 16])
+- v4 = mul(v3, in2)
+- v5 = view(v4, [12, 16])
+  v6 = full([5, 16], 0)
+  v7 = view(in1, [12])
+- v8 = Scatter(base=v6, dim=0, index=v7, values=v5, reduce=sum, include_self=True, wraps=False, sums_apart=False)
++ v9 = view(in2, [12, 1])
++ v10 = mul(v2, v9)
++ v11 = Scatter(base=v6, dim=0, index=v7, values=v10, reduce=sum, include_self=True, wraps=False, sums_apart=False)""",
+    )
+
+
+def test_merge_equal_indices():
+    found = changes(
+        "merge_equal_indices", lambda x, edges: x[edges[0]] * x.exp()[edges[0]], rand(5, 16), index(5, 2, 4)
+    )
+    assert_expected_inline(
+        found,
+        """\
+  in0: int64[2, 4]
+- v0 = select(in0, 0, 0)
+- v1 = CheckedIndex(index=v0, size=5, wraps=True)""",
+    )
