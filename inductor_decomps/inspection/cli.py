@@ -199,7 +199,7 @@ def _doctor(options: argparse.Namespace, out: Console, progress: Console) -> int
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="inductor-decomps", description="Faster warps, resizes and scatters.")
     commands = parser.add_subparsers(required=True, metavar="command")
-    demo = commands.add_parser("demo", help="time eager, stock and the plugin on a warp, a resize and a graph layer")
+    demo = commands.add_parser("demo", help="time eager, stock and the plugin on an example of each rule")
     demo.add_argument("--device", choices=["cpu", "cuda"], help="by default the GPU, if there is one")
     demo.set_defaults(run=_demo)
     script = commands.add_parser("inspect", help="run a script with the plugin on, and report what it compiled")
