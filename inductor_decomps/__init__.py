@@ -8,7 +8,7 @@ from .rules import decompositions
 from .segments import SegmentPlan, segment_reduce
 from .switch import disable, disabled, enable, enabled
 
-__version__ = "0.2.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Decision",
