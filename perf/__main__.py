@@ -1,7 +1,6 @@
 """Times eager, stock torch.compile, the plugin, installed peers and a plain copy, and checks each against eager."""
 
 import argparse
-import ctypes
 import importlib.util
 import json
 import os
@@ -17,6 +16,7 @@ import torch
 
 from . import (  # noqa: F401 (cases register themselves)
     changing,
+    filters,
     graph_models,
     instructions,
     models,
@@ -33,18 +33,10 @@ from . import (  # noqa: F401 (cases register themselves)
     windows,
 )
 from .case import CASES
-from .measure import measure
+from .measure import keep_freed_memory, measure
 
 # The sweeps and the models take much longer, and run when named.
-DEFAULT = "^(warp|resize|scatter|sparse|tiny|scaling|changing|peers)/"
-
-
-def _keep_freed_memory() -> None:
-    """As jemalloc does. With glibc's defaults, page faults swamp every version's time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+DEFAULT = "^(warp|resize|filter|scatter|sparse|tiny|scaling|changing|peers)/"
 
 
 def _environment(device: str) -> dict[str, object]:
@@ -60,7 +52,7 @@ def _environment(device: str) -> dict[str, object]:
 
 
 def _run(options: argparse.Namespace, names: list[str]) -> int:
-    _keep_freed_memory()
+    keep_freed_memory()
     torch.set_num_threads(options.threads)
     run: results.Run = {"environment": _environment(options.device), "rows": {}}
     options.out.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,8 @@
 """Measures one case."""
 
+import ctypes
 import importlib.util
+import platform
 import statistics
 import time
 import types
@@ -22,6 +24,14 @@ Step = Callable[[], list[Tensor]]
 
 # A tie in a nearest pixel, a maximum or a relu may fall either way. Moving the inputs this much shows where they are.
 NUDGE = 1e-5
+
+
+def keep_freed_memory() -> None:
+    """As jemalloc does. With glibc's defaults, page faults swamp every version's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def step_of(function: Callable[..., Any], case: Case) -> Step:

@@ -129,7 +129,7 @@ def test_indices_past_the_last_bag_count_alike_with_and_without_a_gradient():
 def test_another_thread_traces_with_torchs_own_kernels():
     traced, x = [], torch.rand(1, 1, 4)
     trace = lambda: traced.append(make_fx(lambda x: F.pad(x, (1, 1), "circular"), tracing_mode="symbolic")(x).code)
-    with dispatch.composites(rules.load("scatter").composites):
+    with dispatch.composites(rules.load("window").composites):
         trace()
         (thread := threading.Thread(target=trace)).start()
         thread.join()

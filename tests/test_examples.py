@@ -11,8 +11,8 @@ from inductor_decomps.hooks.inspecting.recording import recorded
 from tests.conftest import full
 
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
-RULES = {"segmentation": "resize", "registration": "warp", "graphs": "scatter", "serving": "resize"}
-RULES |= {"scans": "resize scatter", "augmentation": "warp resize", "detection": "warp resize"}
+RULES = {"segmentation": "resize", "registration": "warp resize", "graphs": "scatter", "serving": "resize"}
+RULES |= {"scans": "resize window", "augmentation": "warp resize", "detection": "warp resize"}
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,16 @@ CASES = {
         lambda: (torch.rand(12, 12), torch.rand(2, 8, 32) * 12),
         {},
     ),
+    "validity_mask": (
+        lambda grid: F.grid_sample(torch.ones(1, 1, 8, 8), grid, align_corners=True) > 0.999,
+        lambda: (torch.rand(1, 8, 32, 2) * 3 - 1.5,),
+        {},
+    ),
+    "gaussian_blur": (
+        lambda x, taps: F.conv2d(F.pad(x.float(), (2, 2, 2, 2), "reflect"), torch.outer(taps, taps)[None, None]) / 255,
+        lambda: (torch.randint(256, (2, 1, 8, 32), dtype=torch.uint8), torch.rand(5)),
+        {},
+    ),
     "max_pool_backward": (lambda x: F.max_pool2d(x * 2, 2), lambda: (leaf(1, 2, 8, 32),), {}),
     "adaptive_max_pool": (lambda x: F.adaptive_max_pool2d(x.abs(), 3) + 1, lambda: (torch.rand(1, 2, 8, 32),), {}),
     "segments_by_lengths": (

@@ -8,7 +8,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from harness.compare import check
-from tests.conftest import THOROUGH, full
+from tests.conftest import THOROUGH
 
 OPS = [
     "nn.functional.grid_sample",
@@ -26,6 +26,9 @@ OPS = [
     "index_put",
     "index_select",
     "gather",
+    "nn.functional.avg_pool2d",
+    "nn.functional.max_pool2d",
+    "nn.functional.unfold",
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
@@ -55,7 +58,6 @@ def as_call(info, sample):
 
 
 @pytest.mark.parametrize("name", OPS)
-@full
 def test_samples(name):
     cases = [
         (info, sample)

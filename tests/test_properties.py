@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.compare import FLOATS, LAYOUTS, check
-from tests.conftest import full
+from tests.conftest import full_on
 
 SIZES = st.sampled_from([5, 17, 1, 2, 3, 8, 9, 33])
 CHANNELS = st.sampled_from([3, 1, 2, 4, 8, 21])
@@ -55,7 +55,7 @@ def verify(data, op, first, *rest, target):
 
 
 @given(data=st.data())
-@full
+@full_on("triton")
 def test_warps(target, data):
     rank, dtype, train = (
         data.draw(st.sampled_from([2, 2, 3])),
@@ -71,7 +71,7 @@ def test_warps(target, data):
 
 
 @given(data=st.data())
-@full
+@full_on("triton")
 def test_resizes(target, data):
     mode, rank = data.draw(
         st.sampled_from([("bilinear", 2), ("bicubic", 2), ("linear", 1), ("trilinear", 3), ("nearest", 2)])
@@ -87,7 +87,7 @@ def test_resizes(target, data):
 
 
 @given(data=st.data())
-@full
+@full_on("triton")
 def test_scatters(target, data):
     shape, dtype = data.draw(st.lists(SIZES, min_size=2, max_size=3)), data.draw(st.sampled_from(FLOATS[:2]))
     dim, rows, train = data.draw(st.integers(0, len(shape) - 1)), data.draw(SIZES), data.draw(st.booleans())

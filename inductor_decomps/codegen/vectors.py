@@ -68,9 +68,11 @@ class _VectorKernel(cpp.CppVecKernel):
         line.writeline(f"decomps::store_lanes({value}, {var} + {cexpr_index(index)}{count});")
         return line
 
-    def _load_or_store_non_contiguous(self, *args: Any, buffer: Any = None, **kwargs: Any) -> Any:
+    def _load_or_store_non_contiguous(
+        self, var: Any, index: sympy.Expr, dtype: torch.dtype, buffer: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
         code = IndentedBuffer()
-        result = super()._load_or_store_non_contiguous(*args, buffer=code, **kwargs)
+        result = super()._load_or_store_non_contiguous(var, index, dtype, code, *args, **kwargs)
         (self.loads if buffer is None else buffer).splice(_GATHER.sub(_GATHER_IN_REGISTERS, code.getvalue()))
         return result
 

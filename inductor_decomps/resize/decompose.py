@@ -79,6 +79,8 @@ def _empty_result(resize: Resample[Tensor]) -> Tensor:
 def _whole(op: Any, image: Tensor, size: list[int], *rest: Any) -> Tensor:
     if image.dim() == len(size) + 2 and guard_or_false(image.shape[0] == 0):  # torch's fake nearest kernel rejects this
         return image.reshape(*image.shape[:2], *size).clone()
+    if any(statically_known_true(length == 0) for length in image.shape[1:]):  # ATen raises its error when it runs
+        return leave_to_aten(op, [image.detach(), size, *rest], {}, image.new_empty(*image.shape[:2], *size))
     if free_unbacked_symbols(image.shape):
         _require_positive(image.shape[1:])
     if "nearest" in op.name() and image.dim() == len(size) + 2 and not guard_or_false(image.shape[0] > 0):

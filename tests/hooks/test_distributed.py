@@ -11,7 +11,6 @@ from torch.testing import assert_close
 
 from inductor_decomps import decisions
 from inductor_decomps.hooks.inspecting.recording import recorded
-from tests.conftest import full
 
 
 class Model(torch.nn.Module):
@@ -57,7 +56,6 @@ def worker(rank, store):
     dist.destroy_process_group()
 
 
-@full
 @pytest.mark.skipif(not dist.is_available() or os.uname().sysname != "Linux", reason="needs gloo on Linux")
 def test_ddp_fsdp_and_dtensor(tmp_path):
     torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)

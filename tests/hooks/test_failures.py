@@ -161,7 +161,6 @@ def test_every_primitive_has_a_reference():
     assert [kind.__name__ for kind in PRIMITIVES.values() if "reference" not in vars(kind)] == []
 
 
-@full
 def test_a_backward_is_built_again_from_the_references():
     graphs = survives(model, arguments(), failing_lowering(PRIMITIVES, True), "cpp")
     assert [(graph.phase, "decomps" in graph.source) for graph in graphs] == [("forward", True), ("backward", False)]

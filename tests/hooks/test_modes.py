@@ -1,6 +1,7 @@
 """One function with all three families, under each way of compiling."""
 
 import os
+import pathlib
 import subprocess
 import sys
 
@@ -11,9 +12,9 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from harness.compare import assert_matches, check, eager, outputs_and_gradients, run
-from inductor_decomps import decisions
+from inductor_decomps import decisions, rules
 from inductor_decomps.hooks.inspecting.recording import recorded
-from tests.conftest import full, full_on, needs_gpu
+from tests.conftest import full_on, needs_gpu
 
 
 def model(x, theta, index):
@@ -31,7 +32,6 @@ def assert_all_fired(made):
     assert {decision.rule for decision in made if decision.applied} == {"warp", "resize", "scatter"}
 
 
-@full
 @pytest.mark.parametrize(
     "options",
     [
@@ -58,6 +58,49 @@ def test_cuda_graphs_replay():
 def test_automatic_dynamic_shapes(target):
     others = [arguments(6, 9), arguments(7, 11)]
     assert len(check(model, *arguments(), also=others, fires="", target=target, dynamic=None).graphs) == 4
+
+
+def test_freezing():
+    class Fixed(torch.nn.Module):
+        def __init__(self, theta, index):
+            super().__init__()
+            self.theta, self.index = torch.nn.Parameter(theta), torch.nn.Buffer(index)
+
+        def forward(self, x):
+            return model(x, self.theta, self.index)
+
+    x, *constants = arguments(train=False)
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        assert_all_fired(check(Fixed(*constants).eval(), x, fires="").decisions)
+
+
+def test_a_small_model_trains_as_in_eager():
+    """A spatial transformer, an upsampling and a pooling over superpixels learn to follow a shifted image."""
+
+    def predict(x, regions, theta, mix):
+        warped = F.grid_sample(x, F.affine_grid(theta.expand(len(x), 2, 3), x.shape, False), align_corners=False)
+        features = F.interpolate(warped, scale_factor=2, mode="bilinear").flatten(2).permute(2, 0, 1) @ mix
+        return features.new_zeros(12, *features.shape[1:]).index_add(0, regions, features.tanh()) / 80
+
+    def losses(version):
+        learned = [torch.eye(2, 3).double().requires_grad_(), torch.full((3, 4), 0.1).double().requires_grad_()]
+        optimiser, found = torch.optim.Adam(learned, 0.03), []
+        for _ in range(50):
+            optimiser.zero_grad()
+            found.append(F.mse_loss(version(x, regions, *learned), wanted))
+            found[-1].backward()
+            optimiser.step()
+        return torch.stack(found).detach(), *learned
+
+    x, regions = F.interpolate(torch.randn(4, 3, 4, 4).double(), (15, 16), mode="bicubic"), torch.arange(960) // 80
+    wanted = predict(
+        x, regions, torch.tensor([[0.9, 0.1, 0.2], [0, 1.1, -0.1]]).double(), torch.randn(3, 4).double() / 2
+    )
+    with recorded(), decisions.collected() as made:
+        ours = losses(torch.compile(predict, backend="inductor_decomps", fullgraph=True))
+    assert_all_fired(made)
+    assert_close(ours, losses(predict))
+    assert ours[0][-1] < ours[0][0] / 10
 
 
 def test_inference_mode():
@@ -94,12 +137,10 @@ def test_autocast_keeps_the_dtypes_that_dynamo_traced(device):
     ],
     ids=["checkpoint", "grad", "vmap", "cond"],
 )
-@full
 def test_transforms(fn):
     assert_all_fired(check(fn, *arguments(), fires="").decisions)
 
 
-@full
 def test_the_thread_count_can_change_after_compiling():
     compiled, args = torch.compile(model, backend="inductor_decomps"), arguments(60, 80)
     torch.set_num_threads(1)
@@ -111,21 +152,18 @@ def test_the_thread_count_can_change_after_compiling():
     assert_all_fired(made)
 
 
-# Between them, these reach every C++ header's vector code.
-PORTABLE = (
-    "(test_sampling and channels_last-21) or (test_uint8_is_exactly and 4-channels_last-bicubic)"
-    " or (test_resize_add_relu and contiguous) or (test_hubs and True-amax)"
-    " or (test_every_option and bicubic-reflection) or (test_argmax_in_every_order and 70)"
-)
+def test_each_family_has_a_case_for_other_vector_units(ci_tier):
+    marked = (item for item in ci_tier if item.get_closest_marker("on_each_vector_unit"))
+    assert {item.path.parent.name for item in marked} == set(rules.NAMES)
 
 
-@pytest.mark.parametrize("capability", [pytest.param("default", marks=full), "avx2"])
+@pytest.mark.parametrize("capability", ["default", "avx2"])
 def test_other_vector_units(capability):
+    """pytest fails a run that selects nothing."""
     if torch.backends.cpu.get_cpu_capability() not in {"default": ("AVX2", "AVX512"), "avx2": ("AVX512",)}[capability]:
         pytest.skip("the other tests already run on it, or this CPU lacks it")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", f"cpp and ({PORTABLE})"]
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    done = subprocess.run(
-        command, env=os.environ | {"ATEN_CPU_CAPABILITY": capability}, cwd=root, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-4000:]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    command += ["-m", "on_each_vector_unit", "-k", "not triton and not cuda"]
+    settings, root = os.environ | {"ATEN_CPU_CAPABILITY": capability}, pathlib.Path(__file__).parents[2]
+    done = subprocess.run(command, env=settings, cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-4000:]

@@ -19,7 +19,6 @@ import inductor_decomps
 from inductor_decomps import decisions, disable, disabled, enable, enabled, rules, switch
 from inductor_decomps.hooks import compatibility, compiler
 from inductor_decomps.hooks.inspecting.recording import recorded
-from tests.conftest import full
 
 aten = torch.ops.aten
 
@@ -98,7 +97,6 @@ def test_a_backward_that_first_runs_after_the_block_matches_its_forward():
     assert [("decomps::warp" in graph.source, graph.aten_calls) for graph in graphs] == [(True, [])] * 2
 
 
-@full
 def test_when_off_the_code_is_stocks():
     from torch._inductor.compile_fx import compile_fx
 
@@ -145,7 +143,6 @@ def test_a_mode_and_a_pass_from_the_global_config_still_apply():
     assert seen == [True]
 
 
-@full
 def test_compiling_from_two_threads():
     args, results = arguments(), {}
 

@@ -34,6 +34,12 @@ def cropped(p):
 
 
 @ours
+def sliced(p):
+    y = _resize(p)
+    p.let(p.choice(f"{y}[0].sum(0)", f"{y}[:, 1:].logsumexp(1)", f"{y}.softmax(1)[:, -1] * 2", f"{y}[-1] - {y}[0]"))
+
+
+@ours
 def labels(p):
     y = _resize(p)
     p.let(p.choice(f"{y}.argmax(1)", f"{y}.max(1, keepdim=True)[1]") + ".to(dtype)")
@@ -83,3 +89,29 @@ def splines(p):
     else:
         at = p.input(f"grid({rank}, S(3), 5) * 4 + 2")
         p.let(f"ndimage.map_coordinates({x}, {at}, {options})")
+
+
+def _wide_image(p, rank):
+    """A filter leaves short lines to stock."""
+    x = p.tensor(rank + 2, channels=(1, 2, 3, 9))
+    return p.let(f"torch.cat([{x} / n for n in range(1, 8)], -1)") if p.chance(0.8) else x
+
+
+@ours
+def window_means(p):
+    rank, kernel = p.choice(1, 2, 2, 3), p.choice(2, 3, 3, 4)
+    x = _wide_image(p, rank)
+    x = p.choice(x, x, f"F.pad({x}, {[1] * 2 * rank}, {p.choice('reflect', 'replicate', 'circular', 'constant')!r})")
+    how = f"{p.choice(1, 1, 2, 3)}, {p.choice(0, 1)}, ceil_mode={p.chance(0.3)}, count_include_pad={p.chance(0.5)}"
+    p.let(f"F.avg_pool{rank}d({x}, {kernel}, {how})")
+
+
+@ours
+def blurred(p):
+    x, taps = _wide_image(p, 2), p.input(f"randn({p.choice(2, 3, 5)})", is_tame=True)
+    kernel = p.choice(f"torch.outer({taps}, {taps})", f"{taps}[None]", f"{taps}.new_ones(3, 3) / 9")
+    kernel = f"({kernel}).detach().expand({x}.shape[1], 1, -1, -1)"
+    widths = [p.choice(0, 1, 2) for _ in range(4)]
+    padded = p.choice(x, f"F.pad({x}, {widths}, {p.choice('reflect', 'replicate', 'circular', 'constant')!r})")
+    convolution = p.choice("conv2d", "conv2d", "conv_transpose2d")
+    p.let(f"F.{convolution}({padded}, {kernel}, None, {p.choice(1, 1, 2)}, {p.choice(0, 0, 1)}, groups={x}.shape[1])")

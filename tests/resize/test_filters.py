@@ -25,7 +25,7 @@ def filters_in(result):
 
 
 def outer(*vectors):
-    return math.prod(vector.view(-1, *[1] * rest) for rest, vector in enumerate(reversed(vectors)))
+    return vectors[0] if len(vectors) == 1 else outer(*vectors[:-1])[..., None] * vectors[-1]
 
 
 def blur(x, *vectors, **options):
@@ -83,7 +83,7 @@ def test_channels_last(channels, target):
     ],
 )
 def test_a_padding_goes_into_the_table(padding, stride):
-    fn = lambda x, a, b: blur(F.pad(x * 2, (5, 5, 2, 1), padding)[:], a, b, stride=stride).sin()
+    fn = lambda x, a, b: blur(F.pad(x * 2, (5, 5, 2, 1), padding)[:], a, b, stride=stride) + 1
     a = torch.randn(4 if padding in ("circular", "replicate") else 5)
     result = assert_filters(fn, leaf(2, 3, 30, 700), a, torch.randn(11), count=2, mode="cpp")
     assert result.graphs[0].intermediate_bytes < 1000

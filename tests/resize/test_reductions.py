@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from harness.compare import assert_matches, check, eager, run
 from inductor_decomps.graph import driver, references
 from inductor_decomps.resize.cpu.schedule import Chunks
-from tests.conftest import full, full_on, reaches
+from tests.conftest import full, full_on, on_each_vector_unit, reaches
 from tests.resize.support import image, only_full
 
 CLASSES = 13
@@ -117,6 +117,7 @@ def test_half_precision_is_rounded_once(target):
         only_full((5, 30), {"mode": "linear", "size": 41}, lambda y: y[..., 3:].argmax(1)),
     ],
 )
+@on_each_vector_unit
 def test_argmax_stores_nothing(target, shape, options, labels):
     x = image(2, *shape, layout="channels_last")
     x[0, :, 0], x[1, 3:5, -1] = 0, torch.nan  # ties go to the first channel, and so do NaNs

@@ -9,7 +9,7 @@ from harness.compare import LAYOUTS, assert_matches, channels_last, check, copy_
 from inductor_decomps.resize.cpu.schedule import Passes, Tiles
 from inductor_decomps.resize.cuda.schedule import Strips, ThreadPerOutput
 from inductor_decomps.resize.rewrites.layouts import IN_MEMORY_ORDER
-from tests.conftest import full, full_on, quick, reaches
+from tests.conftest import full, full_on, on_each_vector_unit, quick, reaches
 from tests.resize.support import AS_IF_LARGE, image, name, only_full, resizer
 
 aten = torch.ops.aten
@@ -169,7 +169,7 @@ def test_columns_that_keep_their_size_are_not_filtered(shape, layout, dtype, opt
     ("channels", "layout", "options"),
     [
         only_full(3, "channels_last", {"mode": "bilinear", "size": (9, 11), "antialias": True}),
-        (4, "channels_last", {"mode": "bicubic", "size": (50, 61)}),
+        pytest.param(4, "channels_last", {"mode": "bicubic", "size": (50, 61)}, marks=on_each_vector_unit),
         only_full(2, "channels_last", {"mode": "bilinear", "size": (31, 70), "align_corners": True}),
         only_full(9, "channels_last", {"mode": "bicubic", "size": (12, 43), "antialias": True}),
         (3, "contiguous", {"mode": "bicubic", "size": (5, 7), "antialias": True}),
@@ -269,7 +269,6 @@ def test_resize_add_relu_is_one_kernel(target, layout):
     check(fn, top.requires_grad_(), side.requires_grad_(), fires="transposed", target=target)
 
 
-@full
 def test_the_gradient_is_the_same_on_any_number_of_threads():
     x = image(1, 2, 90, 80, train=True)
     out = torch.compile(resizer(mode="bicubic", scale_factor=3), backend="inductor_decomps")(x)

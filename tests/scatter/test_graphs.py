@@ -135,7 +135,7 @@ def test_different_views_of_one_tensor_do_not_share_a_plan(target):
         (lambda i, counts: i.sort().values.flip(0), False),
     ],
 )
-@full
+@full_on("triton")
 def test_an_index_known_to_be_sorted_is_not_sorted_again(target, make, known):
     def fn(values, index, counts):
         return values.new_zeros(NODES, 16).scatter_add(0, spread(make(index, counts), values), values)

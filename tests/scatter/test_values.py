@@ -6,7 +6,7 @@ import torch
 from harness.compare import HALVES, assert_matches, check, eager, outputs_and_gradients, run
 from inductor_decomps.scatter.cpu.schedule import StreamBlocks, StreamRows
 from inductor_decomps.scatter.strategy import Strategy
-from tests.conftest import full, full_on, quick, reaches
+from tests.conftest import full, full_on, on_each_vector_unit, quick, reaches
 from tests.scatter.support import SORTED, sorting, spread
 
 ROWS, EDGES = 11, 70
@@ -162,6 +162,7 @@ def test_a_half_precision_maximum_has_a_gradient(target, dtype, features):
 @pytest.mark.parametrize("reduce", some(["sum", "amax"], "sum"))
 @pytest.mark.parametrize("ordered", some([False, True], False))
 @reaches(Strategy.SORTED)
+@on_each_vector_unit
 def test_hubs(target, reduce, ordered):
     base, index, values = problem(17, edges=6000, dtype=torch.float64)
     index[torch.rand(6000) < 0.7] = 4
@@ -211,7 +212,6 @@ def test_a_streamed_mean_along_a_middle_dimension():
     assert result.strategies == ["C++ streamed sum"] * 2
 
 
-@full
 def test_deterministic_mode_ignores_the_threads_for_an_index_that_only_seems_to_vary(deterministic):
     base, index, values = problem(16, edges=20_000)
     fn = lambda b, i, v: b.scatter_add(0, spread(i, v).abs(), v)
@@ -232,8 +232,8 @@ def test_an_index_found_sorted_at_run_time():
     check(lambda b, i, v: b.index_add(0, i, v), base, gaps, values, also=others, fires="sorted", schedules=SORTED)
 
 
-@pytest.mark.parametrize("name", ["last dimension", "index by element"])
-@full
+@pytest.mark.parametrize("name", some(["last dimension", "index by element"], "last dimension"))
+@full_on("cpp")
 def test_deterministic_mode_never_uses_atomics(target, name, deterministic):
     by_element_on_cpu = target == "cpp" and name == "index by element"
     check(OPS[name], *problem(3, 2), fires="streamed" if by_element_on_cpu else "sorted", target=target)

@@ -9,7 +9,7 @@ from harness.compare import FLOATS, LAYOUTS, assert_matches, channels_last, chec
 from inductor_decomps.warp import reference
 from inductor_decomps.warp.cpu.schedule import ChannelLanes, PointLanes
 from inductor_decomps.warp.cuda.schedule import ChannelThreads, PointThreads
-from tests.conftest import full, full_on, quick, reaches
+from tests.conftest import full, full_on, on_each_vector_unit, quick, reaches
 
 MODES = ("nearest", "bilinear", "bicubic")
 PADDINGS = ("zeros", "border", "reflection")
@@ -39,7 +39,8 @@ def has_tricubic():
     return True
 
 
-@pytest.mark.parametrize(("mode", "padding"), options())
+@full_on("triton")
+@pytest.mark.parametrize(("mode", "padding"), options(*zip(MODES, PADDINGS)))
 def test_every_option_with_gradients(target, mode, padding):
     def both(x, grid):
         return sampler(mode, padding, False)(x, grid), sampler(mode, padding, True)(x.flip(2), grid)
@@ -52,7 +53,7 @@ def test_every_option_with_gradients(target, mode, padding):
     [
         pytest.param("nearest", "reflection", False, marks=full),
         pytest.param("bilinear", "zeros", False, marks=full),
-        ("bilinear", "border", True),
+        pytest.param("bilinear", "border", True, marks=on_each_vector_unit),
         pytest.param("bicubic", "reflection", True, marks=full),
     ],
 )
@@ -75,7 +76,7 @@ def test_volumes(target, mode, padding, align):
             21,
             torch.float32,
             "bilinear",
-            marks=[reaches(ChannelLanes, on="cpp"), reaches(ChannelThreads, on="triton")],
+            marks=[reaches(ChannelLanes, on="cpp"), reaches(ChannelThreads, on="triton"), on_each_vector_unit],
         ),
         pytest.param("channels_last", 40, torch.float16, "nearest", marks=full),
         pytest.param("channels_last", 9, torch.float64, "bicubic", marks=full),

@@ -78,7 +78,6 @@ def test_a_bad_box_never_becomes_an_address(samples):
             compiled(x, rois)
 
 
-@full
 def test_roi_aligns_gradient_is_the_same_on_any_number_of_threads():
     x, rois = torch.randn(1, 8, 30, 30, requires_grad=True), boxes(200, items=1)
     out, gradients = torch.compile(pooler(2, True), backend="inductor_decomps")(x, rois), []

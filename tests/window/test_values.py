@@ -9,7 +9,9 @@ from torch.autograd import forward_ad
 
 import inductor_decomps
 from harness.compare import channels_last, check, run
-from tests.conftest import full
+from inductor_decomps.window.cpu.schedule import Lines
+from inductor_decomps.window.cuda.schedule import Taps
+from tests.conftest import full, needs_triton, on_each_vector_unit, reaches
 from tests.programs.compare import compiling
 from tests.scatter.support import checked_on
 
@@ -62,7 +64,8 @@ def assert_gathers(result, count):
     assert not result.aten_calls
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["padding", "patches", pytest.param("pooling", marks=on_each_vector_unit)])
+@reaches(Lines.PLANAR, on="cpp")
 def test_values_and_gradients(name, target):
     function, arguments = CASES[name]
     assert_gathers(check(function, *arguments(0), fires=None, target=target), 2)
@@ -74,6 +77,18 @@ def test_windows_that_tile_a_channels_last_image_need_no_fold(mode, size, is_til
     pool = F.max_pool2d if len(size) == 2 else F.max_pool3d
     result = checked_on(mode, lambda x: pool(x, 2), leaf(2, 9, *size, layout=channels_last), fires=None)
     assert any("tile the image" in strategy for strategy in result.strategies) == is_tiled
+
+
+@reaches(Lines.INTERLEAVED, Lines.PIXELS)
+def test_channels_last_pooling():
+    assert_gathers(check(lambda x: F.max_pool2d(x, 3, 2), leaf(2, 19, 9, 21, layout=channels_last), fires=None), 2)
+
+
+@needs_triton
+@reaches(*Taps)
+def test_few_taps_are_unrolled_on_a_gpu_and_many_are_a_loop():
+    fn = lambda few, many: (F.fold(few, (9, 9), 2), F.fold(many, (13, 13), 9))
+    assert_gathers(check(fn, torch.randn(2, 8, 64), torch.randn(1, 81, 25), fires=None, target="triton"), 2)
 
 
 @full

@@ -158,6 +158,10 @@ def _vectors(kernel: Tensor) -> list[Tensor] | None:
     return vectors if (exact - product).abs().sum() <= allowed and torch.equal(exact == 0, product == 0) else None
 
 
+def _literal(tensor: Tensor, builder: Builder) -> Node:
+    return builder.call(aten.lift_fresh_copy.default, builder.constant(tensor))
+
+
 def _by_values(weight: Node, dims: Sequence[int]) -> list[Taps] | None:
     if (kernels := constant_value(weight)) is None:
         return None
@@ -168,7 +172,7 @@ def _by_values(weight: Node, dims: Sequence[int]) -> list[Taps] | None:
             return None
         options: Any = {"dtype": compute_dtype(kernels.dtype), "device": value(weight).device}
         tensors = [torch.stack(each).to(**options) for each in zip(*found)]
-    return [Taps(functools.partial(Builder.constant, tensor=tensor), tensor.shape) for tensor in tensors]
+    return [Taps(functools.partial(_literal, tensor), tensor.shape) for tensor in tensors]
 
 
 def taps_of(weight: Node, dims: Sequence[int]) -> list[Taps] | None:
