@@ -130,7 +130,7 @@ def _elements(program: Program, op: str) -> int:
     """Of the larger of the op's input and its result, or 0 if eager refuses the program."""
     try:
         with torch.device("meta"):
-            case = Program(program.inputs, f"{op}, {program.body}").case()
+            case = Program(program.inputs, f"({op}, {program.body})").case()
             result: Any = case.function(*case.args)
     except (RuntimeError, ValueError, IndexError):
         return 0

@@ -78,7 +78,9 @@ def _parsed(call: str) -> tuple[Any, list[Any], dict[str, Any]]:
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default"), args, kwargs
 
 
-def _unpacked(kernel: AtenKernel[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+def unpacked(kernel: AtenKernel[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The op that it calls, and the arguments."""
+
     def unpack(value: Any) -> Any:
         if isinstance(value, list):
             return [unpack(item) for item in value]
@@ -98,7 +100,7 @@ def _as_promised(result: torch.Tensor, promised: torch.Tensor) -> torch.Tensor:
 @reference_of(AtenKernel)
 @reference_of(AtenExtremes)
 def _run(kernel: AtenKernel[torch.Tensor]) -> Any:
-    op, args, kwargs = _unpacked(kernel)
+    op, args, kwargs = unpacked(kernel)
     result, promised = op(*args, **kwargs), kernel.fake()
     return tuple(map(_as_promised, result, promised)) if isinstance(result, tuple) else _as_promised(result, promised)
 
@@ -107,7 +109,7 @@ def _run(kernel: AtenKernel[torch.Tensor]) -> Any:
 @lowers(AtenExtremes)
 def _lower(kernel: AtenKernel[Any]) -> Any:
     """A package runs without the plugin, so it calls ATen itself. A bad call then fails while packaging."""
-    op, args, kwargs = _unpacked(kernel) if V.graph.aot_mode else (kernel.op, kernel.args, {})
+    op, args, kwargs = unpacked(kernel) if V.graph.aot_mode else (kernel.op, kernel.args, {})
     return call_aten(op, *args, **kwargs)
 
 

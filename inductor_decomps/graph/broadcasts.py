@@ -1,19 +1,22 @@
-"""Stores a small operand that C++ would otherwise load a lane at a time, again and again."""
+"""Stores a small operand that C++ would otherwise compute, or load a lane at a time, again and again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from ..codegen.copies import Stored
 from ..codegen.devices import uses_triton
 from ..codegen.primitives import PRIMITIVES
 from .cost import BROADCAST_RATIO, distinct_elements, estimate, is_wide
-from .nodes import is_pointwise, is_view, producers, same, tensor_inputs, value
-from .rewrite import Outcome, Replacement, Rewrite, rewrite, traced, wrapped
+from .nodes import consumers, is_cheap, is_pointwise, is_view, producers, same, tensor_inputs, value
+from .rewrite import Outcome, Replacement, Rewrite, graph_rewrite, rewrite, traced, wrapped
 from .views import without_repeats
+
+# An operand that is this many times smaller than its reader, and takes this many steps, is computed once.
+STORED_RATIO, FEWEST_STORED_STEPS = 32, 6
 
 
 def _stored(part: Tensor) -> Tensor:
@@ -41,7 +44,7 @@ def _store_operand(node: Node) -> Replacement | None:
     parts = [part for part in tensor_inputs(node) if same(value(part).shape[-1:], whole.shape[-1:])]
     for part in parts:
         source = min(producers([part], lambda each: is_view(each) or each.target is torch.ops.aten.clone.default))
-        if source.target in PRIMITIVES and PRIMITIVES[source.target].gathers:
+        if _is_gather(source):
             is_by_lane = not same(value(source).shape[-1:], whole.shape[-1:]) or value(source).dim() == 1
         else:
             is_by_lane = estimate(value(part).stride(-1)) > 1 and any(value(each).is_contiguous() for each in parts)
@@ -49,3 +52,28 @@ def _store_operand(node: Node) -> Replacement | None:
             readers = [*filter(is_pointwise, part.users)]
             return wrapped(part, traced(_stored, part), "a broadcast operand stored", readers)
     return None
+
+
+def _is_gather(node: Node) -> bool:
+    return node.target in PRIMITIVES and PRIMITIVES[node.target].gathers
+
+
+@graph_rewrite()
+def store_costly_broadcasts(graph: Graph) -> Iterator[Outcome]:
+    """Gather(x, i) * weights(box)[..., None, :]  ->  Gather(x, i) * Stored(weights(box))[..., None, :]
+
+    As in an interpolation by hand. Inductor would compute a line's weights again for each vector of each line.
+    """
+    gathers = [node for node in graph.nodes if _is_gather(node) and not uses_triton(value(node).device)]
+    gathered = consumers(gathers, is_cheap)
+    for node in sorted(filter(is_pointwise, gathered)):
+        for part in (each for each in tensor_inputs(node) if each not in gathered):
+            is_small = STORED_RATIO * estimate(distinct_elements(value(part))) <= estimate(value(node).numel())
+            if (
+                is_small
+                and value(part).dim()
+                and sum(map(is_pointwise, producers([part], is_cheap))) >= FEWEST_STORED_STEPS
+            ):
+                yield wrapped(
+                    part, traced(_stored, part), "a broadcast operand stored", gathered.intersection(part.users)
+                )

@@ -2,7 +2,7 @@
 
 import operator
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -42,6 +42,14 @@ def calls(graph: Graph, *targets: Any) -> list[Node]:
     """The nodes that call any of these ops or primitives, in the graph's order."""
     ops = (target.op if isinstance(target, type) and issubclass(target, Primitive) else target for target in targets)
     return sorted(node for op in ops for node in graph.find_nodes(op="call_function", target=op))
+
+
+def old_and_new_calls(graph: Graph, *targets: Any) -> Iterator[Node]:
+    """`calls`, and then those that have been added meanwhile."""
+    seen: set[Node] = set()
+    while pending := [node for node in calls(graph, *targets) if node not in seen]:
+        seen.update(pending)
+        yield from pending
 
 
 def users(node: Node) -> set[Node]:

@@ -18,7 +18,18 @@ from ..codegen.primitives import Primitive
 from ..hooks.partitioner import is_backward
 from .builder import Builder
 from .cost import at_most, estimate
-from .nodes import REDUCTIONS, arguments, calls, is_tensor, reduced_dims, same, users, value, value_of, view_chain
+from .nodes import (
+    REDUCTIONS,
+    arguments,
+    is_tensor,
+    old_and_new_calls,
+    reduced_dims,
+    same,
+    users,
+    value,
+    value_of,
+    view_chain,
+)
 from .rewrite import Miss, Outcome, Replacement, Rewrite
 from .slices import SPLITS, Span, sliced
 from .views import REGROUPING, axis_after
@@ -169,13 +180,10 @@ def computing_only_parts(
             yield Replacement(part.part, functools.partial(build, call, root, readers, part))
 
     def outcomes(graph: Graph) -> Iterator[Outcome]:
-        seen: set[Node] = set()
-        while pending := [call for call in calls(graph, kind) if call not in seen]:
-            seen.update(pending)
-            for call in pending:
-                root = _only_result(call) if call.users else None
-                for axis in range(value(root).dim()) if root else ():
-                    if root and root.users:  # or an earlier axis has replaced it
-                        yield from along(call, root, axis)
+        for call in old_and_new_calls(graph, kind):
+            root = _only_result(call) if call.users else None
+            for axis in range(value(root).dim()) if root else ():
+                if root and root.users:  # or an earlier axis has replaced it
+                    yield from along(call, root, axis)
 
     return Rewrite("compute_only_parts", outcomes, [kind])

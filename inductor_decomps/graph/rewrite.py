@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from ..codegen.primitives import Primitive
 from .builder import Builder
-from .nodes import calls
+from .nodes import calls, old_and_new_calls
 
 # Adds the nodes that compute a new value. Only the driver calls it, with a builder at the right place.
 Recipe = Callable[[Builder], Any]
@@ -58,13 +58,17 @@ Stages = Mapping[str, Sequence[Rewrite]]
 
 
 def rewrite(
-    *targets: Any, where: Callable[[Node], bool] | None = None, needs: Collection[Any] = ()
+    *targets: Any, where: Callable[[Node], bool] | None = None, needs: Collection[Any] = (), repeats: bool = False
 ) -> Callable[[Callable[[Node], Outcome]], Rewrite]:
-    """Makes a rewrite of a function. It is given each call of `targets`, or each node that satisfies `where`."""
+    """Makes a rewrite of a function. It is given each call of `targets`, or each node that satisfies `where`.
+
+    One that `repeats` is also given the calls that it has made.
+    """
 
     def declare(function: Callable[[Node], Outcome]) -> Rewrite:
         def outcomes(graph: Graph) -> Iterator[Outcome]:
-            for node in list(filter(where, graph.nodes)) if where else calls(graph, *targets):
+            given = old_and_new_calls(graph, *targets) if repeats else calls(graph, *targets)
+            for node in list(filter(where, graph.nodes)) if where else given:
                 outcome = function(node) if node.users else None  # an earlier replacement may have removed it
                 yield outcome._replace(node=outcome.node or node) if isinstance(outcome, Miss) else outcome
 

@@ -77,7 +77,8 @@ def as_fill(cval: Any, device: torch.device) -> float | Tensor:
 
 
 def for_each_axis(numbers: Any, axes: int, name: str) -> list[Any]:
-    numbers = [*numbers] if isinstance(numbers, list | tuple) or getattr(numbers, "ndim", False) else [numbers] * axes
+    is_vector = isinstance(numbers, list | tuple) or (isinstance(numbers, Tensor | numpy.ndarray) and numbers.ndim > 0)
+    numbers = [*numbers] if is_vector else [numbers] * axes
     if len(numbers) != axes:
         raise ValueError(f"{name} must have a number for each of {axes} axes, but has {len(numbers)}")
     return numbers

@@ -82,7 +82,8 @@ def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
     )
 
     def body(at: Index) -> Any:
-        row = ops.to_dtype(load_index([at[dim]] if is_flat else at), torch.int64)
+        row = load_index([at[dim]] if is_flat else at)
+        row = row if _backend(source) is cpu else ops.to_dtype(row, torch.int64)  # Triton multiplies it as it is
         return load([*at[:dim], ops.indirect_indexing(row, rows, False, False), *at[dim + 1 :]])
 
     return inductor.pointwise(source.get_device(), source.get_dtype(), size, body)

@@ -1,4 +1,4 @@
-from ..graph.broadcasts import storing_broadcast_operands
+from ..graph.broadcasts import store_costly_broadcasts, storing_broadcast_operands
 from ..graph.comparisons import pin_compared_values
 from ..graph.sizes import reuse_size
 from ..rules import Rule
@@ -66,6 +66,7 @@ RULE = Rule(
         "Per-edge work gets a kernel, or is stored": (
             storage.store_narrow_rows,
             storing_broadcast_operands([Gather]),
+            store_costly_broadcasts,
             storage.sum_features,
             neighbours.sum_all_edges,
             storage.store_costly_producers,

@@ -13,6 +13,8 @@ that is not listed here, the frame is left to stock.
 import contextlib
 import copy
 import functools
+import itertools
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -44,6 +46,7 @@ _FACTORIES = (torch.tensor, torch._refs.tensor, torch.as_tensor, torch.scalar_te
 _FILLS = {torch.full: 1, torch.full_like: 1, "new_full": 2}
 # A longer `torch.tensor` is copied to its GPU, and not passed to a kernel a number at a time.
 MOST_PASSED_NUMBERS = 64
+_graph_numbers = itertools.count()
 
 
 def _is_on_the_host(device: torch.device) -> bool:
@@ -236,9 +239,16 @@ def _staying_dynamic(floats: Sequence[Node]) -> Iterator[None]:
         TensorifyState.force_specializations -= names
 
 
+def _as_a_function(module: GraphModule) -> Callable[..., Any]:
+    """Its `forward`. Dynamo traces only a function with a source file, and keeps what it learns under its name."""
+    forward = type(GraphModule(module, copy.deepcopy(module.graph))).forward
+    code = forward.__code__.replace(co_filename=__file__, co_name=f"hoisted_{next(_graph_numbers)}")
+    return types.FunctionType(code, forward.__globals__)
+
+
 def _traced_again(module: GraphModule, backend: Backend) -> Callable[..., Any]:
     """Only Dynamo can guard on a new integer input. It starts with the sizes dynamic that are so now."""
-    forward = GraphModule(module, module.graph).forward  # Dynamo's own module writes its code only when it is called
+    forward = _as_a_function(module)
     history = pgo.get_code_state()[pgo.CodeId.make(forward.__code__)].automatic_dynamic
 
     def entry(size: Any) -> Any:
@@ -253,7 +263,7 @@ def _traced_again(module: GraphModule, backend: Backend) -> Callable[..., Any]:
     compiled = torch.compile(forward, backend=dynamo.named(backend, dynamo.backend_being_traced_for()))
 
     def with_plain_integers(*args: Any) -> Any:
-        return tuple(int(each) if type(each) is DynamicInt else each for each in compiled(*args))
+        return tuple(int(each) if type(each) is DynamicInt else each for each in compiled(module, *args))
 
     return with_plain_integers
 

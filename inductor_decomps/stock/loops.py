@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch._inductor.async_compile import get_compile_threads
 from torch._inductor.codegen.cpp import CppKernelProxy, _get_loop_body
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
+from .. import rules
 from ..codegen import headers, vectors
 from ..codegen.cpp import checked_call
 from ..codegen.devices import thread_count
@@ -17,6 +19,7 @@ from ..codegen.inductor import static
 from ..codegen.kernel import KERNEL_MARK, KernelNode
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
 from ..codegen.primitives import PRIMITIVES
+from ..graph.nodes import consumers, is_view
 from ..hooks import patches
 from ..hooks.patches import Patch
 from .exceptions import with_exceptions_carried
@@ -49,7 +52,24 @@ def _has_our_kernels() -> bool:
 
 def _does_our_work(node: Any) -> bool:
     """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
-    return any(origin.target in PRIMITIVES for origin in node.node.get_origins())
+    return any(origin.target in PRIMITIVES for origin in node.node.get_origins()) or _saves_a_mask_for_us(node)
+
+
+def _saves_a_mask_for_us(node: Any) -> bool:
+    """Of what an op of ours takes or gives, as in `pool(x.relu())`. Stock stores masks many times slower than floats.
+
+    ATen's gradient keeps the relu's result and ours does not, so it is our doing that a mask is saved.
+    """
+    if node.node.get_dtype() != torch.bool:
+        return False
+    compared = [each for origin in node.node.get_origins() for each in origin.all_input_nodes]
+    readers = [user for view in consumers(compared, is_view) for user in view.users]
+    return any(map(_is_of_our_families, [*compared, *readers]))
+
+
+def _is_of_our_families(node: torch.fx.Node) -> bool:
+    has_our_gradient = node.target is torch.ops.aten.unfold.default
+    return node.target in PRIMITIVES or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
 
 
 class _Loops(CppKernelProxy):

@@ -12,6 +12,19 @@ MOST_OVERLAP = 9
 SHORTEST_LINE = 4
 # A line is held sorted by its columns modulo the stride, with room for the padding and for every tap.
 LONGEST_STRIDE, LONGEST_REACH = 32, 256
+# The kernels read whole lines, and so lose if the windows cover less than this share of one.
+LEAST_COVERED = 0.5
+# ATen's kernel finds the position of a longer window's maximum faster than a generated reduction does.
+MOST_REDUCED_TAPS = 64
+# So does ours for a whole plane of more pixels than this.
+LARGEST_REDUCED_PLANE = 256
+# A fold whose windows tile the image only moves data. A copy is faster if it moves runs this long.
+SHORTEST_COPIED_RUN = 8
+
+
+def why_sparse(windows: Windows) -> str | None:
+    """For a forward. A gradient must fill the gaps anyway."""
+    return "its windows are far apart" if windows.kernel[-1] < LEAST_COVERED * windows.stride[-1] else None
 
 
 def why_not_by_lines(windows: Windows, inner: int = 1) -> str | None:

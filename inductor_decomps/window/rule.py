@@ -10,6 +10,13 @@ RULE = Rule(
     checks=CHECKS,
     decompositions=decompose.TABLE,
     composites=decompose.COMPOSITES,
-    joint={"Only what is read is computed": (parts.of_pools, reuse_size, formulas.keep_as_formula)},
+    joint={
+        "Only what is read is computed": (
+            parts.of_pools,
+            reuse_size,
+            formulas.keep_as_formula,
+            formulas.pool_as_stock_does,
+        )
+    },
     post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},
 )

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -5,6 +7,7 @@ import torch.nn.functional as F
 from harness.compare import check
 from tests.conftest import full, full_on
 from tests.resize.support import AS_IF_LARGE, image, only_full
+from tests.scatter.support import checked_on
 
 
 def double(x):
@@ -73,3 +76,12 @@ def test_a_result_is_written_straight_into_a_cat(target, layout, channels, mode,
 def test_a_cat_copies_what_is_also_read_elsewhere_or_converted(join):
     result = check(lambda x, skip: join(double(x), skip), image(2, 3, 5, 7), image(2, 1, 10, 14), fires="linear")
     assert not any("cat" in strategy for strategy in result.strategies)
+
+
+def test_the_mask_that_a_relu_saves_beside_a_resize_is_stored_in_whole_vectors():
+    fn = lambda x, skip: (torch.cat([skip.relu(), double(x)], 1), F.adaptive_avg_pool2d((skip - 1).relu(), (2, 1)))
+    result = checked_on(
+        "generated", fn, image(2, 3, 5, 7), image(2, 3, 10, 14, train=True), fires="straight into a cat"
+    )
+    masks = [kernel.source for kernel in result.graphs[0].kernels if "bool* out_ptr" in kernel.source]
+    assert masks and not any(re.search(r"tmp\d+\.store\(out_ptr\d+ \+ [^,]*, ", source) for source in masks)

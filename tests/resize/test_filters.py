@@ -101,6 +101,13 @@ def test_passes_along_several_axes_are_one_kernel(padding):
     assert_filters(fn, leaf(1, 2, 6, 7, 18), torch.randn(5), count=2)
 
 
+def test_paddings_of_one_axis_after_another_all_go_into_the_table():
+    """As MONAI pads."""
+    fn = lambda x, a: blur(F.pad(F.pad(x, (2, 2, 0, 0), "reflect"), (0, 0, 2, 2)), a, a)
+    result = assert_filters(fn, leaf(2, 3, 30, 40), torch.randn(5), count=2)
+    assert result.intermediate_bytes < 1000
+
+
 def test_a_padding_that_the_windows_do_not_hold_is_stored():
     fn = lambda x, a: blur(F.pad(x, (4, 0), "reflect"), a)
     result = checked_on("generated", fn, leaf(2, 3, 40), torch.randn(5), fires=FILTER)

@@ -137,6 +137,39 @@ def test_adaptive_pooling():
     assert result.aten_calls == ["aten.adaptive_max_pool2d_backward"]
 
 
+def test_a_global_pooling_is_a_reduction_with_eagers_positions(target):
+    fn = lambda x: (*F.adaptive_max_pool2d(x, 1, return_indices=True), F.adaptive_max_pool3d(x.mT, 1))
+    check(fn, special_values(4, 9, 5, 6).requires_grad_(), fires="as a reduction", target=target)
+
+
+@pytest.mark.parametrize("mode", ["generated", pytest.param("cpp", marks=full)])
+@pytest.mark.parametrize("options", [(3, 8, 1), ((2, 3), (1, 9), 0, (3, 2), True), (8, 19, 4, 1, True)], ids=str)
+def test_windows_that_are_few_or_far_apart_are_a_reduction_with_eagers_positions(options, mode):
+    fn = lambda x: F.max_pool2d(x.mT, *options, return_indices=True)
+    result = checked_on(mode, fn, special_values(2, 3, 21, 40).requires_grad_(), fires=None)
+    assert result.reasons and not result.graphs[0].aten_calls
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_long_windows_are_stocks_loop_unless_their_positions_are_read(trains):
+    result = checked_on(
+        "generated", lambda x: F.max_pool1d(x, 300), torch.randn(2, 3, 900, requires_grad=trains), fires=None
+    )
+    assert "long" in result.reasons[0] and bool(result.graphs[0].aten_calls) == trains
+
+
+def test_a_large_plane_is_pooled_as_one_line():
+    fn = lambda x: F.adaptive_max_pool2d(x, 1, return_indices=True)
+    check(fn, special_values(2, 3, 60, 7).requires_grad_(), fires="C++ max pooling")
+
+
+@pytest.mark.parametrize("width", [32, 33])
+def test_a_fold_is_a_copy_only_if_its_windows_tile_the_image(width):
+    fn = lambda x: (F.unfold(x, (3, 8), stride=(3, 8)).sin(), x.unfold(3, 8, 8).sin(), x[0].unfold(1, 2, 2).sin())
+    result = checked_on("generated", fn, leaf(2, 3, 6, width), fires=None)
+    assert sum("a copy" in each for each in result.strategies) == (3 if width == 32 else 1)
+
+
 DECLINED = {
     "a reflecting crop": (lambda x: F.pad(x, (2, -1, 1, 0), mode="reflect"), "it crops"),
     "a replicating crop": (lambda x: F.pad(x, (-1, 2, 1, 0), mode="replicate"), "it crops"),

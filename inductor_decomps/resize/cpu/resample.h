@@ -128,7 +128,9 @@ DECOMPS_INLINE void resample(const Resize<typename K::T, typename K::Axis> r, co
       for (int64_t line = top, bottom = std::min(top + strips.height, r.lines.outputs); line < bottom; line++) {
         const Place place = {t.batch, t.channel, t.depth, line, t.column};
         typename K::Line* const to = K::STRAIGHT && !overruns ? target(place) : result.get();
-        compute(line, to);
+        // Most lines of a shrinking's gradient have no source.
+        if (r.lines.count(line) && r.depths.count(t.depth)) compute(line, to);
+        else std::fill_n(to, t.width * r.inner, 0);
         t.held = std::max<int64_t>(t.held, r.lines.end(line));
         if constexpr (K::SPLITS) {
           for (int64_t c = 0; c < r.inner; c++) {

@@ -105,7 +105,7 @@ def _followed(axis: int | None, chain: list[Node], backwards: bool) -> int | Non
     return axis
 
 
-@rewrite(SeparableFilter)
+@rewrite(SeparableFilter, repeats=True)
 def fold_padding(node: Node) -> Outcome:
     """SeparableFilter(Pad(x, "reflect"))  ->  SeparableFilter(x, modes=["reflect"])"""
     call: SeparableFilter[Node] = SeparableFilter.read(node)

@@ -11,12 +11,14 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ... import decisions
 from ...codegen.copies import Stored
+from ...codegen.declining import leave_to_aten
 from ...codegen.devices import uses_triton
 from ...codegen.layouts import empty_image
-from ...graph.cost import is_wide
+from ...graph.cost import estimate, is_wide
 from ...hooks.internals import suggest_memory_format
 from .. import claims
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
+from . import reductions
 from .images import (
     GATHERS_ON_A_GPU,
     batched,
@@ -55,11 +57,14 @@ def _why_no_forward_kernel(image: Tensor, rank: int) -> str | None:
     return _why_unfit(image, rank) or ("its values are float64" if image.dtype == torch.float64 else None)
 
 
+def _why_no_pixel(windows: Windows[Any]) -> str | None:
+    may_miss = any(axis.dilation > 1 and axis.padding > 0 for axis in windows.axes)
+    return "with dilation, a window may lie wholly in the padding" if may_miss else None
+
+
 def _why_not_by_lines(windows: Windows[Any], image: Tensor) -> str | None:
-    if any(axis.dilation > 1 and axis.padding > 0 for axis in windows.axes):
-        return "with dilation, a window may lie wholly in the padding"
-    if uses_triton(image.device):
-        return None
+    if (reason := _why_no_pixel(windows)) or uses_triton(image.device):
+        return reason
     return claims.why_not_by_lines(windows, image.shape[1] if is_channels_last(image, len(windows.size)) else 1)
 
 
@@ -76,9 +81,14 @@ def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> A
     windows, channels_last = _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
     if uses_triton(image.device):
         return to_stock(GATHERS_ON_A_GPU, op, image, *args, **kwargs)
-    if reason := _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image):
-        return to_aten(reason, _result_like(image, windows.windows, channels_last), op, image, *args, **kwargs)
-    return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
+    reason = _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image) or claims.why_sparse(windows)
+    if not reason:
+        return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
+    if _why_unfit(image, rank) or _why_no_pixel(windows) or math.prod(windows.kernel) > claims.MOST_REDUCED_TAPS:
+        decisions.declined("window", op, reason, "ATen's kernel runs, or stock's loop if no position is read.")
+        return leave_to_aten(op, [image, *args], kwargs, _result_like(image, windows.windows, channels_last))
+    decisions.declined("window", op, reason, "Inductor's own reduction runs.")
+    return reductions.pooled_by_windows(image, windows, channels_last)
 
 
 def _flat(steps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
@@ -142,11 +152,18 @@ def _even_kernel(image: Tensor, size: Sequence[int]) -> list[int] | None:
 def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
     rank = len(size)
     channels_last = rank == 2 and is_channels_last(image, rank)  # eager's volumes are always contiguous
+    is_global = all(type(length) is int and length == 1 for length in size)
+    is_small = estimate(math.prod(image.shape[-rank:])) <= claims.LARGEST_REDUCED_PLANE
+    if is_global and is_small and not _why_unfit(image, rank):
+        decisions.decomposed("window", "max pooling as a reduction, since there is one window", op)
+        return reductions.pooled_globally(image, rank, channels_last)
     reason = "on a GPU, ATen's kernel is as fast" if uses_triton(image.device) else _why_no_forward_kernel(image, rank)
     if not reason and not all(guard_or_false(length > 0) for length in size):
         reason = "its result may be empty"
     if reason:  # stock finds the wrong positions in a transposed image
         return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
+    if is_global and image.is_contiguous():
+        image = image.view(*image.shape[:-rank], *[1] * (rank - 1), -1)  # one long line fills the vectors
     if kernel := _even_kernel(image, size):
         windows = _windows(rank, image, kernel)
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)

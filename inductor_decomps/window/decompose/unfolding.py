@@ -7,21 +7,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import decisions
 from ...codegen.devices import uses_triton
+from ...graph.cost import estimate
 from .. import claims
 from ..ops import Fold, Unfold, Windows
 from .images import GATHERS_ON_A_GPU, batched, to_aten, to_stock, why_unfit, windows_of
 
 aten = torch.ops.aten
+TILES = "a copy, since the windows tile the image"
 
 
 def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
     windows = windows_of(image.shape[-2:], kernel, stride, dilation, padding)
-    reason = why_unfit(image) or (GATHERS_ON_A_GPU if uses_triton(image.device) else claims.why_not_by_lines(windows))
-    if reason:
+    slower = GATHERS_ON_A_GPU if uses_triton(image.device) else claims.why_not_by_lines(windows)
+    if reason := why_unfit(image) or slower or claims.why_sparse(windows):
         return to_stock(reason, aten.im2col.default, image, kernel, dilation, padding, stride)
     taps = Unfold(*windows.geometry, batched(image, 4)).run()
     return taps.view(*image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows))
+
+
+def _only_moves(windows: Windows[Any], inner: Any = 1) -> bool:
+    return (
+        all(axis.is_tiled for axis in windows.axes)
+        and estimate(windows.kernel[-1] * inner) >= claims.SHORTEST_COPIED_RUN
+    )
 
 
 def _why_no_fold(windows: Windows[Any], taps: Tensor, inner: Any = 1) -> str | None:
@@ -34,6 +44,11 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
         return to_stock(reason, *call)
     windows = windows_of(size, kernel, stride, dilation, padding)
     channels = columns.shape[-2] // math.prod(windows.kernel)
+    if _only_moves(windows):
+        decisions.decomposed("window", TILES, call[0])
+        tiles = columns.reshape(*columns.shape[:-2], channels, *windows.kernel, *windows.windows)
+        image = tiles.movedim((-4, -3), (-3, -1)).clone(memory_format=torch.contiguous_format)
+        return image.view(*columns.shape[:-2], channels, *size)
     if reason := _why_no_fold(windows, columns):
         return to_aten(reason, columns.new_empty(*columns.shape[:-2], channels, *size), *call)
     taps = batched(columns, 3)
@@ -50,9 +65,12 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     dim %= len(shape)
     windows = windows_of([shape[dim]], [kernel], [stride], [1], [0])
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    grad = grad.expand(*shape[:dim], *windows.windows, *shape[dim + 1 :], kernel)  # `istft` lets it broadcast
+    if _only_moves(windows, inner):
+        decisions.decomposed("window", TILES, call[0])
+        return grad.movedim(-1, dim + 1).clone(memory_format=torch.contiguous_format).view(shape)
     if reason := _why_no_fold(windows, grad, inner):
         return to_aten(reason, grad.new_empty(shape), *call)
-    grad = grad.expand(*shape[:dim], *windows.windows, *shape[dim + 1 :], kernel)  # `istft` lets it broadcast
     taps = grad.reshape(outer, *windows.windows, inner, kernel).permute(0, 2, 3, 1)
     return Fold(*windows.geometry, taps, True).run().mT.reshape(shape)
 

@@ -1,4 +1,4 @@
-"""Leaves a padding or an `unfold` an index formula inside its readers, as stock does, unless it is stored anyway."""
+"""Gives back to stock what its loops do faster: a padding or an `unfold` that is never stored, and some poolings."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,13 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...codegen.boundaries import source_of
+from ...codegen.declining import AtenExtremes, unpacked
+from ...codegen.devices import FLOATS
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...graph.cost import estimate
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, operand, users, value
-from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, traced
+from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.slices import SPLITS
 from ...hooks.internals import unsafe_index
 from ..ops import Unfold
@@ -27,6 +29,8 @@ _STOCK_PADDINGS = {"reflect": "reflection", "replicate": "replication"}
 def _keeps_all(node: Node) -> bool:
     if is_view(node):
         return estimate(value(node).numel()) >= estimate(value(operand(node)).numel())
+    if node.target is aten.clone.default:  # a kernel cannot write its result in another order
+        return value(node).dim_order() == value(operand(node)).dim_order()
     return is_cheap(node)
 
 
@@ -60,3 +64,21 @@ def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
         if not (isinstance(call, Pad) and call.transposed) and not _is_stored_anyway(node):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
             yield Replacement(node, traced(_padded if isinstance(call, Pad) else _unfolded, call))
+
+
+def _pooled_values(kernel: AtenExtremes[Tensor]) -> Tensor:
+    op, args, kwargs = unpacked(kernel)
+    return op(*args, **kwargs)[0]
+
+
+@rewrite(AtenExtremes)
+def pool_as_stock_does(node: Node) -> Outcome:
+    """AtenExtremes(max_pool2d, x)[0]  ->  stock's loop, which is faster if nothing reads the positions.
+
+    Not for adaptive windows, where stock would compile again for each size.
+    """
+    kernel: AtenExtremes[Node] = AtenExtremes.read(node)
+    values, *others = [item for item in node.users if item.users]
+    if others or values.args[1] != 0 or "adaptive" in unpacked(kernel)[0].name():
+        return None
+    return Replacement(values, traced(_pooled_values, kernel)) if value(values).dtype in FLOATS else None
