@@ -121,9 +121,12 @@ DECOMPS_INLINE void resample(const Resize<typename K::T, typename K::Axis> r, co
   t.layers = layers.get();
   algorithm(t, [&](auto compute) DECOMPS_LAMBDA {
     for (int64_t task, previous = -1; tasks.next(task); previous = task) {
-      const int64_t strip = task / r.tiles(), top = strip % strips.count * strips.height, slice = strip / strips.count;
-      t.start(slice / r.depths.outputs, slice % r.depths.outputs, task % r.tiles() * r.tile);
-      if (r.tiles() > 1 || top == 0 || task != previous + 1) t.held = 0;
+      const int64_t depths = r.depths.outputs, across = strips.count * r.tiles();
+      const int64_t depth = strips.goes_deep ? task % depths : task / across % depths;
+      const int64_t part = strips.goes_deep ? task / depths % across : task % across,
+                    top = part / r.tiles() * strips.height;
+      t.start(task / across / depths, depth, part % r.tiles() * r.tile);
+      if (r.tiles() > 1 || strips.goes_deep || top == 0 || task != previous + 1) t.held = 0;
       const bool overruns = filters_last && (K::INNER == 1 ? t.width : r.inner) % LANES != 0;
       for (int64_t line = top, bottom = std::min(top + strips.height, r.lines.outputs); line < bottom; line++) {
         const Place place = {t.batch, t.channel, t.depth, line, t.column};

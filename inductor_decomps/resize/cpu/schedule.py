@@ -32,9 +32,8 @@ MOST_STACKED_STEP = 4
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
 HELD_LINE_ELEMENTS = 16384
-# The lines that a filter mixes fit the L1 cache with this many elements in all. A shorter tile than the second reads
-# too little of each source line for the hardware to prefetch it.
-MIXED_ELEMENTS, SHORTEST_SLIDING_TILE = 8192, 2048
+# The lines that a filter mixes fit the L2 cache with this many elements in all. Tiles for the L1 cache gain nothing.
+MIXED_ELEMENTS = 2**17
 
 
 class Passes(enum.Enum):
@@ -128,7 +127,7 @@ def sliding_passes(steps: Sequence[float], keeps: Sequence[bool]) -> Passes:
 
 def sliding_tile(column_step: float, line_taps: int) -> int:
     """The elements of a tile's result line."""
-    return int(min(max(MIXED_ELEMENTS // line_taps, SHORTEST_SLIDING_TILE), TILE_ELEMENTS) / max(column_step, 1))
+    return int(min(MIXED_ELEMENTS // line_taps, LONGEST_PREFETCHED_LINE) / max(column_step, 1))
 
 
 @dataclass(frozen=True)

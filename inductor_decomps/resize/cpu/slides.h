@@ -31,30 +31,35 @@ struct Slide {
   }
 };
 
-// `mix_lines` in the widest vectors. It is called, since all three passes use it.
+// `mix_lines` in the widest vectors. It is called, since all three passes use it. Meanwhile it prefetches what lies
+// `ahead` of the last row, unless that is 0.
 template <class T, class S>
 __attribute__((noinline)) void mix_widely(const Table<T>& table, int64_t i, const Rows<S>& given, int64_t length, T* to,
-                                          bool prefetches) {
+                                          bool prefetches_result, int64_t ahead = 0) {
   constexpr int L = std::is_same_v<T, float> && std::is_same_v<S, float> ? WIDEST_LANES<float> : LANES;
   if (length < L) return mix_lines</*Taps=*/LANES>(table, i, given, length, to);
   const Rows<S> rows = given;
   const int64_t count = table.count(i), pitch = table.pitch;
   const T* const weights = table.weights + i;
-  auto block = [&](auto constant, auto offset) DECOMPS_LAMBDA {
+  const auto block = [&](auto constant, int64_t at, auto offset) DECOMPS_LAMBDA {
+    if (prefetches_result) walk_ahead(to + at, constant * L * sizeof(T));
+    if (ahead) prefetch<constant * L * sizeof(S), /*Distant=*/true>(rows(count - 1) + at + ahead);
     Vec<T, L> sums[constant] = {};
     for (int64_t k = 0; k < count; k++) {
-      const S* const from = rows(k);
+      const S* from = rows(k) + at;
+      asm("" : "+r"(from));  // or GCC keeps an address for each vector, and runs out of registers
       UNROLLED(b, constant) sums[b] = mad(load<T, L>(from + offset(b)), all<T, L>(weights[k * pitch]), sums[b]);
     }
-    UNROLLED(b, constant) store(to + offset(b), sums[b]);
+    UNROLLED(b, constant) store(to + at + offset(b), sums[b]);
   };
   int64_t at = 0;
   for (; at + 8 * L <= length; at += 8 * L) {
-    if (prefetches) walk_ahead(to + at, 8 * L * sizeof(T));
-    block(std::integral_constant<int, 8>{}, [=](int b) DECOMPS_LAMBDA { return at + b * L; });
+    block(std::integral_constant<int, 8>{}, at, [](int b) DECOMPS_LAMBDA { return b * L; });
   }
-  for (; at < length; at += 4 * L)
-    block(std::integral_constant<int, 4>{}, [=](int b) DECOMPS_LAMBDA { return std::min(at + b * L, length - L); });
+  // The last vectors overlap.
+  const auto within = [&](int b) DECOMPS_LAMBDA { return std::min<int64_t>(b * L, length - L - at); };
+  for (; at + 2 * L < length; at += 4 * L) block(std::integral_constant<int, 4>{}, at, within);
+  if (at < length) block(std::integral_constant<int, 2>{}, at, within);
 }
 
 // Where the rows of a long axis lie in the stored table. From output `head` on, `period` rows recur `repeats` times
@@ -94,13 +99,15 @@ template <class T> struct SlidingTable {
   }
 
   template <class S>
-  DECOMPS_INLINE void mix(int64_t channel, int64_t i, Rows<S> rows, int64_t length, T* to, bool prefetches) const {
-    mix_widely(stored(channel), start.row(i), rows, length, to, prefetches);
+  DECOMPS_INLINE void mix(int64_t channel, int64_t i, Rows<S> rows, int64_t length, T* to, bool prefetches,
+                          int64_t ahead) const {
+    mix_widely(stored(channel), start.row(i), rows, length, to, prefetches, ahead);
   }
 
-  // The outputs from `first` on. `line` is addressed as if it began at pixel 0.
+  // The outputs from `first` on. `line` is addressed as if it began at pixel 0. For `ahead`, see `mix_widely`.
   template <class K, class S>
-  DECOMPS_INLINE void filter(int64_t channel, int64_t first, int64_t width, int64_t inner, const S* line, T* to) const {
+  DECOMPS_INLINE void filter(int64_t channel, int64_t first, int64_t width, int64_t inner, const S* line, T* to,
+                             int64_t ahead) const {
     const Table<T> table = stored(channel);
     const auto by_rows = [&](int64_t from, int64_t until) DECOMPS_LAMBDA {
       for (int64_t i = from; i < until; i += LONGEST_STORED_RUN)
@@ -112,7 +119,7 @@ template <class T> struct SlidingTable {
     if (until - from < LANES) return by_rows(first, last);
     by_rows(first, from);  // first, since it may write too far
     mix_widely(table, start.row(from), Rows<S>{line + start[from] * inner, inner}, (until - from) * inner,
-               to + (from - first) * inner, false);
+               to + (from - first) * inner, false, ahead);
     if (until < last) by_rows(until / LANES * LANES, last);
   }
 };

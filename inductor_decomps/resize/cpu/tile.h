@@ -21,9 +21,13 @@ template <class T, class Axis = Table<T>> struct Resize {
   }
 };
 
+// What surely stays in a core's second-level cache.
+constexpr int64_t CACHED_BYTES = 1 << 20;
+
 struct Strips {
   int threads;
   int64_t height, count, tasks;
+  bool goes_deep = false;  // whether a strip is taken at every depth before the next strip is
 
   // A strip starts by filtering lines that the strip above has filtered too, unless its thread has just done that one.
   template <class T, class Axis> DECOMPS_INLINE Strips(const Resize<T, Axis>& r, int available) {
@@ -32,6 +36,11 @@ struct Strips {
     const int64_t wanted = threads > 1 ? (r.tiles() > 1 ? 8 : TASKS_PER_THREAD) * threads : 1;
     const int64_t lowest = std::clamp<int64_t>(others * r.lines.outputs / (2 * threads), 2, 16);
     height = std::max(lowest, ceil_div(r.lines.outputs, ceil_div(wanted, std::max<int64_t>(others, 1))));
+    // A filter reads each source plane for many depths, so the parts that it reads must stay in the cache.
+    const int64_t line_bytes = r.depths.taps * std::min(r.tile, r.columns.sources) * r.inner * sizeof(T);
+    const int64_t cached = std::max(CACHED_BYTES / line_bytes - r.lines.taps, 2 * r.lines.taps);
+    goes_deep = !std::is_same_v<Axis, Table<T>> && r.depths.taps > 2 && cached < r.lines.outputs;
+    if (goes_deep) height = ceil_div(r.lines.outputs, ceil_div(r.lines.outputs, cached));
     count = ceil_div(r.lines.outputs, height), tasks = others * count;
   }
 };
@@ -91,6 +100,8 @@ template <class K, class Read> struct Tile {
   const bool prefetches_tiles =
       r.lines.sources == 1 && r.sources() >= 4 * r.prefetched_from && r.columns.sources <= 64 * r.columns.outputs;
   const bool prefetches_result = K::STRAIGHT && r.tiles() == 1 && r.outputs() >= r.prefetched_from;
+  // From a source line that a filter reads in place to the one that it prefetches.
+  const int64_t ahead = r.sources() >= r.prefetched_from ? 2 * r.line_stride : 0;
   // The room for a line of the result, and for one of the source.
   const int64_t room = round_up(std::min(r.tile, r.columns.outputs), LANES);
   const int64_t pitch = round_up(room * r.inner + SPARE, 2 * LANES);
@@ -165,7 +176,7 @@ template <class K, class Read> struct Tile {
   template <int Taps, class S>
   DECOMPS_INLINE void mix(const typename K::Axis table, int64_t i, Rows<S> rows, int64_t count, Line* to,
                           bool prefetches) const {
-    if constexpr (SLIDES) table.mix(channel, i, rows, count, to, prefetches);
+    if constexpr (SLIDES) table.mix(channel, i, rows, count, to, prefetches, rows.mask < 0 ? ahead : 0);
     else if constexpr (K::BOTH_ORDERS) call_mix_lines<Taps>(table, i, rows, count, to, prefetches);
     else mix_lines<Taps>(table, i, rows, count, to, prefetches);
   }
@@ -179,7 +190,8 @@ template <class K, class Read> struct Tile {
       if (prefetches_tiles) fetch = Fetcher(source_line(0, 0, nullptr) + run, 1, 0, run, steps);
       else if (prefetches_lines) fetch = Fetcher(source_line(0, next, nullptr), end - next, r.line_stride, run, steps);
     }
-    if constexpr (SLIDES) r.columns.template filter<K>(channel, column, width, r.inner, from - left * r.inner, to);
+    if constexpr (SLIDES)
+      r.columns.template filter<K>(channel, column, width, r.inner, from - left * r.inner, to, IN_PLACE ? ahead : 0);
     else if constexpr (K::BOTH_ORDERS)
       call_filter_line<K>(r.columns.from(column), width, r.inner, from - left * r.inner, to, fetch);
     else filter_line<K>(r.columns.from(column), width, r.inner, from - left * r.inner, to, fetch, prefetches);
