@@ -96,7 +96,7 @@ def declined(rule: str, op: Any, reason: str, advice: str, node: torch.fx.Node |
     _record(rule, False, reason, advice, node.meta if node else torch.fx.traceback.get_current_meta(), op)
 
 
-def _is_the_users(file: str) -> bool:
+def is_the_users(file: str) -> bool:
     """PyG writes each layer's `propagate` to a temporary file that is named after its own module."""
     return not file.startswith((*_INSTALLED, "<")) and not os.path.basename(file).startswith("torch_geometric.")
 
@@ -105,7 +105,7 @@ def placed(decision: Decision, stack: Sequence[tuple[str, int]]) -> Decision:
     """With the places on a stack of files and lines, outermost first."""
     outside_torch = [place for place in stack if not place[0].startswith(_TORCH_OR_OURS)]
     file, line = (outside_torch or stack or [("<unknown>", 0)])[-1]
-    own = [place for place in stack if _is_the_users(place[0])] or [("", 0)]
+    own = [place for place in stack if is_the_users(place[0])] or [("", 0)]
     return dataclasses.replace(decision, file=file, line=line, user_file=own[-1][0], user_line=own[-1][1])
 
 

@@ -22,6 +22,12 @@ _OPS = {
     "scatter": "scatter_(add|reduce|sum|mul|mean|min|max)|index_(add|reduce|select|put)|segment_|embedding|gather_c",
     "window": "im2col|col2im|unfold_backward|(adaptive_)?max_pool|(reflection|replication)_pad",
 }
+# Ops like those, for which a rule has no kernel. A report names them, since a user may expect one.
+_RELATIVES = {
+    "warp": "roi_pool|ps_roi_(align|pool)",
+    "scatter": "masked_scatter|bincount",
+    "window": "fractional_max_pool|max_unpool",
+}
 
 OpTable = Mapping[Any, Callable[..., Any]]
 
@@ -52,10 +58,20 @@ def select(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in NAMES if name in wanted or not wanted)
 
 
+def _first_match(patterns: Mapping[str, str], op: str) -> str | None:
+    return next((name for name, pattern in patterns.items() if re.search(rf"(^|[.:])_?({pattern})", op)), None)
+
+
 @functools.cache
 def rule_for(op: str) -> str | None:
     """The rule that is meant for an op or a function, by its name."""
-    return next((name for name, pattern in _OPS.items() if re.search(rf"(^|[.:])_?({pattern})", op)), None)
+    return _first_match(_OPS, op)
+
+
+@functools.cache
+def rule_related_to(op: str) -> str | None:
+    """The rule that covers ops like this one, but not itself."""
+    return _first_match(_RELATIVES, op)
 
 
 def load(name: str) -> Rule:

@@ -186,4 +186,4 @@ def computing_only_parts(
                 if root and root.users:  # or an earlier axis has replaced it
                     yield from along(call, root, axis)
 
-    return Rewrite("compute_only_parts", outcomes, [kind])
+    return Rewrite("fold_crop", outcomes, [kind])

@@ -70,6 +70,7 @@ class Patch(enum.Enum):
     TRITON_NAMES = "torch._inductor.codegen.triton:get_fused_kernel_name", COMPILE, "As for CPP_NAMES."
     OUTPUT_CODE = "torch._inductor.graph:GraphLowering.save_output_code", REPORT, "torch's hook for a graph's source."
     TRITON_KERNELS = "torch._inductor.codegen.triton:TritonScheduling.define_kernel", REPORT, "Collects kernels."
+    CPP_BUILDS = "torch._inductor.cpp_builder:CppBuilder.build", REPORT, "Tells a build from a hit in the disk cache."
     SHAPE_HISTORY = "torch._dynamo.pgo:_CODE_STATE", REPORT, "Keeps the user's own function from turning dynamic."
     TRITON_HASH = "torch.utils._triton:triton_hash_with_backend", REPORT, "It asks the driver of a GPU."
     DEVICE = "torch._inductor.runtime.hints:DeviceProperties.create", REPORT, "Describes an H100 where there is none."

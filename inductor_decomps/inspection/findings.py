@@ -54,6 +54,20 @@ class Findings:
         return sum(graph.intermediate_bytes for graph in self.graphs)
 
     @property
+    def _may_be_cached(self) -> bool:
+        """Whether some kernels may have been built before, which leaves most of a first compile out of its time."""
+        return any(graph.kernels and not graph.was_built for graph in self.graphs)
+
+    @property
+    def _cache_remark(self) -> str:
+        sides = {"the plugin's": self, "stock's": self.stock}
+        cached = " and ".join(name for name, side in sides.items() if side and side._may_be_cached)
+        if not cached:
+            return "Both built their kernels."
+        came = "came" if all(kernel.language == "C++" for kernel in self.kernels) else "may have come"
+        return f"Kernels of {cached} {came} from the disk cache, so a first call takes longer."
+
+    @property
     def calls_to_repay(self) -> int | None:
         """After how many calls the plugin, compiling included, is ahead of both eager and stock. None if never."""
         times, compiling = self.microseconds, self.compile_seconds
@@ -87,5 +101,6 @@ class Findings:
             f"{gain:.2f}x the speed of {best}, the next best{remark}.",
             f"Its ops{f' ({ours})' * bool(ours)} are {shares['eager']:.0%} of eager's step "
             f"and {shares['plugin']:.0%} of its own. {coverage}",
-            f"Compiling took {compiling['plugin']:.1f} s against stock's {compiling['stock']:.1f} s{repaid}.",
+            f"Compiling took {compiling['plugin']:.1f} s against stock's {compiling['stock']:.1f} s{repaid}. "
+            + self._cache_remark,
         ]

@@ -13,6 +13,12 @@ from ..hooks.dynamo import never_traced
 from ..hooks.inspecting import tracing
 
 _BREAK_ADVICE = "Remove the break, or move it out of the loop, `try` or `with` around it; fullgraph=True finds them."
+_LIBRARY_ADVICE = (
+    "The break is inside a library. Look for an option that skips that step, such as PyG's add_self_loops=False, and "
+    "do the step outside the compiled function; or compile the layers beneath it one by one."
+)
+_RELATIVE = "the plugin has no kernel for it, though it has for ops like it"
+_RELATIVE_ADVICE = {"warp": "`roi_align` has a kernel, if the model can use that."}
 
 
 def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[str, str] | None:
@@ -20,6 +26,12 @@ def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[s
     is_generated = any(map(tracing.is_generated, stack))
     if op.startswith("inductor_decomps."):  # a primitive, met while a backward is compiled
         return None
+    if any(map(tracing.is_compiling, stack)):
+        return None
+    if op in map(tracing.called_op, stack[1:]):  # a dispatch mode passes on a call that was counted
+        return None
+    if rule := rules.rule_related_to(op):
+        return _RELATIVE, _RELATIVE_ADVICE.get(rule, "It runs as it does without the plugin.")
     if op.partition(".")[0] not in ("aten", "torchvision"):
         return "it is a custom op, which no compiler can look into", "Import `inductor_decomps.torch_scatter` instead."
     if is_generated:
@@ -33,7 +45,8 @@ def _why(op: str, stack: list[FrameType], refusals: tracing.Refusals) -> tuple[s
         reason = f"its function is past the recompile limit, after failing on `{tracing.recompile_cause(frame.f_code)}`"
         return reason, "Pass that value as a tensor, pass dynamic=True, or raise Dynamo's recompile_limit."
     if found := refusals.graph_break(stack):
-        return "Dynamo left it to eager after the graph break at {}:{}: {}".format(*found), _BREAK_ADVICE
+        advice = _BREAK_ADVICE if decisions.is_the_users(found[0]) else _LIBRARY_ADVICE
+        return "Dynamo left it to eager after the graph break at {}:{}: {}".format(*found), advice
     cause = next(filter(None, causes), "it skips this function")
     return f"Dynamo left it to eager: {cause}", "TORCH_LOGS=dynamo says more."
 
@@ -59,7 +72,7 @@ def watched() -> Iterator[list[Decision]]:
             op = f"aten.{function.__name__}" if is_torch and not tracing.called_op(frame) else None
         else:
             op = tracing.called_op(frame) if event == "call" else None
-        if op and (rule := rules.rule_for(op)):
+        if op and (rule := rules.rule_for(op) or rules.rule_related_to(op)):
             stack = list(traceback.walk_stack(frame))
             if why := _why(op, [each for each, _ in stack], refusals):
                 places = [(each.f_code.co_filename, line) for each, line in reversed(stack)]

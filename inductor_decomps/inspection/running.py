@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 import torch
+from rich.console import Console
 from torch import Tensor
 
 from .. import decisions
@@ -26,6 +27,12 @@ from .missed import watched
 from .state import Snapshot, preserved
 
 FEWEST_ROUNDS = 5
+
+
+def _showing(activity: str) -> contextlib.AbstractContextManager[Any]:
+    """A spinner, on a terminal. A compile can take minutes."""
+    console = Console(stderr=True)
+    return console.status(f"inductor_decomps is {activity}") if console.is_terminal else contextlib.nullcontext()
 
 
 def _backward(outputs: list[Tensor], began: int) -> None:
@@ -65,6 +72,7 @@ class Call:
         """The members of a report that one compile gives."""
         emulation = triton_without_gpu() if as_triton else contextlib.nullcontext()
         with (
+            _showing(f"compiling {'with the plugin' if plugin else 'as stock, to compare'}"),
             preserved(self.function, (self.args, self.kwargs)) as snapshot,
             emulation,
             recorded() as graphs,
@@ -102,6 +110,7 @@ class Call:
     def measure(self, seconds: float) -> dict[str, Any]:
         """The members of a report that running each version gives."""
         with (
+            _showing("timing eager, stock and the plugin"),
             preserved(self.function, (self.args, self.kwargs)) as snapshot,
             self.compiled(snapshot, False) as stock,
             self.compiled(snapshot, True) as plugin,

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
+from torchvision.ops import roi_pool
 
 from inductor_decomps import decisions, inspect
 from inductor_decomps.inspection import cli
@@ -86,6 +87,51 @@ def test_triton_source_without_a_gpu(report):
     assert {(kernel.language, "@triton.jit" in kernel.source) for kernel in report.triton().kernels} == {
         ("Triton", True)
     }
+
+
+def test_what_a_backward_calls_while_it_compiles_has_not_run():
+    table, rows = torch.rand(100_000, 16, requires_grad=True), torch.tensor([3, 9, 3])
+    report = inspect(lambda table, a, b: (table[a] * table[b]).sum(), table, rows, rows + 1)
+    assert report.decisions and not report.missed
+
+
+def test_a_relative_of_our_ops_is_named():
+    with compiling("references"):
+        report = inspect(
+            lambda x, boxes: roi_pool(x, boxes, 2), torch.rand(1, 2, 8, 8), torch.tensor([[0.0, 1, 1, 5, 6]])
+        )
+    assert [(d.op, "no kernel" in d.detail) for d in report.missed] == [("torchvision.roi_pool", True)]
+    assert "1 such ops ran without it" in report.verdict[1]
+
+
+def test_it_says_whether_the_kernels_were_built_or_cached():
+    x, offset = torch.rand(1, 2, 5, 5), random.SystemRandom().random()  # so that no earlier run has built them
+    verdicts = [inspect(lambda x: enlarge(x) + offset, x).measure(seconds=0).verdict[2] for _ in range(2)]
+    assert verdicts[0].endswith("Both built their kernels.")
+    assert "the plugin's and stock's came from the disk cache" in verdicts[1]
+
+
+@pytest.mark.parametrize("is_the_users", [True, False])
+def test_the_advice_on_a_break_depends_on_whose_it_is(is_the_users, monkeypatch):
+    def fn(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = F.interpolate(x, scale_factor=2)
+        return x
+
+    monkeypatch.setattr(decisions, "is_the_users", lambda file: is_the_users)
+    with compiling("references"):
+        (missed,) = inspect(fn, torch.rand(1, 2, 5, 5)).missed
+    assert ("inside a library" in missed.advice) != is_the_users
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_shows_progress(is_terminal, monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    with compiling("references"):
+        assert inspect(enlarge, torch.rand(1, 2, 5, 5)).stock
+    assert ("compiling as stock, to compare" in capsys.readouterr().err) == is_terminal
 
 
 def test_saving(report, tmp_path):

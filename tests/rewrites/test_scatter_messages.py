@@ -218,3 +218,23 @@ def test_transpose_gathered_matrices():
 + v8 = permute(v7, [0, 2, 1])
 + v9 = clone(v8)""",
     )
+
+
+def test_store_costly_broadcasts():
+    def fn(x, rows, scale):
+        return x[rows] * (scale.sin() * 2 - 1).abs().sqrt().floor()
+
+    assert_expected_inline(
+        changes("store_costly_broadcasts", fn, rand(5, 16), index(5, 40), rand(16)),
+        """\
+  in0: float32[16]
+  v0 = sin(in0)
+  v1 = mul(v0, 2)
+  v2 = sub(v1, 1)
+  v3 = abs(v2)
+  v4 = sqrt(v3)
+  v5 = floor(v4)
++ v6 = alias(v5)
++ v7 = Stored(values=v6)
++ v8 = expand(v7, [16])""",
+    )

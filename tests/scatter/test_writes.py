@@ -196,3 +196,16 @@ def test_a_primitive_must_declare_what_it_yields_and_what_it_writes():
 
     with mock.patch.object(AssignSlice, "updates", None), pytest.raises(Exception, match="does not declare"):
         run(fn, torch.randn(2000, 16), torch.randint(2000, (30,)), torch.randn(30, 16))
+
+
+@pytest.mark.parametrize("keeps_the_first", [False, True])
+def test_rows_that_are_put_and_then_added_to_copy_no_other(keeps_the_first):
+    def fn(x, cleared, index, values):
+        x[cleared] = 0
+        first = x.clone() if keeps_the_first else values
+        x.index_add_(0, index, values)
+        return x, first + 1
+
+    args = torch.rand(5000, 16), torch.tensor([5, 9]), torch.tensor([3, 9, 3]), torch.rand(3, 16)
+    result = check(fn, *args, fires="rows that change")
+    assert keeps_the_first or result.intermediate_bytes < 1000

@@ -28,6 +28,7 @@ class Graph:
     kernels: list[Kernel] = field(default_factory=list)
     aten_calls: list[str] = field(default_factory=list)
     intermediate_bytes: int = 0  # of buffers that the user never sees, saved tensors included
+    was_built: bool = False  # whether the C++ compiler ran for it; otherwise any C++ came from torch's disk cache
 
 
 def _original_ops(nodes: Any) -> tuple[str, ...]:
@@ -83,12 +84,17 @@ def recorded() -> Iterator[list[Graph]]:
         kernels.append(Kernel(name, language, textwrap.dedent(source).strip(), _original_ops(nodes)))
         return name
 
+    def build(stock: Any, builder: Any) -> None:
+        for graph in graphs[-1:]:
+            graph.was_built = True
+        stock(builder)
+
     cpp, triton = functools.partial(define, "C++"), functools.partial(define, "Triton")
     with (
         config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
         torch._functorch.config.patch(enable_autograd_cache=False),
         torch.autograd.set_multithreading_enabled(False),  # so that a backward compiles under these settings
         patches.replaced(Patch.OUTPUT_CODE, finish),
-        patches.wrapped({Patch.CPP_KERNELS: cpp, Patch.TRITON_KERNELS: triton}),
+        patches.wrapped({Patch.CPP_KERNELS: cpp, Patch.TRITON_KERNELS: triton, Patch.CPP_BUILDS: build}),
     ):
         yield graphs

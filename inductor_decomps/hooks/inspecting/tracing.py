@@ -158,5 +158,10 @@ def called_op(frame: types.FrameType) -> str | None:
     return None
 
 
+def is_compiling(frame: types.FrameType) -> bool:
+    """A backward is compiled while it runs, and that calls ops on fake tensors."""
+    return frame.f_globals.get("__name__", "") == "torch._inductor.compile_fx"
+
+
 def is_generated(frame: types.FrameType) -> bool:
     return frame.f_globals.get("__name__", "").startswith("torch._inductor.runtime.compile_tasks")

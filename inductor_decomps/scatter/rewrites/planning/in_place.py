@@ -99,9 +99,8 @@ def merge_updates(node: Node) -> Outcome:
 def reuse_base(node: Node) -> Outcome:
     """AddRows(x, ...).view_as(x)  ->  AddRows(x, ..., reuses_base=True)"""
     call: AddRows[Node] = AddRows.read(node)
-    is_ours = call.base.target in (AddRows.op, AssignSlice.op) or (
-        call.base.op == "placeholder" and is_written_back(node)
-    )
+    is_an_input = call.base.op == "placeholder" or call.base.target is aten.index_put.default  # stock puts in place
+    is_ours = call.base.target in (AddRows.op, AssignSlice.op) or (is_an_input and is_written_back(node))
     reuses = is_ours and is_only_read_by(call.base, node) and call.base not in call.values
     # Inductor drops the write to an input only if it is given that very tensor.
     olds = sorted(consumers([node], lambda n: n.target in RESHAPES and same(value(n).shape, value(node).shape)))

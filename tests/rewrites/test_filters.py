@@ -1,0 +1,81 @@
+"""The rewrites of filters."""
+
+import torch.nn.functional as F
+from expecttest import assert_expected_inline
+
+from tests.rewrites.support import changes, leaf, rand
+
+
+def test_filter_separably():
+    fn = lambda x, a, b: F.conv2d(x, (a[:, None] * b)[None, None], padding=1)
+    assert_expected_inline(
+        changes("filter_separably", fn, rand(2, 1, 6, 20), rand(3), rand(5)),
+        """\
+  in0: float32[3]
+  in1: float32[5]
+  in2: float32[2, 1, 6, 20]
+- v0 = unsqueeze(in0, 1)
+- v1 = mul(v0, in1)
+- v2 = unsqueeze(v1, 0)
+- v3 = unsqueeze(v2, 1)
+- v4 = convolution(in2, v3, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
++ v5 = clone(in0)
++ v6 = view(v5, [3, 1])
++ v7 = expand(v6, [3, 5])
++ v8 = clone(v7)
++ v9 = view(v8, [1, 3, 5])
++ v10 = clone(v9)
++ v11 = view(v10, [1, 1, 3, 5])
++ v12 = slice(v11, 3, 0, 1)
++ v13 = clone(v12)
++ v14 = view(v13, [1, 3])
++ v15 = expand(in1, [3, 5])
++ v16 = clone(v15)
++ v17 = view(v16, [1, 3, 5])
++ v18 = clone(v17)
++ v19 = view(v18, [1, 1, 3, 5])
++ v20 = slice(v19, 2, 0, 1)
++ v21 = clone(v20)
++ v22 = view(v21, [1, 5])
++ v23 = SeparableFilter(image=in2, dims=[2, 3], taps=[v14, v22], lengths=[6, 18], strides=[1, 1], before=[1, 1], after=[1, 1], modes=[constant, constant], divisors=[none, none], transposed=False, channels_last=False)""",
+    )
+
+
+def test_join_passes():
+    fn = lambda x: F.avg_pool2d(F.avg_pool2d(x, (3, 1), 1), (1, 5), 1)
+    assert_expected_inline(
+        changes("join_passes", fn, rand(1, 2, 6, 20)),
+        """\
+  in0: float32[1, 2, 6, 20]
+  v0 = full([1, 3], 1)
+- v1 = SeparableFilter(image=in0, dims=[2], taps=[v0], lengths=[4], strides=[1], before=[0], after=[0], modes=[constant], divisors=[padded], transposed=False, channels_last=False)
+  v2 = full([1, 5], 1)
+- v3 = SeparableFilter(image=v1, dims=[3], taps=[v2], lengths=[16], strides=[1], before=[0], after=[0], modes=[constant], divisors=[padded], transposed=False, channels_last=False)
++ v4 = SeparableFilter(image=in0, dims=[2, 3], taps=[v0, v2], lengths=[4, 16], strides=[1, 1], before=[0, 0], after=[0, 0], modes=[constant, constant], divisors=[padded, padded], transposed=False, channels_last=False)""",
+    )
+
+
+def test_fold_padding():
+    fn = lambda x: F.avg_pool2d(F.pad(x, (1, 1, 0, 0), "reflect"), (1, 3), 1)
+    assert_expected_inline(
+        changes("fold_padding", fn, rand(1, 2, 6, 20)),
+        """\
+  in0: float32[1, 2, 6, 20]
+- v0 = Pad(image=in0, before=[0, 1], after=[0, 1], mode=reflect, transposed=False, channels_last=False)
+  v1 = full([1, 3], 1)
+- v2 = SeparableFilter(image=v0, dims=[3], taps=[v1], lengths=[20], strides=[1], before=[0], after=[0], modes=[constant], divisors=[padded], transposed=False, channels_last=False)
++ v3 = SeparableFilter(image=in0, dims=[3], taps=[v1], lengths=[20], strides=[1], before=[1], after=[1], modes=[reflect], divisors=[padded], transposed=False, channels_last=False)""",
+    )
+
+
+def test_fold_gradient_of_padding():
+    fn = lambda x: F.avg_pool2d(F.pad(x, (1, 1, 0, 0), "reflect"), (1, 3), 1)
+    assert_expected_inline(
+        changes("fold_gradient_of_padding", fn, leaf(1, 2, 6, 20)),
+        """\
+  in0: float32[1, 2, 6, 20]
+  v0 = full([1, 3], 1)
+- v1 = SeparableFilter(image=in0, dims=[3], taps=[v0], lengths=[22], strides=[1], before=[0], after=[0], modes=[constant], divisors=[padded], transposed=True, channels_last=False)
+- v2 = Pad(image=v1, before=[0, 1], after=[0, 1], mode=reflect, transposed=True, channels_last=False)
++ v3 = SeparableFilter(image=in0, dims=[3], taps=[v0], lengths=[20], strides=[1], before=[1], after=[1], modes=[reflect], divisors=[padded], transposed=True, channels_last=False)""",
+    )
