@@ -17,6 +17,8 @@ from .views import without_repeats
 
 # An operand that is this many times smaller than its reader, and takes this many steps, is computed once.
 STORED_RATIO, FEWEST_STORED_STEPS = 32, 6
+# A loop over narrow rows is scalar. So a weight for each row takes fewer steps to repay a loop of its own, in vectors.
+FEWEST_STEPS_BESIDE_NARROW_ROWS = 5
 
 
 def _stored(part: Tensor) -> Tensor:
@@ -68,12 +70,16 @@ def store_costly_broadcasts(graph: Graph) -> Iterator[Outcome]:
     gathered = consumers(gathers, is_cheap)
     for node in sorted(filter(is_pointwise, gathered)):
         for part in (each for each in tensor_inputs(node) if each not in gathered):
-            is_small = STORED_RATIO * estimate(distinct_elements(value(part))) <= estimate(value(node).numel())
-            if (
-                is_small
-                and value(part).dim()
-                and sum(map(is_pointwise, producers([part], is_cheap))) >= FEWEST_STORED_STEPS
-            ):
-                yield wrapped(
-                    part, traced(_stored, part), "a broadcast operand stored", gathered.intersection(part.users)
-                )
+            if _repays_storing(part, value(node)):
+                readers = gathered.intersection(part.users)
+                yield wrapped(part, traced(_stored, part), "a broadcast operand stored", readers)
+
+
+def _repays_storing(part: Node, whole: Tensor) -> bool:
+    if not value(part).dim():
+        return False
+    ratio = estimate(whole.numel()) // max(estimate(distinct_elements(value(part))), 1)
+    steps = sum(map(is_pointwise, producers([part], is_cheap)))
+    if same(value(part).shape[-1], 1) and not is_wide(whole.shape[-1]):
+        return ratio > 1 and steps >= FEWEST_STEPS_BESIDE_NARROW_ROWS
+    return ratio >= STORED_RATIO and steps >= FEWEST_STORED_STEPS

@@ -28,6 +28,7 @@ RULE = Rule(
             indices.compact_index,
             indices.sort_constant_indices,
             gathers.check_and_flatten_gather,
+            indices.mask_hashes,
             batches.flatten_batched_scatter,
             batches.compute_values_flat,
             reuse_size,
@@ -69,6 +70,7 @@ RULE = Rule(
             store_costly_broadcasts,
             storage.sum_features,
             neighbours.sum_all_edges,
+            reuse_size,  # or the summed tensor would be stored for its size alone
             storage.store_costly_producers,
             planes.store_rows_as_planes,
             planes.transpose_reduced_planes,

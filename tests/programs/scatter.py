@@ -41,6 +41,14 @@ def gather(p):
 
 
 @ours
+def hashed_gathers(p):
+    slots, hashes = p.choice(2**14, 2**14, 9001), p.input("torch.randint(-99, 99, (S(90),))")
+    table, weight = p.input(f"randn({slots}, {p.choice(2, 4, 16)})"), p.input(f"randn(len({hashes}), 1)")
+    corners = (f"{table}[({hashes} + {n}) * 2654435761 % {slots}] * ({weight} - {n})" for n in range(p.choice(2, 3)))
+    p.let(" + ".join(corners))
+
+
+@ours
 def scatter(p):
     values = p.tensor(p.choice(1, 2, 2, 3), channels=(1, 3, 16))
     dim, rows = p.random.randrange(len(p.shape(values))), p.choice(1, 3, 6, 1500)

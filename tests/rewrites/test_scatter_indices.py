@@ -144,3 +144,10 @@ def test_merge_equal_indices():
 - v0 = select(in0, 0, 0)
 - v1 = CheckedIndex(index=v0, size=5, wraps=True)""",
     )
+
+
+def test_mask_hashes():
+    assert_expected_inline(changes("mask_hashes", lambda x, h: x[h % 8], rand(8, 16), index(99, 20)), """\
+  in0: int64[20]
+- v0 = remainder(in0, 8)
++ v1 = bitwise_and(in0, 7)""")

@@ -145,3 +145,15 @@ def test_an_index_known_to_be_sorted_is_not_sorted_again(target, make, known):
     check(
         fn, torch.randn(EDGES, 16), torch.randint(NODES, (EDGES,)), counts, fires=fires, schedules=SORTED, target=target
     )
+
+
+def test_attention_on_summed_rows_stores_no_tensor_of_edges_by_features():
+    def layer(x, edges, a):
+        source, target = edges
+        weight = (F.leaky_relu(x[source] + x[target], 0.2) * a).sum(-1).exp()
+        weight = weight / x.new_zeros(x.shape[:2]).index_add(0, target, weight)[target]
+        return torch.zeros_like(x).index_add(0, target, x[source] * weight[..., None])
+
+    a = (torch.randn(2, FEATURES // 2) / 8).requires_grad_()
+    result = check(layer, *graph(2, FEATURES // 2), a, fires="sum over all edges", dynamic=True)
+    assert result.intermediate_bytes < MESSAGE_BYTES

@@ -1,7 +1,6 @@
 // Adds each edge straight to its row of the result.
 #include "codegen/include/parallel.h"
 #include "codegen/include/simd.h"
-#include <unordered_map>
 #include <vector>
 
 namespace decomps::scatter {
@@ -19,33 +18,44 @@ constexpr uint8_t MOST_STRAIGHT_EDGES = 16;
 // The sums of the further edges of crowded rows. Each term has its own, as if it had been scattered by itself.
 template <class T> struct Overflows {
   int64_t terms, width;
-  std::unordered_map<int64_t, size_t> starts;
+  Scratch<int64_t> starts;  // of each crowded row's sums. The other entries are never touched.
+  std::vector<int64_t> rows;
   std::vector<T> sums;
 
-  __attribute__((noinline)) T* of(int64_t row, int term) {
-    const auto [entry, is_new] = starts.try_emplace(row, sums.size());
-    if (is_new) sums.resize(sums.size() + terms * width);
-    return &sums[entry->second + term * width];
+  Overflows(int64_t terms, int64_t width, int64_t all_rows) : terms(terms), width(width), starts(all_rows) {}
+
+  // Where the next edge of a row goes. `count` stops at one past the most.
+  DECOMPS_INLINE T* place(T* straight, int64_t row, uint8_t& count, int term) {
+    if (__builtin_expect(count < MOST_STRAIGHT_EDGES, true)) return count++, straight;
+    if (count == MOST_STRAIGHT_EDGES) count++, open(row);
+    return &sums[starts[row] + term * width];
+  }
+  __attribute__((noinline)) void open(int64_t row) {
+    rows.push_back(row);
+    starts[row] = sums.size();
+    sums.resize(sums.size() + terms * width);
   }
   void add_to(T* result) const {
-    for (const auto& [row, start] : starts)
+    const T* sum = sums.data();
+    for (const int64_t row : rows)
       for (int64_t term = 0; term < terms; term++)
-        for (int64_t i = 0; i < width; i++) result[row * width + i] += sums[start + term * width + i];
+        for (int64_t i = 0; i < width; i++) result[row * width + i] += *sum++;
   }
 };
 
 // Every thread reads the whole index, and takes the rows that are its own, so the result does not depend on the
 // threads.
-template <bool SumsApart, class T, class... Terms>
+template <bool SumsApart, bool IsNarrow, class T, class... Terms>
 void add_rows(int64_t edges, int64_t rows, int64_t width, T* result, int threads, Terms... terms) {
-  constexpr int64_t BLOCK = 256, AHEAD = 4, RUNS_FOR_A_PART = 32;
+  constexpr int64_t BLOCK = 256, RUNS_FOR_A_PART = 32;
+  constexpr int64_t AHEAD = IsNarrow ? 16 : 4, PREFETCHED_BYTES = IsNarrow ? 1 : 256;
   const uint64_t parts = threads_for(edges * width * sizeof...(terms), int(std::min<int64_t>(threads, width)));
   // Rows are shared out in runs, because the neighbouring edges of a splat go to neighbouring rows.
   const int run_bits = 63 - __builtin_clzll(edges / (RUNS_FOR_A_PART * parts) | 1);
   parallel(parts, parts, [&](Tasks tasks) {
     for (int64_t part; tasks.next(part);) {
       std::vector<uint8_t> taken(SumsApart ? rows : 0);
-      Overflows<T> overflows{sizeof...(terms), width};
+      Overflows<T> overflows(sizeof...(terms), width, taken.size());
       const auto add_block = [=, counts = taken.data(), &overflows](const auto term, int number,
                                                                     int64_t first) DECOMPS_LAMBDA {
         int64_t mine[BLOCK], count = 0;
@@ -55,13 +65,10 @@ void add_rows(int64_t edges, int64_t rows, int64_t width, T* result, int threads
         }
         for (int64_t i = 0; i < count; i++) {
           const int64_t near = mine[std::min(i + AHEAD, count - 1)], row = term.index[mine[i]];
-          prefetch<256>(result + term.index[near] * width);
+          prefetch<PREFETCHED_BYTES>(result + term.index[near] * width);
+          if constexpr (SumsApart) prefetch<1>(counts + term.index[near]);
           T* to = result + row * width;
-          if constexpr (SumsApart) {
-            if (__builtin_expect(counts[row] < MOST_STRAIGHT_EDGES, true)) counts[row]++;
-            else to = overflows.of(row, number);
-          }
-          term.add(mine[i], near, to);
+          term.add(mine[i], near, SumsApart ? overflows.place(to, row, counts[row], number) : to);
         }
       };
       for (int64_t first = 0; first < edges; first += BLOCK) {

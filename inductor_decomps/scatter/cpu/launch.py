@@ -130,10 +130,10 @@ def add_rows(base: TensorBox, index: list[TensorBox], values: list[Operand], sum
         "indices": [*map(Operand.stored, index)],
         "terms": values,
         "sums_apart": sums_apart,
+        "is_narrow": hint(math.prod(base.get_size()[1:])) < WIDE_ROW,
     }
-    _kernel(
-        "add_rows", torch.int32, [1], writes=[base], rows=base.get_size()[0], **given
-    )  # a kernel must have a result of its own
+    # A kernel must have a result of its own.
+    _kernel("add_rows", torch.int32, [1], writes=[base], rows=base.get_size()[0], **given)
 
 
 def in_edge_blocks(values: Operand) -> TensorBox:

@@ -8,8 +8,22 @@ import torch
 from torch.fx import Graph, Node
 
 from ...graph.builder import Builder
-from ...graph.nodes import IOTA, base_of, calls, is_pointwise, is_view, operand, same, value, value_of, view_chain
-from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite
+from ...graph.nodes import (
+    IOTA,
+    arguments,
+    base_of,
+    calls,
+    consumers,
+    is_cheap,
+    is_pointwise,
+    is_view,
+    operand,
+    same,
+    value,
+    value_of,
+    view_chain,
+)
+from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.safety import is_overwritten, memory_read, writes
 from ...graph.views import is_constant_along, is_copy
 from ...hooks.internals import fixed_constant, real_tensors, tree_leaves
@@ -51,6 +65,22 @@ def compact_index(node: Node) -> Outcome:
     if not repeated_dims(scatter.index, scatter.dim):
         return None
     return Replacement(node, lambda b: b.primitive(scatter.replace(index=compact(scatter.index, scatter.dim, b))))
+
+
+@rewrite(aten.remainder.Scalar, needs=[CheckedIndex])
+def mask_hashes(node: Node) -> Outcome:
+    """table[h % 1024]  ->  table[h & 1023], since integers are divided a lane at a time.
+
+    The divisor must be a fixed power of two that the dtype holds. The two then agree for a negative `h` too.
+    """
+    call, dtype = arguments(node), value(node).dtype
+    if dtype not in INDEX_TYPES or value(call.input).dtype != dtype or type(call.other) is not int:
+        return None
+    is_power_of_two = 0 < call.other <= torch.iinfo(dtype).max and call.other.bit_count() == 1
+    is_an_index = any(user.target is CheckedIndex.op for step in consumers([node], is_cheap) for user in step.users)
+    if not (is_power_of_two and is_an_index):
+        return None
+    return Replacement(node, traced(torch.bitwise_and, call.input, call.other - 1), "a hash masked, not divided")
 
 
 def _contents(index: Node) -> torch.Tensor | None:

@@ -101,17 +101,30 @@ def _summed(terms: Tensor, dim: int, keeps_dim: bool) -> Tensor:
     return sums.unsqueeze(dim) if keeps_dim else sums
 
 
+def _is_inlined(node: Node) -> bool:
+    """A gather's source is stored if that is worth it."""
+    return is_cheap(node) and node.target is not Gather.op
+
+
+def _cost_in_place(node: Node) -> int:
+    """Of one element. What is broadcast to it is left out, since that can be stored by itself for less."""
+
+    def is_full_size(step: Node) -> bool:
+        return estimate(value(step).numel()) * BROADCAST_RATIO > estimate(value(node).numel())
+
+    steps = producers([node], lambda step: _is_inlined(step) and is_full_size(step))
+    return sum(element_cost(step) for step in steps if is_full_size(step) and not is_view(step))
+
+
 @graph_rewrite(SegmentReduce, StreamReduce, AddRows)
 def store_costly_producers(graph: Graph) -> Iterator[Outcome]:
     """SegmentReduce(x[i] * exp(w))  ->  SegmentReduce(x[i] * Stored(exp(w))), if computing it in place costs more."""
-    # A gather's source is stored if that is worth it.
-    is_inlined = lambda node: is_cheap(node) and node.target is not Gather.op
     kernels = calls(graph, SegmentReduce, StreamReduce, AddRows)
     repeats: dict[Node, int] = collections.Counter()  # how often the kernels evaluate each element
     prices: dict[Node, int] = {}  # of storing
     for kernel, values in ((each, values) for each in kernels for values in values_of(each)):
         outer, edges, *features = [1] * (kernel.target is AddRows.op) + [*value(values).shape]
-        for node in filter(is_pointwise, producers([values], is_inlined)):
+        for node in filter(is_pointwise, producers([values], _is_inlined)):
             ratio = estimate(value(values).numel()) // max(estimate(value(node).numel()), 1)
             is_per_edge = same(outer, 1) and (same(value(node).shape[:1], [edges]) or same(value(node).numel(), edges))
             if is_per_edge and ratio >= BROADCAST_RATIO:  # computed once for a whole row, but not in vectors
@@ -121,7 +134,6 @@ def store_costly_producers(graph: Graph) -> Iterator[Outcome]:
                 large = STORING_LARGE if is_wide(*features) else STORING_NARROW
                 prices[node] = STORING_SMALL if ratio >= BROADCAST_RATIO or (is_per_edge and ratio > 1) else large
     for node in sorted(repeats, reverse=True):  # the last of a chain first, which makes the rest run once
-        cost = sum(element_cost(step) for step in producers([node], is_inlined) if not is_view(step))
-        is_costly = (repeats[node] - 1) * (cost - 1) > prices[node]
-        if is_costly and node in producers((each for kernel in kernels for each in values_of(kernel)), is_inlined):
+        is_costly = (repeats[node] - 1) * (_cost_in_place(node) - 1) > prices[node]
+        if is_costly and node in producers((each for kernel in kernels for each in values_of(kernel)), _is_inlined):
             yield wrapped(node, functools.partial(Builder.stored, node=node), "a costly producer stored, not inlined")

@@ -6,7 +6,19 @@ import torch
 from torch.fx import Node
 
 from ....graph import safety
-from ....graph.nodes import RESHAPES, arguments, base_of, calls, consumers, is_view, operand, same, users, value
+from ....graph.nodes import (
+    RESHAPES,
+    arguments,
+    base_of,
+    calls,
+    consumers,
+    is_view,
+    operand,
+    same,
+    users,
+    value,
+    view_chain,
+)
 from ....graph.rewrite import Outcome, Replacement, rewrite
 from ....hooks.internals import storage
 from ...ops import AddRows, AssignSlice, CheckedIndex, Scatter
@@ -85,9 +97,12 @@ def merge_updates(node: Node) -> Outcome:
     With as many edges in each, one pass finds their operands and their rows in the cache, as for a splat's corners.
     """
     last: AddRows[Node] = AddRows.read(node)
-    if last.base.target is not AddRows.op or users(last.base) != {node} or last.base in last.values:
+    *views, earlier = view_chain(last.base)
+    if earlier.target is not AddRows.op or not safety.only_feed([*views, earlier], [node]) or last.base in last.values:
         return None
-    first: AddRows[Node] = AddRows.read(last.base)
+    if any(view.target not in RESHAPES for view in views) or not same(value(earlier).shape, value(node).shape):
+        return None
+    first: AddRows[Node] = AddRows.read(earlier)
     if len(first.values) >= MOST_MERGED_UPDATES or not same(value(first.index[0]).shape, value(last.index[0]).shape):
         return None
     sums_apart = first.sums_apart or last.sums_apart

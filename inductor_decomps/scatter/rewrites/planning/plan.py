@@ -11,7 +11,19 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from ....codegen.devices import thread_count, uses_triton
 from ....graph.builder import Builder
 from ....graph.cost import at_most, depends_on_data, estimate, is_wide
-from ....graph.nodes import SAVED_BY_EAGER, arguments, base_of, calls, is_cheap, is_fresh, operand, producers, value
+from ....graph.nodes import (
+    RESHAPES,
+    SAVED_BY_EAGER,
+    arguments,
+    base_of,
+    calls,
+    consumers,
+    is_cheap,
+    is_fresh,
+    operand,
+    producers,
+    value,
+)
 from ....graph.rewrite import Mark, Miss, Outcome, Replacement, graph_rewrite, required
 from ....graph.safety import is_overwritten
 from ....graph.views import fill_value, without_reshapes
@@ -73,11 +85,17 @@ def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
         gathers=bool(gathers_behind(scatter.values)),
         is_count=scatter.reduce == "sum" and fill_value(scatter.values) is not None,
         base_is_fresh=is_fresh(scatter.base),
-        is_chained=any(user.target is Scatter.op and operand(user) is node for user in node.users),
+        is_chained=_is_added_to(node),
         may_update_few=_may_update_few(node),
         can_add_rows=_can_add_rows(node),
         leader=leader,
     )
+
+
+def _is_added_to(node: Node) -> bool:
+    """Whether it is the base of another scatter."""
+    results = consumers([node], lambda user: user.target in RESHAPES)
+    return any(user.target is Scatter.op and operand(user) is result for result in results for user in result.users)
 
 
 def _may_update_few(node: Node) -> bool:
@@ -103,8 +121,10 @@ def _reads_base(scatter: Scatter[Node]) -> bool:
 def _can_add_rows(node: Node) -> bool:
     scatter: Scatter[Node] = Scatter.read(node)
     base = value(scatter.base)
-    fits = scatter.dim == 0 and is_wide(*base.shape[1:]) and base.is_floating_point() and is_plain_sum(scatter)
-    if not fits or uses_triton(base.device):
+    fits = scatter.dim == 0 and base.is_floating_point() and is_plain_sum(scatter) and not uses_triton(base.device)
+    # Narrow rows gain only in a chain of sums, where each would otherwise fill a table of its own.
+    is_in_a_chain = scatter.sums_apart or (is_fresh(scatter.base) and _is_added_to(node))
+    if not fits or not (is_wide(*base.shape[1:]) or is_in_a_chain):
         return False
     return not is_overwritten(scatter.base) or (
         scatter.base.op == "placeholder" and is_only_read_by(scatter.base, node)
