@@ -1,4 +1,4 @@
-"""The two ways for a decomposition to step aside."""
+"""The two ways to step aside: for stock Inductor, and for ATen's own kernel."""
 
 import ast
 import functools
@@ -115,3 +115,24 @@ def _lower(kernel: AtenKernel[Any]) -> Any:
 
 lowering.add_layout_constraint(AtenKernel.op, lowering.constrain_to_fx_strides)
 lowering.add_layout_constraint(AtenExtremes.op, lowering.constrain_to_fx_strides)
+
+
+class SparseSum(Primitive[T]):
+    """ATen's sum of two sparse tensors of one shape and dtype."""
+
+    first: T
+    second: T
+    yields = Yields.COMPUTED
+
+    def fake(self: "SparseSum[torch.Tensor]") -> torch.Tensor:
+        return torch.empty(self.first.shape, dtype=self.first.dtype, device=self.first.device, layout=torch.sparse_coo)
+
+
+@reference_of(SparseSum)
+def _add_sparse(call: SparseSum[torch.Tensor]) -> torch.Tensor:
+    return call.first + call.second
+
+
+@lowers(SparseSum)
+def _lower_sparse_sum(call: SparseSum[Any]) -> Any:
+    return call_aten(call.op, *call.args)

@@ -85,7 +85,7 @@ def schema(op: Any) -> Any:
 
 def storage(tensor: torch.Tensor) -> int:
     """Equal for tensors, fake ones too, that share their memory."""
-    return tensor.untyped_storage()._cdata
+    return tensor._cdata if tensor.is_sparse else tensor.untyped_storage()._cdata
 
 
 def fixed_constant(node: torch.fx.Node) -> torch.Tensor | None:

@@ -15,6 +15,7 @@ from .rewrites import (
     outer_products,
     planes,
     rows,
+    sparse_gradients,
     storage,
 )
 from .rewrites.planning import in_place, payloads, plan
@@ -62,6 +63,7 @@ RULE = Rule(
             outer_products.transpose_gathered_matrices,
         ),
         "Each scatter gets its strategy": (reuse_size, plan.plan_scatters, reuse_size, storage.recompute_messages),
+        "Sparse gradients stay sparse": (sparse_gradients.add_sparse_gradients,),
     },
     post_grad={
         "Per-edge work gets a kernel, or is stored": (

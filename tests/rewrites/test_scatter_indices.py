@@ -147,7 +147,10 @@ def test_merge_equal_indices():
 
 
 def test_mask_hashes():
-    assert_expected_inline(changes("mask_hashes", lambda x, h: x[h % 8], rand(8, 16), index(99, 20)), """\
+    assert_expected_inline(
+        changes("mask_hashes", lambda x, h: x[h % 8], rand(8, 16), index(99, 20)),
+        """\
   in0: int64[20]
 - v0 = remainder(in0, 8)
-+ v1 = bitwise_and(in0, 7)""")
++ v1 = bitwise_and(in0, 7)""",
+    )

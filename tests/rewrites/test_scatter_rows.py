@@ -1,8 +1,10 @@
 """The rewrites that move work from the edges to the rows."""
 
 import torch
+import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
+from tests import graphs
 from tests.rewrites.support import changes, index, leaf, rand, summed
 
 
@@ -167,3 +169,12 @@ def test_chain_scatters():
 + v6 = Scatter(base=v5, dim=0, index=in0, values=in1, reduce=sum, include_self=True, wraps=False, sums_apart=True)
 + v7 = view(v6, [9, 2])""",
     )
+
+
+def test_add_sparse_gradients():
+    def fn(table, tokens):
+        return F.embedding_bag(tokens, table, sparse=True) * F.embedding_bag(tokens + 1, table, sparse=True)
+
+    with graphs.changes("add_sparse_gradients") as found:
+        torch.compile(fn, backend="inductor_decomps")(leaf(9, 4), index(8, 3, 2)).sum().backward()
+    assert "SparseSum(" in found[0]

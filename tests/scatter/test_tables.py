@@ -1,9 +1,10 @@
-"""Many gathers of a few features from one large table, as in a hash grid."""
+"""Many gathers from one large table, as in a hash grid or a recommender."""
 
 import pytest
 import torch
 
 from harness.compare import check
+from inductor_decomps import decisions
 from tests.conftest import full_on
 
 SLOTS = 2**15
@@ -47,3 +48,18 @@ def test_a_negative_hash_is_masked_to_eagers_slot(dtype, target):
 def test_other_remainders_are_kept(fn):
     result = check(fn, torch.rand(8, 16), torch.arange(-20, 20), fires=None)
     assert not any(MASKED in each for each in result.strategies)
+
+
+@pytest.mark.parametrize("is_sparse", [True, False])
+def test_one_table_for_several_bags(is_sparse):
+    bag = torch.nn.EmbeddingBag(100, 8, mode="sum", sparse=is_sparse)
+    args = torch.randint(100, (20,)), torch.tensor([0, 4, 9])
+
+    def model(tokens, offsets):
+        return torch.cat([bag((tokens + shift) % 100, offsets) for shift in range(3)]).square().sum()
+
+    (want,) = torch.autograd.grad(model(*args), bag.weight)
+    with decisions.collected() as made:
+        (got,) = torch.autograd.grad(torch.compile(model, backend="inductor_decomps")(*args), bag.weight)
+    assert any("sparse gradients added" in each.detail for each in made) == is_sparse == got.is_sparse
+    torch.testing.assert_close(got.to_dense(), want.to_dense())
