@@ -107,10 +107,13 @@ def _compile_tensors(
     names: Sequence[str], stock: Callable[..., Any], inductor: Any, graph: Any, inputs: Any, **kwargs: Any
 ) -> Any:
     def build(overlay: "Overlay") -> Any:
+        from .hooks import patches
         from .hooks.compiler import compile_with
+        from .stock.donation import donated_buffers
 
         settings = {**inductor.config, **(kwargs.get("config_patches") or {})}
-        return compile_with(overlay, graph, inputs, settings, getattr(inductor, "name", None))
+        with patches.wrapped({patches.Patch.DONATION: donated_buffers}):
+            return compile_with(overlay, graph, inputs, settings, getattr(inductor, "name", None))
 
     as_stock = lambda: stock(inductor, graph, inputs, **kwargs)
     return _or_stock(lambda: _with_usable_rules(names, inputs, build), as_stock, graph)

@@ -39,7 +39,8 @@ def test_against_scipy(name, mode):
 def test_the_primitive_has_the_same_values_and_gradients(name, mode):
     function, options = CALLS[name]
     fn = lambda x: getattr(ndimage, function)(x, mode=mode, **options)
-    checked_on("generated", fn, torch.randn(3, 7, 18, requires_grad=True), fires="separable filter")
+    x = torch.randn(3, 7, 18, dtype=torch.float64, requires_grad=True)  # a derivative's gradient nearly cancels
+    checked_on("generated", fn, x, fires="separable filter")
 
 
 @pytest.mark.parametrize(

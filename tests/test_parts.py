@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.compare import check
+from inductor_decomps.codegen.boundaries import padded_op
 from tests.conftest import full_on
 from tests.scatter.support import checked_on
 
@@ -118,3 +119,9 @@ def test_what_only_moves_data_is_not_stored_for_a_reader_that_can_compute_it(nam
 def test_what_is_stored_anyway_keeps_its_kernel():
     fn = lambda x: (F.pad(x, (1, 1, 1, 1), "reflect").sin().flatten(2), F.unfold(x, 2).mT @ torch.ones(24, 3))
     assert len(checked_on("generated", fn, image(), fires="a line at a time").strategies) == 2
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "replicate", "circular"])
+def test_a_crop_of_a_padding_that_is_wider_than_the_image(mode):
+    result = check(lambda x: padded_op(x, [7], [9], mode)[..., ::2] + 1, torch.rand(2, 1, 3), fires=None)
+    assert any("never stored" in each.detail for each in result.decisions)

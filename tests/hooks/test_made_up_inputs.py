@@ -69,11 +69,13 @@ def test_every_kernel_is_safe_and_silent(name):
         stock(kernel, *args, **options)
 
     tuning = torch._inductor.config.patch({"triton.autotune_at_compile_time": True})
-    with tuning, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
+    sparing = mock.patch.object(emulation.Kernel, "use_first_config", return_value=False)
+    with tuning, sparing as spared, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
         options = {"schedules": program.schedules, "dynamic": program.dynamic}
         result = check(program.function, *program.args, fires=None, target="triton", **options)
     assert result.decisions
-    assert len(launches) >= 2 * len({kernel.name for kernel in result.kernels})  # while compiling, and in the call
+    # While compiling, unless torch spares a kernel that asserts, and in the call.
+    assert len(launches) + spared.call_count >= 2 * len({kernel.name for kernel in result.kernels})
 
 
 @pytest.mark.parametrize(("name", "bad"), [("roi_align", 7.0), ("segments", 9999)])

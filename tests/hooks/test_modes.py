@@ -83,7 +83,8 @@ def test_a_small_model_trains_as_in_eager():
         return features.new_zeros(12, *features.shape[1:]).index_add(0, regions, features.tanh()) / 80
 
     def losses(version):
-        learned = [torch.eye(2, 3).double().requires_grad_(), torch.full((3, 4), 0.1).double().requires_grad_()]
+        # The identity would put each point on a pixel, where rounding picks one of two gradients.
+        learned = [start.double().requires_grad_() for start in (torch.eye(2, 3) + 0.0137, torch.full((3, 4), 0.1))]
         optimiser, found = torch.optim.Adam(learned, 0.03), []
         for _ in range(50):
             optimiser.zero_grad()

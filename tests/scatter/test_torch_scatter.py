@@ -239,15 +239,14 @@ from torch_scatter import scatter, segment_coo, segment_csr
 ones, index = torch.ones(2), torch.tensor([0, 0])
 print(scatter(ones, index), segment_coo(ones, index), segment_csr(ones, torch.tensor([0, 2])))
 
-import torch_geometric
-assert torch_geometric.typing.WITH_TORCH_SCATTER
-if hasattr(torch.jit, "script"):
+if hasattr(torch.jit, "script"):  # or else PyG does not import
+    import torch_geometric
+    assert torch_geometric.typing.WITH_TORCH_SCATTER
     layer, x, edges = torch_geometric.nn.SAGEConv(3, 4, aggr="max"), torch.rand(5, 3), torch.randint(5, (2, 12))
     torch.testing.assert_close(torch.jit.script(layer)(x, edges), layer(x, edges))
 """
 
 
 def test_other_packages_can_import_and_script_it_under_the_old_name():
-    pytest.importorskip("torch_geometric")
     done = subprocess.run([sys.executable, "-c", UNDER_THE_OLD_NAME], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "tensor([2.]) tensor([2.]) tensor([2.])\n"), done.stderr[-2000:]

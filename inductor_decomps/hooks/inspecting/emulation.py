@@ -34,6 +34,10 @@ class Kernel:
         """The block sizes and the numbers of warps that Inductor would try."""
         return self.heuristic(**self.settings)(self.function).configs
 
+    def use_first_config(self, **_: Any) -> bool:
+        """torch 2.16 calls this in place of timing a kernel that asserts. It asks whether there was a choice."""
+        return False
+
     def run(self, *args: Any, **_: Any) -> None:
         if not self.execute:
             return

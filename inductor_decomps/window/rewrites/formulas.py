@@ -11,7 +11,7 @@ from ...codegen.declining import AtenExtremes, unpacked
 from ...codegen.devices import FLOATS
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
-from ...graph.cost import estimate
+from ...graph.cost import at_most, estimate
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, operand, users, value
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.slices import SPLITS
@@ -41,7 +41,9 @@ def _is_stored_anyway(node: Node) -> bool:
 
 
 def _padded(pad: Pad[Tensor]) -> Tensor:
-    if pad.mode in _STOCK_PADDINGS:
+    # Stock's formula reflects only once, and `ndimage` may pad by more than an image's length.
+    sides = zip(pad.before, pad.after, pad.image.shape[2:])
+    if pad.mode in _STOCK_PADDINGS and all(at_most(width, size - 1) for *widths, size in sides for width in widths):
         widths = [width for pair in zip(pad.before[::-1], pad.after[::-1]) for width in pair]
         return getattr(aten, f"{_STOCK_PADDINGS[pad.mode]}_pad{len(pad.before)}d")(pad.image, widths)
     result = pad.image
