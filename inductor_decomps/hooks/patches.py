@@ -53,7 +53,7 @@ class Patch(enum.Enum):
     SUBGRAPHS = "torch._inductor.compile_fx:_recursive_joint_graph_passes", COMPILE, (
         "A pass is not told whose subgraph it has, and flex_attention's can hold no kernel.")
     DONATION = "torch._functorch._aot_autograd.graph_compile:collect_bw_donated_buffer_idxs", COMPILE, (
-        "A backward that may overwrite what our rewrites save would refuse `retain_graph=True`, where stock's does not.")
+        "A backward that may overwrite what our rewrites save would refuse `retain_graph=True`, unlike stock's.")
     CPP_FUSION = "torch._inductor.codegen.cpp:CppScheduling.can_fuse_vertical", COMPILE, (
         "Stock fuses into a template consumers that ours cannot take.")
     TEMPLATE_LOOPS = "torch._inductor.codegen.cpp_template_kernel:CppKernelProxy", COMPILE, (
