@@ -98,9 +98,16 @@ def compile_graph(
     """`stock(inductor, graph, inputs, **kwargs)` is the compile that plain `torch.compile` would do."""
     if not names:
         return stock(inductor, graph, inputs, **kwargs)
+    from .stock import attempts
     from .stock.hoisting import compile_hoisted
 
-    return compile_hoisted(functools.partial(_compile_tensors, names, stock, inductor, **kwargs), graph, inputs)
+    if not attempts.may_use_rules():
+        reason = "Dynamo failed after the rules had compiled it, as it does on a guard that it cannot express"
+        decisions.declined(SHARED, "the whole graph", reason, "Stock compiles it. Please report this.")
+        return stock(inductor, graph, inputs, **kwargs)
+    compiled = compile_hoisted(functools.partial(_compile_tensors, names, stock, inductor, **kwargs), graph, inputs)
+    attempts.note_rules_used()
+    return compiled
 
 
 def _compile_tensors(

@@ -54,15 +54,16 @@ def test_a_part_of_a_changing_size_has_a_gradient(op):
 
 
 WHOLE = {
-    "more than a slice": lambda y: (y[0] * 2, y.sum()),
-    "a view of it is returned": lambda y: y[1, :2],
+    "more than a slice is read": (lambda y: (y[0] * 2, y.sum()), False),
+    "a view of it is returned": (lambda y: y[1, :2], True),
 }
 
 
 @pytest.mark.parametrize("reason", WHOLE)
 def test_a_result_that_is_needed_whole_is_computed_once(reason):
-    size, result = largest_primitive(lambda x: WHOLE[reason](OPS["warp"](x)), image())
-    assert size == image().numel() and any(reason in each for each in result.reasons)
+    reader, is_reported = WHOLE[reason]
+    size, result = largest_primitive(lambda x: reader(OPS["warp"](x)), image())
+    assert size == image().numel() and any(reason in each for each in result.reasons) == is_reported
 
 
 def test_a_pooling_whose_positions_are_read_stays_whole():

@@ -32,7 +32,7 @@ def test_every_output_of_a_case_is_checked():
 
 @full
 def test_a_run_writes_its_results_and_can_be_compared(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(command, "_keep_freed_memory", lambda: None)
+    monkeypatch.setattr(command, "keep_freed_memory", lambda: None)
     monkeypatch.setattr(sys, "argv", ["perf", "tiny/resize", "--warm", "--seconds=0", f"--out={tmp_path}"])
     assert command.main() == 0
     row = json.loads((tmp_path / "results.json").read_text())["rows"]["tiny/resize"]

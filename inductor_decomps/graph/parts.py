@@ -136,8 +136,6 @@ def _only_result(call: Node) -> Node | None:
 
 
 def _obstacle(readers: Readers, graph: Graph, size: Any) -> str | None:
-    if readers.is_read_whole:
-        return "more than a slice of it is read"
     returned = (each for each in graph.output_node().all_input_nodes if not is_backward(each))
     if {part.part for part in readers.parts}.intersection(view for each in returned for view in view_chain(each)):
         return "a view of it is returned, and a caller could ask where that lies in its memory"
@@ -165,7 +163,7 @@ def computing_only_parts(
 
     def along(call: Node, root: Node, axis: int) -> Iterator[Outcome]:
         readers, size = Readers.of(root, axis), value(root).shape[axis]
-        if not readers.parts or same(size, 1):
+        if not readers.parts or readers.is_read_whole or same(size, 1):
             return
         skips_half = 2 * estimate(sum(part.length for part in readers.parts)) <= estimate(size)
         if not (skips_half or (fuses and (axis == 0 or len(readers.parts) == 1))):

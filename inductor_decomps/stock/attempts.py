@@ -13,6 +13,7 @@ class Change(enum.Enum):
     NUMBERS = "keeping changing numbers dynamic"
     TYPE_TUPLES = "tracing `isinstance` with nested tuples"
     FAKE_KERNELS = "the rules' kernels for fake tensors"
+    RULES = "compiling the graph with the rules, which add guards of their own"
 
 
 class Refused(Exception):
@@ -56,3 +57,13 @@ def may_use_fake_kernels() -> bool:
     if attempt := allowing(Change.FAKE_KERNELS):
         attempt.made.add(Change.FAKE_KERNELS)
     return attempt is not None or _current.get() is None
+
+
+def may_use_rules() -> bool:
+    attempt = _current.get()
+    return attempt is None or Change.RULES in attempt.allowed
+
+
+def note_rules_used() -> None:
+    if attempt := allowing(Change.RULES):
+        attempt.made.add(Change.RULES)

@@ -74,7 +74,9 @@ def _trace(compile_frame: Callable[[], Any], rules: Sequence[str], allowed: set[
         if not attempt.made or isinstance(cause, Warning):  # the user's filter has made that warning an error
             raise
         first_error = error
-    dropped = {attempt.refused} if attempt.refused else allowed
+    # The rules go last: they are at fault only if Dynamo fails after their graph is compiled, as on one of its guards.
+    changes = allowed - {Change.RULES} if attempt.made != {Change.RULES} else allowed
+    dropped = {attempt.refused} if attempt.refused else changes
     decisions.withdraw(earlier)
     decisions.log.debug("a frame is traced again, without %s", [each.value for each in dropped], exc_info=first_error)
     try:
@@ -89,7 +91,7 @@ def _trace(compile_frame: Callable[[], Any], rules: Sequence[str], allowed: set[
 def trace_frame(rules: Sequence[str], stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """`Patch.FRAME`, for a backend that has these rules on."""
     if not rules:  # it may be compiled from inside a frame of ours, whose patches it must not see
-        with attempts.running(Attempt(set())):
+        with attempts.running(Attempt({Change.RULES})):
             return stock(*args, **kwargs)
     code, global_variables, variables, builtins, closure, backend, *rest = args
     allowed = _first_changes(backend, kwargs.get("package"))

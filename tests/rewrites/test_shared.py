@@ -94,7 +94,15 @@ def test_reuse_size():
 - v4 = sym_size(v2, 0)
   v5 = full([in3, in2], 0.0)
 - v6 = sym_size(v5, 0)
-- v7 = sym_size(v5, 1)""",
+- v7 = sym_size(v5, 1)
+
+  in0: float32[n0, n1]
+  in1: int64[n2]
+  in2: size n0
+  v0 = slice(in1, 0, 1, end)
+  v1 = CheckedIndex(index=v0, size=in2, wraps=True)
+  v2 = Gather(source=in0, dim=0, index=v1)
+- v3 = sym_size(v2, 0)""",
     )
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from harness.compare import check
 from harness.fake_cuda import lowered
 from tests.conftest import full, needs_triton
 
@@ -46,3 +47,11 @@ def test_offsets_that_are_computed_in_the_kernel():
     bags = lambda table, tokens: torch.nn.functional.embedding_bag(tokens.view(4000, 25), table)
     launches = lowered(bags, (table.requires_grad_(), tokens)).launches[90]
     assert any("segment_reduce" in launch.kernel for launch in launches)
+
+
+def test_the_spare_lanes_of_an_index_from_arange_are_not_checked():
+    def fn(base, values):
+        positions = torch.arange(len(values))
+        return base.index_add(0, torch.minimum(positions, 20 - positions), values)
+
+    check(fn, torch.rand(11, 4), torch.rand(13, 4), fires="", target="triton")

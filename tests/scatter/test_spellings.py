@@ -15,7 +15,7 @@ NEIGHBOURS, OFFSETS, PIECES = "fixed number of neighbours", "held plan", "piece 
 CHANNELS, ON_ROWS, STORED, SMALL = "many channels", "before the gather", "costly producer", "small products"
 ALL_EDGES, BROADCAST, CHAINED = "over all edges", "broadcast operand", "sums chained"
 EACH_EDGE = "each edge's features"
-ONLY_IN_CPP = (EACH_EDGE, NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, CHANNELS_LAST, BROADCAST)
+ONLY_IN_CPP = (EACH_EDGE, NEIGHBOURS, CHANNELS, ON_ROWS, STORED, ALL_EDGES, CHANNELS_LAST, BROADCAST, CHAINED)
 
 
 def leaf(*shape, dtype=torch.float32):

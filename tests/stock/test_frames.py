@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from harness.compare import outputs_and_gradients
-from inductor_decomps import rules
+from inductor_decomps import decisions, rules
 from inductor_decomps.codegen.primitives import PRIMITIVES
 from inductor_decomps.stock import hoisting
 from tests.hooks.test_failures import failing_lowering
@@ -78,3 +78,25 @@ def test_each_class_that_inherits_a_method_has_its_own_recompile_limit():
     with compiling("references"), torch._dynamo.config.patch(recompile_limit=1):
         for step in range(3):
             assert_close(compiled(type("Own", (Transform,), {"step": step})(), X), X + step)
+
+
+def test_a_guard_of_ours_that_dynamo_cannot_express_has_the_frame_compiled_as_stock():
+    """torch may size two views of one tensor by symbols that no argument has."""
+    fn = lambda x, first: (F.max_pool2d(x, 3, 1, 1), first * 2)
+    x = torch.randn(5, 3, 6, 14)[..., 1::2]
+    with compiling("references"):
+        assert_close(torch.compile(fn, backend="inductor_decomps", dynamic=True)(x, x[:1]), fn(x, x[:1]))
+
+
+def test_a_failure_after_the_rules_have_compiled_is_reported():
+    from torch._dynamo import convert_frame
+
+    stock, outcomes = convert_frame.CheckFunctionManager, iter([KeyError, None, None])
+    manager = lambda *args, **kwargs: mock.Mock(side_effect=next(outcomes) or stock)(*args, **kwargs)
+    x, index = torch.rand(9, 16), torch.tensor([1, 1, 4])
+    with mock.patch.object(convert_frame, "CheckFunctionManager", manager), decisions.collected() as made:
+        assert_close(
+            torch.compile(lambda: x.index_add(0, index, x[:3]), backend="inductor_decomps")(),
+            x.index_add(0, index, x[:3]),
+        )
+    assert [("Dynamo failed" in each.detail, each.applied) for each in made] == [(True, False)]

@@ -51,7 +51,7 @@ def pools(image, volume):
 CASES = {
     "padding": (
         paddings,
-        lambda n, **how: [leaf(2, 5 + n), leaf(2 + n, 9, 5, 19 + n, **how), leaf(1, 2, 3, 2, 4, **how)],
+        lambda n, **how: [leaf(2, 5 + n), leaf(6 + n, 9, 5, 19 + n, **how), leaf(1, 2, 3, 2, 4, **how)],
     ),
     "patches": (patches, lambda n, **how: [leaf(2 + n, 3, 9 + n, 20, **how), leaf(2 + n, 98, 28), leaf(2, 11 + n, 3)]),
     "pooling": (pools, lambda n, **how: [leaf(2 + n, 19, 10 + n, 38 + n, **how), leaf(1, 2, 3, 7, 15 + n, **how)]),

@@ -14,7 +14,8 @@ import torch
 class _Libdevice:
     """CUDA's maths library, by NumPy, or by torch for what NumPy lacks."""
 
-    _NAMES = {"nearbyint": "rint", "pow": "power", "isfinited": "isfinite", "finitef": "isfinite"}  # noqa: RUF012
+    _NAMES = {"nearbyint": "rint", "llrint": "rint", "pow": "power"}  # noqa: RUF012
+    _NAMES |= {"isfinited": "isfinite", "finitef": "isfinite"}
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         import triton.language as tl
@@ -24,6 +25,8 @@ class _Libdevice:
             by_torch = lambda *arrays: getattr(torch, name)(*map(torch.tensor, arrays)).numpy()
             data = getattr(numpy, self._NAMES.get(name, name), by_torch)(*(arg.handle.data for arg in args))
             scalar = tl.int1 if data.dtype == bool else args[0].dtype
+            if name == "llrint":
+                data, scalar = data.astype(numpy.int64), tl.int64
             return tl.tensor(
                 TensorHandle(data, scalar), tl.block_type(scalar, list(data.shape)) if len(args[0].shape) else scalar
             )

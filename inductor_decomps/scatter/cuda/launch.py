@@ -31,15 +31,22 @@ def _bounds_check(device: torch.device) -> Callable[[Any, sympy.Expr], None]:
     return check
 
 
+def _is_inside(at: Index, size: Index) -> Any:
+    tests = (ops.lt(ops.index_expr(i, torch.int64), ops.index_expr(n, torch.int64)) for i, n in zip(at, size))
+    return functools.reduce(ops.logical_and, tests, ops.constant(True, torch.bool))
+
+
 def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> TensorBox:
     """Pointwise, so that it costs its consumers a comparison and no launch."""
     check = _bounds_check(index.device)
+    # Inductor forgets the mask of a value that comes from `arange`, and would check the spare lanes of a block too.
+    counts = any(step.op in ("index_expr", "value_expr") for step in index.trace().steps)
 
     def body(at: Index) -> Any:
         row = ops.to_dtype(index.load(at), torch.int64)
         limit, zero = ops.index_expr(size, torch.int64), ops.constant(0, torch.int64)
         row = ops.where(ops.lt(row, zero), row + limit, row) if wraps else row
-        check(row, size)
+        check(ops.where(_is_inside(at, index.size), row, zero) if counts else row, size)
         # Clamped as well, because device asserts can be compiled out.
         return ops.to_dtype(ops.maximum(ops.minimum(row, limit - ops.constant(1, torch.int64)), zero), dtype)
 

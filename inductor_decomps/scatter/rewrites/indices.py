@@ -15,6 +15,7 @@ from ...graph.nodes import (
     calls,
     consumers,
     is_cheap,
+    is_fresh,
     is_pointwise,
     is_view,
     operand,
@@ -78,7 +79,7 @@ def mask_hashes(node: Node) -> Outcome:
         return None
     is_power_of_two = 0 < call.other <= torch.iinfo(dtype).max and call.other.bit_count() == 1
     is_an_index = any(user.target is CheckedIndex.op for step in consumers([node], is_cheap) for user in step.users)
-    if not (is_power_of_two and is_an_index):
+    if not (is_power_of_two and is_an_index) or is_fresh(node):  # Inductor folds that into its addresses
         return None
     return Replacement(node, traced(torch.bitwise_and, call.input, call.other - 1), "a hash masked, not divided")
 
