@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import DEVICES, FLOATS, uses_triton
-from ..graph.cost import at_most, estimate, is_wide
+from ..graph.cost import at_most, estimate
 from .ops import SeparableFilter
 from .slides import MOST_TAPS
 
@@ -17,6 +17,8 @@ from .slides import MOST_TAPS
 SHORTEST_LINE = 16
 # Stock's loop is as fast for windows that tile an image, if their rows are longer than this.
 LONGEST_TILING_WINDOW = 8
+# Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
+FEWEST_TILED_CHANNELS = 16
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
 WORK_FOR_A_TABLE = 16
 
@@ -48,7 +50,10 @@ def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
         return reason
     slides = call.slides(call.image.shape)
     tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides) and len(slides) == 2
-    fills_vectors = is_wide(call.image.shape[1]) if call.channels_last else slides[-1].kernel > LONGEST_TILING_WINDOW
+    if call.channels_last:
+        fills_vectors = estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
+    else:
+        fills_vectors = slides[-1].kernel > LONGEST_TILING_WINDOW
     if tiles and not call.transposed and (fills_vectors or uses_triton(call.image.device)):
         return "stock pools these sizes as fast"
     return None

@@ -14,14 +14,13 @@ from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES
 from ..hooks.internals import has_no_values, is_transformed, no_autocast, require, suggest_memory_format
 from . import signatures
+from .claims import FEWEST_TILED_CHANNELS, LONGEST_TILING_WINDOW
 from .ops import Resample, result_format
 
 # Tables hold indices in 32 bits.
 LONGEST_AXIS = 2**31 - 2**10
 # Stock's loop fuses into its neighbours, and is as fast, if it pools planes of fewer pixels than this.
 FEWEST_POOLED_PIXELS = 256
-# Or if it shrinks an image by whole factors, and a window's row or a pixel's channels fill its vectors.
-LONGEST_WHOLE_WINDOW, FEWEST_WHOLE_CHANNELS = 8, 8
 
 
 def _require_positive(lengths: Iterable[Any]) -> None:
@@ -65,8 +64,8 @@ def _stock_pools_as_fast(resize: Resample[Tensor]) -> bool:
     if resize.transposed or len(resize.size) != 2 or any(source % size for source, size in zip(*sides)):
         return False
     if suggest_memory_format(resize.image) == torch.channels_last:
-        return statically_known_true(resize.image.shape[1] >= FEWEST_WHOLE_CHANNELS)
-    return sides[0][-1] > LONGEST_WHOLE_WINDOW * sides[1][-1]
+        return statically_known_true(resize.image.shape[1] >= FEWEST_TILED_CHANNELS)
+    return sides[0][-1] > LONGEST_TILING_WINDOW * sides[1][-1]
 
 
 def _empty_result(resize: Resample[Tensor]) -> Tensor:

@@ -126,10 +126,10 @@ def fold_padding(node: Node) -> Outcome:
 @rewrite(Pad, aten.constant_pad_nd.default, needs=[SeparableFilter])
 def fold_gradient_of_padding(node: Node) -> Outcome:
     """Pad(SeparableFilter(grad), "reflect")  ->  SeparableFilter(grad, modes=["reflect"]), all of them transposed"""
-    chain = _chain(margins.image, node) if (margins := _margins(node, transposed=True)) else []
-    if not (
-        margins and chain and chain[-1].target is SeparableFilter.op and SeparableFilter.read(chain[-1]).transposed
-    ):
+    chain = _chain(operand(node), node)
+    if not (chain and chain[-1].target is SeparableFilter.op and SeparableFilter.read(chain[-1]).transposed):
+        return None
+    if not (margins := _margins(node, transposed=True)):  # only now, since it may add guards
         return None
     widths = {_followed(axis, chain, backwards=True): pair for axis, pair in margins.widths.items()}
     if isinstance(folded := _folded(SeparableFilter.read(chain[-1]), widths, margins.mode), Miss):
