@@ -214,6 +214,20 @@ def test_one_line_replaces_scipys_function():
     assert_is_scipys(torch.from_numpy(filled), "zoom", torch.from_numpy(IMAGE), 2)
 
 
+@pytest.mark.parametrize(
+    "part, factors",
+    [(lambda x: x, 2), (lambda x: x[1:], 2), (lambda x: x, numpy.array([2, 2])[::-1])],
+    ids=["whole", "a slice", "graph breaks"],
+)
+def test_one_compiled_function_takes_arrays_and_tensors(part, factors):
+    zoom = torch.compile(lambda x: ndimage.zoom(part(x), factors), backend="inductor_decomps")
+    for image in (IMAGE, torch.from_numpy(IMAGE), IMAGE):
+        with compiling("references"):
+            got = zoom(image)
+        assert type(got) is type(image)
+        assert_is_scipys(torch.as_tensor(got), "zoom", torch.from_numpy(part(IMAGE)), 2)
+
+
 @pytest.mark.filterwarnings("error")
 def test_arrays_are_not_copied():
     huge = numpy.broadcast_to(numpy.arange(2.0**20), (2**20, 2**20))  # which is also read-only

@@ -56,6 +56,23 @@ def _graph_being_traced() -> Any:
     return translator and translator.output
 
 
+def guard_on_arrays() -> None:
+    """Dynamo guards on a NumPy array as if it were a tensor, so its frame would also take a tensor for it.
+
+    This covers the arrays that the frame has looked at so far.
+    """
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import NumpyTensorSource
+
+    if graph := _graph_being_traced():
+        for source in graph.input_source_to_var:
+            if isinstance(source, NumpyTensorSource):
+                install_guard(source.base.make_guard(GuardBuilder.TYPE_MATCH))
+
+
+vars(guard_on_arrays)["_dynamo_marked_constant"] = True
+
+
 def ddp_optimizer_of(backend: Any) -> Any:
     """Under DDP, Dynamo calls a method of this object, which splits the graph and calls the user's backend."""
     owner = getattr(inspect.unwrap(backend), "__self__", None)

@@ -11,7 +11,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from ..hooks.dynamo import never_traced
+from ..hooks.dynamo import guard_on_arrays, never_traced
 
 
 def _can_be_viewed(array: numpy.ndarray) -> bool:
@@ -99,6 +99,9 @@ def output_dtype(output: Any, input: Tensor) -> torch.dtype:
 
 def returned(result: Tensor, input: Any, output: Any) -> Any:
     """The filled `output`, or else `result` as the kind of thing that `input` is."""
+    arrays = [each for each in (input, output) if isinstance(each, numpy.ndarray)]
+    if arrays and torch.compiler.is_compiling():
+        guard_on_arrays()
     if isinstance(output, Tensor | numpy.ndarray):
         if tuple(output.shape) != tuple(result.shape):
             raise ValueError(f"the output has shape {tuple(output.shape)}, but the result has {tuple(result.shape)}")
