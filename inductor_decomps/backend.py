@@ -22,7 +22,7 @@ class Backend:
     ) -> Any:
         inductor, stock = dynamo.default_backend(mode, options, name)
         names = switch.guarded_rules(self.__name__) if compatibility.is_usable() else []
-        return compile_graph(names, stock, inductor, graph, inputs)
+        return dynamo.as_aot_compile_wants(compile_graph(names, stock, inductor, graph, inputs))
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset`."""

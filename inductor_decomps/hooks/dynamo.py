@@ -41,7 +41,10 @@ def guard_on(module: str, name: str) -> None:
 
     if torch._guards.TracingContext.try_get() is not None:
         package, *path = module.split(".")
-        source = functools.reduce(AttrSource, [*path, name], ImportSource(package))
+        graph = _graph_being_traced()
+        is_precompiling = graph and graph.root_tx.package is not None  # torch 2.11 cannot load an `ImportSource` back
+        root = graph.root_tx.import_source(package) if is_precompiling else ImportSource(package)
+        source = functools.reduce(AttrSource, [*path, name], root)
         install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
 
 
@@ -105,6 +108,15 @@ def default_backend(mode: str | None, options: dict[str, Any] | None, name: str 
     """The object behind `backend="inductor"`, and the unpatched function that calls it."""
     inductor = torch._TorchCompileInductorWrapper(mode, options, None, *([name] if name else []))
     return inductor, inspect.unwrap(type(inductor).__call__)
+
+
+def as_aot_compile_wants(compiled: Any) -> Any:
+    """In torch 2.11, `aot_compile` wraps what it can save only if the backend is Inductor itself."""
+    from torch._dynamo.aot_compile_types import BundledAOTAutogradSerializableCallable
+
+    is_asked = torch._functorch.config.force_autograd_cache and _graph_being_traced() is None
+    is_plain = inspect.isfunction(compiled) and getattr(compiled, "serialize", None)
+    return BundledAOTAutogradSerializableCallable(compiled) if is_asked and is_plain else compiled
 
 
 def reset_cuda_graphs() -> None:

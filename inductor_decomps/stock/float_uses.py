@@ -33,6 +33,7 @@ _SIGNATURES = {
     "fill": Signature(("input", "value"), ("value",), CHOICE),
 }
 _METHODS = {name + suffix: each for name, each in _SIGNATURES.items() for suffix in ("", "_")}
+_METHODS["__eq__"] = _SIGNATURES["eq"]  # how torch 2.11 records `==`
 _METHODS["where"] = Signature(("input", "condition", "other"), ("other",), CHOICE)
 _FUNCTIONS = {getattr(torch, name): each for name, each in _SIGNATURES.items()}
 _FUNCTIONS |= {getattr(operator, name): each for name, each in _SIGNATURES.items() if hasattr(operator, name)}

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision  # noqa: F401 (Dynamo cannot import it)
+from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
 
 from harness.compare import check, run
 from inductor_decomps import SegmentPlan, segment_reduce
@@ -54,6 +55,14 @@ def within(tensors):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _tuning_while_compiling():
+    # torch 2.11 writes `with pass:` around a kernel for CPU tensors.
+    guard = mock.patch.object(CpuDeviceOpOverrides, "device_guard", return_value="torch.no_grad()")
+    with guard, torch._inductor.config.patch({"triton.autotune_at_compile_time": True}):
+        yield
+
+
 IN_CI = ("roi_align", "cells from coordinates", "a held plan")
 
 
@@ -68,9 +77,8 @@ def test_every_kernel_is_safe_and_silent(name):
             launches.append(stock(kernel, *fresh, **options))
         stock(kernel, *args, **options)
 
-    tuning = torch._inductor.config.patch({"triton.autotune_at_compile_time": True})
     sparing = mock.patch.object(emulation.Kernel, "use_first_config", return_value=False)
-    with tuning, sparing as spared, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
+    with sparing as spared, mock.patch.object(emulation.Kernel, "run", also_on_made_up):
         options = {"schedules": program.schedules, "dynamic": program.dynamic}
         result = check(program.function, *program.args, fires=None, target="triton", **options)
     assert result.decisions
@@ -82,8 +90,5 @@ def test_every_kernel_is_safe_and_silent(name):
 def test_a_real_call_is_still_checked(name, bad):
     x, given = (arg.clone() for arg in PROGRAMS[name].args)
     given.view(-1)[0] = bad
-    with (
-        torch._inductor.config.patch({"triton.autotune_at_compile_time": True}),
-        pytest.raises(Exception, match=r"out of (range|bounds)"),
-    ):
+    with pytest.raises(Exception, match=r"out of (range|bounds)"):
         run(PROGRAMS[name].function, x.detach(), given, target="triton")

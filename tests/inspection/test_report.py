@@ -1,8 +1,8 @@
 import copy
+import importlib
 import json
 import os
 import random
-import runpy
 import subprocess
 import sys
 
@@ -250,22 +250,24 @@ def test_a_return_to_stock_names_its_ops(monkeypatch):
     ]
 
 
-def test_layers_of_a_library_are_one_row_with_the_users_line(tmp_path):
+def test_layers_of_a_library_are_one_row_with_the_users_line(tmp_path, monkeypatch):
     if not hasattr(torch.jit, "script"):
         pytest.skip("PyG needs torch.jit.script")
-    geometric = pytest.importorskip("torch_geometric.utils")
-    script = tmp_path / "torch" / "model.py"  # a package is known by where it is installed, not by its name
+    pytest.importorskip("torch_geometric")
+    script = tmp_path / "torch" / "layers.py"  # a package is known by where it is installed, not by its name
     script.parent.mkdir()
     script.write_text(
         "import torch\n"
+        "from torch_geometric.utils import scatter\n"
         "class Layer(torch.nn.Module):\n"
         "    def forward(self, x):\n"
         "        return scatter(x, torch.arange(4) // 2, dim_size=4)\n"
     )
-    layer = runpy.run_path(str(script), {"scatter": geometric.scatter})["Layer"]
+    monkeypatch.syspath_prepend(script.parent)
+    layer = importlib.import_module(script.stem).Layer
     with compiling("generated"):
         (decision,) = inspect(torch.nn.Sequential(layer(), layer(), layer()), torch.rand(4)).applied
-    assert (decision.user_file, decision.user_line, decision.count, len(decision.modules)) == (str(script), 4, 3, 3)
+    assert (decision.user_file, decision.user_line, decision.count, len(decision.modules)) == (str(script), 5, 3, 3)
     assert "torch_geometric" in decision.file
 
 

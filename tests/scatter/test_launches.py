@@ -39,7 +39,8 @@ def test_a_chain_of_sums_adds_into_one_base():
         return summed(summed(base + 1, index, values), index.flip(0), values * 2)
 
     found = lowered(fn, problem(2048, 512, 64))
-    assert (len(found.launches[90]), found.graphs[0].intermediate_bytes) == (3, 0)
+    assert len(found.launches[90]) in (2, 3)  # torch 2.11 makes one kernel of the two sums
+    assert found.graphs[0].intermediate_bytes == 0
 
 
 def test_offsets_that_are_computed_in_the_kernel():

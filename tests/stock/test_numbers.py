@@ -213,6 +213,7 @@ def test_an_error_comes_after_earlier_writes_and_needs_no_reader():
 def test_a_number_that_its_tensor_cannot_hold(dtype):
     fn = lambda x, a: (x < a, x == a)
     compiled, x = torch.compile(fn, backend="inductor_decomps"), torch.tensor([0.1, 0.3, 5], dtype=dtype)
+    compiled(x, 0.2)  # the first graph is stock's, which in torch 2.11 compares a half with a float32
     for a in (0.1, 0.3, 0.1, 1e100, math.inf):
         assert_close(compiled(x, a), fn(x, a))
 
