@@ -5,6 +5,7 @@ import contextlib
 import importlib.metadata
 import importlib.util
 import multiprocessing
+import operator
 import os
 import platform
 import runpy
@@ -86,7 +87,8 @@ def _aten_calls(function: Callable[..., object], args: Sequence[torch.Tensor]) -
     from torch.fx.experimental.proxy_tensor import make_fx
 
     nodes = make_fx(function, tracing_mode="fake")(*args).graph.nodes
-    return f"0 + {sum(node.op == 'call_function' and not node.target.is_view for node in nodes)}"
+    calls = [node.target for node in nodes if node.op == "call_function" and node.target is not operator.getitem]
+    return f"0 + {sum(not call.is_view for call in calls)}"
 
 
 def _next_process_number() -> int:

@@ -185,6 +185,12 @@ def test_a_missing_file_or_triton_is_one_line(capsys, monkeypatch):
     ]
 
 
+def test_the_readmes_demo_runs_every_rule():
+    done = subprocess.run([sys.executable, "-m", "inductor_decomps", "demo"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]  # which it is not if a rule did not fire, or differs from eager
+    assert all(name in done.stdout for name in ("rotate", "enlarge", "graph_layer", "pool"))
+
+
 @full
 def test_a_missing_compiler_is_one_line():
     command = [sys.executable, "-m", "inductor_decomps", "demo"]
