@@ -188,7 +188,8 @@ def test_a_transposed_convolution_enlarges(mode):
 @full_on("triton")
 def test_changing_sizes_and_taps_compile_once(target):
     fn = lambda x, a: blur(F.pad(x, [len(a) // 2] * 4, "reflect"), a, a)
-    first, *others = [(leaf(2, 3, *size), torch.randn(taps)) for *size, taps in [(19, 40, 7), (6, 5, 9), (70, 300, 5)]]
+    last = (9, 21, 5) if target == "triton" else (70, 300, 5)  # the interpreter takes minutes over the larger one
+    first, *others = [(leaf(2, 3, *size), torch.randn(taps)) for *size, taps in [(19, 40, 7), (6, 5, 9), last]]
     result = check(fn, *first, also=others, fires=FILTER, target=target, dynamic=True)
     assert len(result.graphs) == 2
 
