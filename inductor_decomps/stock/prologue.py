@@ -12,6 +12,7 @@ from torch.fx.node import map_arg
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from .attempts import Refused
 from .guards import guard_on_predicate
 from .numbers import SYMBOLIC, has_changed, is_known
 
@@ -25,7 +26,10 @@ def _computed(graph: Graph, expr: Any, known: Mapping[Any, Any]) -> Any:
     """Adds the nodes that compute a sympy expression from those of its symbols."""
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
     symbols = {symbol: Proxy(known[symbol], tracer) for symbol in expr.free_symbols}
-    result = sympy_interp(PythonReferenceAnalysis, symbols, expr)
+    try:
+        result = sympy_interp(PythonReferenceAnalysis, symbols, expr)
+    except torch.fx.proxy.TraceError as error:  # torch has no Python for some of its functions, such as `TruncToInt`
+        raise Refused(f"{expr} cannot be computed before the graph") from error
     return result.node if isinstance(result, Proxy) else result
 
 

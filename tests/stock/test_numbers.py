@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torchvision.transforms import v2
 
 import inductor_decomps
+from inductor_decomps import ndimage
 from inductor_decomps.hooks import dynamo
 from inductor_decomps.stock import hoisting
 from tests.conftest import full, needs_triton
@@ -273,3 +274,14 @@ torch.compiler.save_cache_artifacts()
     for _ in ("cold", "warm"):
         done = subprocess.run([sys.executable, script], env=settings, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-2000:]
+
+
+def test_a_spline_of_an_image_whose_size_comes_from_a_float():
+    def fn(x, at, share):
+        part = x[..., : 1 + int(3 * min(abs(share), 2.0))] * 2
+        return ndimage.map_coordinates(part, at, mode="mirror")
+
+    compiled, x, at = torch.compile(fn, backend="inductor_decomps"), torch.rand(2, 5, 6), torch.rand(2, 3, 5) * 4
+    with compiling("references"):
+        for share in (0.5, 1.3, 0.7, 1.7):
+            assert_close(compiled(x, at, share), fn(x, at, share), atol=1e-4, rtol=0)
