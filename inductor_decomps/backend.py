@@ -21,7 +21,9 @@ class Backend:
         name: str | None = None,
     ) -> Any:
         inductor, stock = dynamo.default_backend(mode, options, name)
-        names = switch.guarded_rules(self.__name__) if compatibility.is_usable() else []
+        if not compatibility.is_usable():
+            return stock(inductor, graph, inputs)
+        names = switch.guarded_rules(self.__name__)
         return dynamo.as_aot_compile_wants(compile_graph(names, stock, inductor, graph, inputs))
 
     def reset(self) -> None:

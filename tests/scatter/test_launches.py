@@ -5,6 +5,7 @@ import torch
 
 from harness.compare import check
 from harness.fake_cuda import lowered
+from inductor_decomps.hooks.compatibility import torch_version
 from tests.conftest import full, needs_triton
 
 pytestmark = needs_triton
@@ -39,7 +40,7 @@ def test_a_chain_of_sums_adds_into_one_base():
         return summed(summed(base + 1, index, values), index.flip(0), values * 2)
 
     found = lowered(fn, problem(2048, 512, 64))
-    assert len(found.launches[90]) in (2, 3)  # torch 2.11 makes one kernel of the two sums
+    assert len(found.launches[90]) == (2 if torch_version() == (2, 11) else 3)  # 2.11 makes one kernel of the sums
     assert found.graphs[0].intermediate_bytes == 0
 
 

@@ -17,6 +17,7 @@ from torchvision.transforms import v2
 import inductor_decomps
 from inductor_decomps import ndimage
 from inductor_decomps.hooks import dynamo
+from inductor_decomps.hooks.compatibility import torch_version
 from inductor_decomps.stock import hoisting
 from tests.conftest import full, needs_triton
 from tests.programs.compare import compiling
@@ -214,7 +215,8 @@ def test_an_error_comes_after_earlier_writes_and_needs_no_reader():
 def test_a_number_that_its_tensor_cannot_hold(dtype):
     fn = lambda x, a: (x < a, x == a)
     compiled, x = torch.compile(fn, backend="inductor_decomps"), torch.tensor([0.1, 0.3, 5], dtype=dtype)
-    compiled(x, 0.2)  # the first graph is stock's, which in torch 2.11 compares a half with a float32
+    if torch_version() < (2, 14):  # the first graph is stock's, which in torch 2.11 compares a half with a float32
+        compiled(x, 0.2)
     for a in (0.1, 0.3, 0.1, 1e100, math.inf):
         assert_close(compiled(x, a), fn(x, a))
 
