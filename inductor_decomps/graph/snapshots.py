@@ -60,8 +60,9 @@ def _snapshot(source: Node, builder: Builder, keeps_strides: bool = False) -> No
 @graph_rewrite()
 def note_saved_tensors(graph: Graph) -> Iterator[Outcome]:
     """Marks what eager saves. It runs first: until a rewrite has run, the backward reads what eager's does."""
-    is_read_late = lambda node: any(is_backward(user) or has_policy(user) for user in users(node))
-    saved = [base_of(node) for node in graph.nodes if _is_forward_tensor(node) and is_read_late(node)]
+    # Of a checkpoint, only the part that the backward needs is run again.
+    late = reached(filter(is_backward, graph.nodes), lambda node: filter(has_policy, node.all_input_nodes))
+    saved = [base_of(node) for node in graph.nodes if _is_forward_tensor(node) and users(node) & late]
     yield Mark(saved, {SAVED_BY_EAGER: True})
 
 

@@ -38,6 +38,7 @@ __all__ = [
 # Raises unless a condition on sizes holds: now if that is known, and otherwise at run time.
 require = torch._check
 no_autocast = torch._C._DisableAutocast
+with_torch_function = torch._C._EnableTorchFunction  # type: ignore[attr-defined]
 unsafe_index, unsafe_view = torch.ops.aten._unsafe_index, torch.ops.aten._unsafe_view
 bag_for_training, bag_for_inference = torch.ops.aten._embedding_bag, torch.ops.aten._embedding_bag_forward_only
 segment_reduce_backward = torch.ops.aten._segment_reduce_backward

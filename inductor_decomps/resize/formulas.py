@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..hooks.internals import with_torch_function
 from .placements import PLACED_BY, Axis
 from .tables import place
 
@@ -117,7 +118,8 @@ def printed(axis: Axis, language: Language, prefix: str = "t") -> str:
     printer = _Printer(language, prefix)
     given: Any = {name: Formula(printer, name, torch.int64) for name in (*PLACED_BY, "output", "slot")}
     output, slot = given.pop("output"), given.pop("slot")
-    tap = place(axis._replace(**given), output, slot)
+    with with_torch_function():  # Dynamo turns it off around a graph that had a tensor subclass, which may compile more
+        tap = place(axis._replace(**given), output, slot)
     lines = [(value.name, value.dtype, text) for text, value in printer.known.items()]
     lines += [(name, value.dtype, str(value)) for name, value in zip(tap._fields, (*tap[:3], tap.peak or tap.weight))]
     form = language.assignment

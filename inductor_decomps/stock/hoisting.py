@@ -24,13 +24,14 @@ import torch._refs
 import torch.nn.functional as F
 from torch import Tensor
 from torch._dynamo import pgo
+from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.sym_node import DynamicInt
 from torch.fx.node import map_arg
 
-from ..hooks import dynamo
+from ..hooks import compatibility, dynamo
 from ..hooks.internals import fake_tensors, tree_leaves
 from ..resize import changing_scale
 from . import attempts, float_uses
@@ -263,7 +264,15 @@ def _traced_again(module: GraphModule, backend: Backend) -> Callable[..., Any]:
     compiled = torch.compile(forward, backend=dynamo.named(backend, dynamo.backend_being_traced_for()))
 
     def with_plain_integers(*args: Any) -> Any:
-        return tuple(int(each) if type(each) is DynamicInt else each for each in compiled(module, *args))
+        nonlocal compiled
+        try:
+            results = compiled(module, *args)
+        except BackendCompilerFailed as error:
+            # The frame is already running, so it is too late to trace it again as stock would.
+            compatibility.warn_once(f"a graph with changing sizes failed to compile, and runs in eager: {error}")
+            compiled = forward
+            results = forward(module, *args)
+        return tuple(int(each) if type(each) is DynamicInt else each for each in results)
 
     return with_plain_integers
 

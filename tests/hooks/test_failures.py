@@ -172,6 +172,17 @@ def test_a_backward_is_built_again_from_the_references():
     assert [(graph.phase, "decomps" in graph.source) for graph in graphs] == [("forward", True), ("backward", False)]
 
 
+def test_a_changing_scale_whose_resize_cannot_be_lowered():
+    """Its graph is compiled while the frame runs, and has a primitive even when the rules are off."""
+    fn = lambda x, scale: F.interpolate(x, scale_factor=scale, mode="bilinear")
+    x, compiled = leaf(1, 2, 9, 14), torch.compile(fn, backend="inductor_decomps")
+    with compiling("generated"):
+        compiled(x, 1.3)
+        with failing_lowering(PRIMITIVES, False), pytest.warns(RuntimeWarning, match="runs in eager"):
+            for scale in (1.7, 2.5):
+                torch.testing.assert_close(*(outputs_and_gradients(each, (x, scale)) for each in (compiled, fn)))
+
+
 @full
 def test_a_backward_whose_kernel_does_not_build():
     from inductor_decomps.codegen.cpp import CppKernel

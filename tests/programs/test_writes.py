@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from harness.compare import check, gapped
 from inductor_decomps import decisions
@@ -34,7 +35,13 @@ def weighted_samples(weight, frame, index):
     return (F.grid_sample(image, grid, align_corners=False) * weight[:12].view(4, 3)).sum(-1)
 
 
-@pytest.mark.parametrize("fn", [pytest.param(messages, marks=quick), bank_as_output, frames, weighted_samples])
+def beside_a_checkpoint(weight, bank, index):
+    return messages(weight, bank, index), checkpoint(lambda: bank * 2, use_reentrant=False)
+
+
+@pytest.mark.parametrize(
+    "fn", [pytest.param(messages, marks=quick), bank_as_output, frames, weighted_samples, beside_a_checkpoint]
+)
 def test_the_caller_overwrites_what_eager_did_not_save(fn):
     def gradient(version):
         torch.manual_seed(0)

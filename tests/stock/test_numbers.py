@@ -18,6 +18,7 @@ import inductor_decomps
 from inductor_decomps import ndimage
 from inductor_decomps.hooks import dynamo
 from inductor_decomps.hooks.compatibility import torch_version
+from inductor_decomps.sparse import Matrix
 from inductor_decomps.stock import hoisting
 from tests.conftest import full, needs_triton
 from tests.programs.compare import compiling
@@ -113,6 +114,13 @@ def test_a_changing_scale_factor(mode, options):
     count, result = graphs_for(fn, [(x.requires_grad_(), scale) for scale in (1.3, 0.71, 1.7, 2.5, 0.3, 3.0)], mode)
     assert count == 3  # the third is the second with its sizes as inputs
     assert not result.reasons and (mode == "references" or len(result.strategies) == 4)
+
+
+def test_a_changing_scale_factor_beside_a_tensor_subclass():
+    matrix = Matrix(torch.eye(3).to_sparse_csr())
+    fn = lambda x, scale: (F.interpolate(x, scale_factor=scale, mode="bilinear"), torch.sparse.mm(matrix, X))
+    result = graphs_for(fn, [(torch.rand(1, 2, 9, 14), scale) for scale in (1.3, 1.7, 2.5)], "generated")[1]
+    assert len(result.graphs) == 2 and not result.reasons
 
 
 def test_a_scale_that_only_rounds_to_the_same_size_is_still_atens():
