@@ -77,12 +77,19 @@ class ReduceResampled(Resample[T]):
     """Some steps of a program on the resized image. None is as large as that, and all are contiguous."""
 
     program: str  # see programs.py
-    operands: list[T]  # each has no dimensions, or broadcasts to the resized image
+    operands: list[T]  # each has no dimensions, broadcasts to the resized image, or is resized to its size
     numbers: list[Size]
     results: list[int]
 
     returns = "Tensor[]"
     yields = Yields.COMPUTED
+
+    # The fields in which a resized operand may differ from the image. Its step has them as keywords.
+    OWN_FIELDS = ("filter", "scales", "align_corners", "general_kernel")
+
+    def resize_of(self, step: programs.Step) -> "ReduceResampled[T]":
+        """What a `RESIZED` step computes."""
+        return self.replace(image=self.operands[step.args[0]], **step.kwargs) if step.args else self
 
     def shape_of(self, step: programs.Step, image: Any) -> list[Any]:
         shapes = {programs.GRADIENT: image, programs.TOTAL: image[:2]}

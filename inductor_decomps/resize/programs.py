@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 # The steps that are not pointwise ATen ops.
-RESIZED, OPERAND, CHANNEL = "resized", "operand", "channel"  # the last is each channel's number
+RESIZED = "resized"  # the image, or the operand that it names; see `ReduceResampled.resize_of`
+OPERAND, CHANNEL = "operand", "channel"  # the last is each channel's number
 INTEGER = "integer"  # its argument, everywhere
 SUM, MEAN, AMAX, AMIN, ARGMAX, GATHER = "sum", "mean", "amax", "amin", "argmax", "gather"  # over channels
 TOTAL = "total"  # the sum of each channel of each image

@@ -41,10 +41,12 @@ def resample(resize: Resample[Tensor]) -> Tensor:
 
 @reference_of(ReduceResampled)
 def reduce_resampled(record: ReduceResampled[Tensor]) -> list[Tensor]:
-    resized = resample(record.replace(image=record.image.to(compute_dtype(record.image.dtype))))
+    def widened(resize: Resample[Tensor]) -> Tensor:
+        return resample(resize.replace(image=resize.image.to(compute_dtype(resize.image.dtype))))
+
+    resized = widened(record)
     whole, steps = lambda x: x.expand(resized.shape), programs.decode(record.program)
     special: dict[str, Any] = {
-        programs.RESIZED: lambda: resized,
         programs.OPERAND: record.operands.__getitem__,
         programs.CHANNEL: lambda: torch.arange(resized.shape[1], device=resized.device).view(
             -1, *[1] * len(record.size)
@@ -58,8 +60,11 @@ def reduce_resampled(record: ReduceResampled[Tensor]) -> list[Tensor]:
         special[name] = lambda x, name=name: getattr(whole(x), name)(1, keepdim=True)
     values: list[Tensor] = []
     for step in steps:
-        args, kwargs = step.bind(values, record.numbers)
-        values.append((special.get(step.op) or step.target)(*args, **kwargs).to(step.dtype))
+        if step.op == programs.RESIZED:
+            values.append(widened(record.resize_of(step)) if step.args else resized)
+        else:
+            args, kwargs = step.bind(values, record.numbers)
+            values.append((special.get(step.op) or step.target)(*args, **kwargs).to(step.dtype))
     shapes = {n: record.shape_of(steps[n], record.image.shape) for n in record.results}
     return [values[n].expand(shapes[n]).clone(memory_format=torch.contiguous_format) for n in record.results]
 

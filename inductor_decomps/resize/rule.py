@@ -4,7 +4,7 @@ from ..rules import Rule
 from . import decompose, lower, means, reference, scipy_filters, splines  # noqa: F401 (lowerings and references register themselves)
 from .checks import CHECKS
 from .ops import Resample, SeparableFilter
-from .rewrites import convolutions, layouts, parts, passes, reductions
+from .rewrites import convolutions, layouts, parts, passes, reductions, stacks
 
 RULE = Rule(
     checks=CHECKS,
@@ -21,6 +21,7 @@ RULE = Rule(
             passes.join_passes,
         ),
         "Only what is read is computed, and it is not stored": (
+            stacks.add_stacked_resizes,
             parts.of_resizes,
             parts.of_filters,
             reuse_size,

@@ -80,6 +80,15 @@ def reduced(p):
 
 
 @ours
+def over_scales(p):
+    x, step = p.tensor(4, channels=(2, 3, 9)), p.choice("", "", ".softmax(1)", ".flip(-1)")
+    images = [x, p.choice(f"{x}[..., ::2]", f"{x}.detach().cos()"), f"{x}.mT"]
+    parts = [p.let(f"F.interpolate({each}, (11, 17), mode='bilinear'){step}") for each in images]
+    total = p.choice(" + ".join(parts), f"torch.stack([{', '.join(parts)}]).mean(0)")
+    p.let(f"({total})" + p.choice(".logsumexp(1)", "[0].amax(0)", ".square().mean()"))
+
+
+@ours
 def splines(p):
     rank, mode = p.choice(1, 2, 3), p.choice("constant", "grid-constant", "nearest", "mirror", "reflect", "grid-wrap")
     x, options = p.tensor(rank + 1), f"order={p.choice(1, 3)}, mode={mode!r}, cval=0.5"

@@ -125,6 +125,47 @@ def test_argmax_stores_nothing(target, shape, options, labels):
     assert result.intermediate_bytes == 0 or (target != "cpp" and options["mode"] != "bilinear")
 
 
+def over_scales(combine, size):
+    """Test-time augmentation. The last image has another filter."""
+    mode = ("linear", "bilinear", "trilinear")[len(size) - 1]
+    return lambda *logits: combine(
+        [*(F.interpolate(x, size, mode=mode) for x in logits[:-1]), F.interpolate(logits[-1], size)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("combine", "size", "dynamic"),
+    [
+        (lambda parts: torch.stack([each.softmax(1) for each in parts]).mean(0).max(1), (13, 18), False),
+        only_full(lambda parts: (sum(parts) / 3)[0].argmax(0), (37, 141), True),
+        only_full(lambda parts: torch.stack(parts, 2).sum(2).logsumexp(1), (9, 8, 35), False),
+        only_full(lambda parts: (parts[0] - parts[1] * parts[2]).square().mean(), (41,), False),
+    ],
+)
+def test_several_resizes_share_a_kernel(target, combine, size, dynamic):
+    logits = [image(2, 5, *(n + axis for axis in range(len(size)))) for n in (3, 6, 4)]
+    result = check(over_scales(combine, size), *logits, fires="with", target=target, dynamic=dynamic, assemble=True)
+    assert len(result.strategies) == 1
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda parts: (sum(parts).argmax(1), parts[1]),
+        only_full(lambda parts: (sum(parts).argmax(1), parts[2].flip(-1).sum(1))),
+    ],
+)
+def test_one_of_several_resizes_that_is_needed_whole_is_stored(combine):
+    logits = [image(2, 5, n, n + 1) for n in (3, 6, 4)]
+    result = check(over_scales(combine, (13, 18)), *logits, fires="with argmax")
+    assert any("with" not in strategy for strategy in result.strategies)
+
+
+def test_several_resizes_get_their_gradients():
+    logits = [image(2, 5, n, n + 1, train=True) for n in (3, 6, 4)]
+    check(over_scales(lambda parts: torch.stack(parts).mean(0).logsumexp(1), (13, 18)), *logits, fires="transposed")
+
+
 @pytest.mark.parametrize("label", [CLASSES, only_full(-1)])
 def test_a_label_out_of_range_raises(label):
     x = image(2, CLASSES, 20, 30)

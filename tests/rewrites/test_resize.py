@@ -1,5 +1,7 @@
 """The rewrites of resizes."""
 
+import pytest
+import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
@@ -18,6 +20,41 @@ def test_fold_crop():
 + v3 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 2], crop_size=[10, 5], excess=[0, 0])
 + v4 = relu(v3)""",
     )
+
+
+def stacked(x):
+    return torch.stack([F.interpolate(x, (7, 9)), F.interpolate(x.flip(-1), (7, 9))])
+
+
+def test_add_stacked_resizes():
+    found = changes("add_stacked_resizes", lambda x: stacked(x).mean(0), image())
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[1, 2, 5, 6]
+  v0 = Resample(image=in0, filter=nearest, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=True, size=[7, 9], crop_start=[0, 0], crop_size=[7, 9], excess=[0, 0])
+  v1 = rev(in0, [3])
+  v2 = Resample(image=v1, filter=nearest, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=True, size=[7, 9], crop_start=[0, 0], crop_size=[7, 9], excess=[0, 0])
+- v3 = cat([v0, v2])
+- v4 = view(v3, [2, 1, 2, 7, 9])
+- v5 = mean(v4, [0])
++ v6 = add(v0, v2)
++ v7 = div(v6, 2)""",
+    )
+
+
+@pytest.mark.parametrize(
+    ("fn", "dtype"),
+    [
+        (lambda x: stacked(x).mean(0), torch.bfloat16),
+        (lambda x: stacked(x).mean(2), torch.float32),
+        (lambda x: stacked(x).sum(0, dtype=torch.float64), torch.float32),
+        (lambda x: ((y := stacked(x)).mean(0), y), torch.float32),
+    ],
+)
+def test_a_stack_that_stays(fn, dtype):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("add_stacked_resizes", fn, image().to(dtype))
 
 
 def test_fuse_reductions():

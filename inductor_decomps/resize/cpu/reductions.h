@@ -1,4 +1,6 @@
 // A resize that hands all channels of a few pixels at a time to their consumers, and takes their gradient back.
+#include <optional>
+
 #include "resize/cpu/tile.h"
 
 namespace decomps::resize {
@@ -83,43 +85,72 @@ template <class K> struct Chunk {
   }
 };
 
-// Calls `consume(chunk)` along each line of a box of the result, and then `finish(depth, line)`. Every chunk has
-// `width` columns, so that the consumers' loops can have a constant length: the last may begin left of the box.
-// `read(place, length, buffer)` copies a run of source pixels.
+// The source lines that a line of a box mixes, in all channels and filtered along their length. Every chunk has `width`
+// columns, so that the consumers' loops can have a constant length: the last may begin left of the box.
+template <class K> class FilteredLines {
+  using T = typename K::T;
+  const Table<T> depths, lines, columns;
+  const int64_t batch, channels, width, begin, span, left, reach, source_pitch, pitch, ring_mask;
+  Scratch<T> unfiltered, layers, ring;
+  int64_t held_depth = -1, held = 0;  // the ring has this depth's lines before `held`
+
+  template <class Read> DECOMPS_INLINE void filter(int64_t depth, int64_t line, Read read) {
+    const int64_t length = std::min(reach, columns.sources - left);
+    for (int64_t channel = 0; channel < channels; channel++) {
+      if constexpr (K::RANK == 3) {
+        for (int k = 0; k < depths.count(depth); k++) {
+          read(Place{batch, channel, depths.start[depth] + k, line, left}, length, &layers[k * source_pitch]);
+        }
+        mix_lines<K::DEPTH_TAPS>(depths, depth, Rows<T>{layers.get(), source_pitch}, length, unfiltered.get());
+      } else {
+        read(Place{batch, channel, 0, line, left}, length, unfiltered.get());
+      }
+      T* const to = &ring[((line & ring_mask) * channels + channel) * pitch];
+      filter_plane<K::COLUMN_TAPS, true>(columns.from(begin), span, unfiltered.get() - left, to, {});
+    }
+  }
+
+ public:
+  DECOMPS_INLINE FilteredLines(const Resize<T>& r, const Box box, int64_t width)
+      : depths(r.depths),
+        lines(r.lines),
+        columns(r.columns),
+        batch(box.batch),
+        channels(r.planes),
+        width(width),
+        begin(std::min(box.columns.begin, box.columns.end - width)),
+        span(box.columns.end - begin),
+        left(columns.start[begin]),
+        reach(columns.start[std::min(begin + round_up(span, LANES), columns.outputs) - 1] + columns.taps - left),
+        source_pitch(round_up(reach + SPARE, 2 * LANES)),
+        pitch(round_up(span + SPARE, 2 * LANES)),
+        ring_mask(power_of_two_from(lines.taps) - 1),
+        unfiltered(source_pitch),
+        layers(K::RANK == 3 ? depths.taps * source_pitch : 0),
+        ring((ring_mask + 1) * channels * pitch) {
+    std::fill_n(unfiltered.get(), source_pitch, 0);  // a stray NaN would only cost time
+  }
+
+  // Lines must be asked for in order. `read(place, length, buffer)` copies a run of source pixels.
+  template <class Read> DECOMPS_INLINE Chunk<K> chunk(int64_t depth, int64_t line, int64_t column, Read read) {
+    if (depth != held_depth) held_depth = depth, held = 0;
+    for (held = std::max<int64_t>(held, lines.start[line]); held < lines.end(line); held++) filter(depth, held, read);
+    const Rows<T> filtered = {&ring[column - begin], channels * pitch, lines.start[line], ring_mask};
+    return {{batch, 0, depth, line, column}, width, 0, channels, pitch, lines, filtered};
+  }
+};
+
+// Calls `consume(chunk)` along each line of a box of the result, and then `finish(depth, line)`.
 template <class K, class Read, class Consume, class Finish>
 DECOMPS_INLINE void sweep(const Resize<typename K::T>& r, const Box box, int64_t width, Read read, Consume consume,
                           Finish finish) {
-  using T = typename K::T;
-  const Table<T> depths = r.depths, lines = r.lines, columns = r.columns;
-  const int64_t begin = std::min(box.columns.begin, box.columns.end - width), span = box.columns.end - begin;
-  const int64_t last = std::min(begin + round_up(span, LANES), columns.outputs) - 1;
-  const int64_t left = columns.start[begin], reach = columns.start[last] + columns.taps - left;
-  const int64_t length = std::min(reach, columns.sources - left), ring_mask = power_of_two_from(lines.taps) - 1;
-  const int64_t source_pitch = round_up(reach + SPARE, 2 * LANES), pitch = round_up(span + SPARE, 2 * LANES);
-  Scratch<T> unfiltered(source_pitch), layers(K::RANK == 3 ? depths.taps * source_pitch : 0);
-  Scratch<T> ring((ring_mask + 1) * r.planes * pitch);
-  std::fill_n(unfiltered.get(), source_pitch, 0);  // a stray NaN would only cost time
-
+  FilteredLines<K> lines(r, box, width);
   for (int64_t depth = box.depths.begin; depth < box.depths.end; depth++) {
-    for (int64_t line = box.lines.begin, held = 0; line < box.lines.end; held = std::max(held, lines.end(line++))) {
-      for (int64_t fresh = std::max<int64_t>(held, lines.start[line]); fresh < lines.end(line); fresh++) {
-        for (int64_t channel = 0; channel < r.planes; channel++) {
-          if constexpr (K::RANK == 3) {
-            for (int k = 0; k < depths.count(depth); k++) {
-              read(Place{box.batch, channel, depths.start[depth] + k, fresh, left}, length, &layers[k * source_pitch]);
-            }
-            mix_lines<K::DEPTH_TAPS>(depths, depth, Rows<T>{layers.get(), source_pitch}, length, unfiltered.get());
-          } else {
-            read(Place{box.batch, channel, 0, fresh, left}, length, unfiltered.get());
-          }
-          T* const to = &ring[((fresh & ring_mask) * r.planes + channel) * pitch];
-          filter_plane<K::COLUMN_TAPS, true>(columns.from(begin), span, unfiltered.get() - left, to, {});
-        }
-      }
+    for (int64_t line = box.lines.begin; line < box.lines.end; line++) {
       for (int64_t next = box.columns.begin; next < box.columns.end; next += width) {
-        const int64_t column = std::min(next, box.columns.end - width);
-        const Rows<T> filtered = {&ring[column - begin], r.planes * pitch, lines.start[line], ring_mask};
-        consume(Chunk<K>{{box.batch, 0, depth, line, column}, width, next - column, r.planes, pitch, lines, filtered});
+        Chunk<K> chunk = lines.chunk(depth, line, std::min(next, box.columns.end - width), read);
+        chunk.repeated = next - chunk.place.column;
+        consume(chunk);
       }
       finish(depth, line);
     }

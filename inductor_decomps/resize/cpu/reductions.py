@@ -38,6 +38,7 @@ class Stage:
     value: Operand | None = None
     detail: str = ""  # how a fold combines, or the array that an argmax or a total reads
     output: TensorBox | None = None  # None is the kernel's own result
+    image: int = 0  # which of the kernel's images a resize takes
 
 
 class _Stages:
@@ -47,6 +48,7 @@ class _Stages:
         self.values, self.dtype, self.pitch = values, dtype, pitch
         self.stages: list[Stage] = []
         self.arrays: dict[int, tuple[str, torch.dtype, bool]] = {}
+        self.resizes = [values.record]
         readers = collections.defaultdict(list)
         for step in values.steps:
             for number in step.inputs:
@@ -75,6 +77,9 @@ class _Stages:
 
     def _make(self, number: int, step: Step, readers: list[Step], cost: int) -> Any:
         values = self.values
+        if step.op == programs.RESIZED and step.args:
+            self.resizes.append(values.record.resize_of(step))
+            return self._array(number, self.dtype, "resize", True, image=len(self.resizes) - 1)
         if step.op == programs.RESIZED:
             is_only_compared = all(reader.op == programs.ARGMAX for reader in readers)
             return None if is_only_compared else self._array(number, self.dtype, "resize", True)
@@ -139,15 +144,16 @@ def reduce_resampled(record: ReduceResampled[TensorBox]) -> tuple[list[TensorBox
             plan.store(number, values.made[number])
         lasts = [Stage("result", *plan.arrays[number][:2])]
     is_gradient = lasts[0].kind == programs.GRADIENT
+    tables = tables_of(r) + [table for resize in plan.resizes[1:] for table in tables_of(Resampling(resize))]
     first = cpp_kernel(
         "resize/cpu/reductions.cpp.jinja",
         dense_layout(r.device, dtypes[0], sizes[0]),
         writes=others,
         fuses_epilogue=fuses_epilogue,
         raises_index_error=any(step.op == programs.GATHER for step in values.steps),
-        image=Operand(record.image),
+        images=[Operand(resize.image) for resize in plan.resizes],
         operands=[*values.operands, *map(sympy.sympify, record.numbers)],
-        tables=tables_of(r) + [transposed_columns(r)] if is_gradient else tables_of(r),  # noqa: RUF005
+        tables=[*tables, transposed_columns(r)] if is_gradient else tables,
         size=r.size,
         dtype=r.dtype,
         chunks=chunks,

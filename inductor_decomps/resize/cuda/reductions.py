@@ -25,7 +25,8 @@ def reduce_resampled(record: ReduceResampled[TensorBox]) -> tuple[list[TensorBox
     small: dict[int, TensorBox] = {}
     for number, step in enumerate(values.steps):
         if step.op == programs.RESIZED:
-            made = gathered(Resampling(record.replace(image=cast(record.image, step.dtype))), in_one_pass=True)[0]
+            resize = record.resize_of(step)
+            made = gathered(Resampling(resize.replace(image=cast(resize.image, step.dtype))), in_one_pass=True)[0]
         elif step.op in _OVER_CHANNELS:
             dim = 1 if step.op == programs.ARGMAX else [1]
             small[number] = lower(_OVER_CHANNELS[step.op], values.input(step), dim, True)

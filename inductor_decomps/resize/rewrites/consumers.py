@@ -1,6 +1,7 @@
 """Reads what is computed from a resize, for reductions.py, and writes parts of that as programs."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from ...graph.nodes import (
 from ...graph.slices import Span, sliced
 from ...hooks.partitioner import is_backward, is_tangent
 from .. import programs
-from ..ops import Resample
+from ..ops import ReduceResampled, Resample
 from ..programs import Step
 from . import axis_maps
 from .axis_maps import CHANNELS, AxisMap
@@ -69,21 +70,24 @@ def _reduced(node: Node) -> tuple[list[int], bool]:
 
 
 class Consumers:
-    """What follows from `root` pixel by pixel. `is_closed` says whether all that is as large ends in reductions."""
+    """What follows from `root` pixel by pixel. `is_closed` says whether all that is as large ends in reductions.
 
-    def __init__(self, root: Node) -> None:
-        self.root, self.sizes = root, list(value(root).shape)
+    `others` are resizes of the forward with the same result, whose consumers count too.
+    """
+
+    def __init__(self, root: Node, others: Sequence[Node] = ()) -> None:
+        self.root, self.others, self.sizes = root, others, list(value(root).shape)
         self.resize: Resample[Node] = Resample.read(root)
         self.dtype = compute_dtype(value(root).dtype)
-        self.maps = {root: axis_maps.whole(self.sizes)}
+        self.maps = dict.fromkeys([root, *others], axis_maps.whole(self.sizes))
         self.pixels = {dim for dim in axis_maps.dims(self.maps[root]) if dim > 1}
         self.reductions: dict[Node, Reduction] = {}
         late = reached(filter(is_tangent, root.graph.find_nodes(op="placeholder")), lambda node: node.users)
         # Whether a node is in the backward, and how many kernels must have finished before one can compute it.
-        self.rounds: dict[Node, tuple[bool, int]] = {root: (root in late or is_backward(root), 0)}
+        self.rounds: dict[Node, tuple[bool, int]] = {each: (each in late or is_backward(each), 0) for each in self.maps}
         self.is_closed = bool(self.pixels) and not same(self.sizes[1], 1)
         self.obstacle: Node | None = None  # the first op that needs a tensor of the resized image's size stored
-        for node in sorted(reached([root], users) - {root}) if self.is_closed else ():
+        for node in sorted(reached(self.maps, users) - {*self.maps}) if self.is_closed else ():
             if any(each in self.maps for each in node.all_input_nodes) and not self._absorb(node):
                 self.is_closed = not any(map(self.is_large, node.all_input_nodes))
             if not self.is_closed:
@@ -152,7 +156,7 @@ class Consumers:
         # Otherwise eager's forward and backward may pick different pixels.
         rounds_alike = not own.picks or (own.filter == "nearest" and self.dtype == torch.float32)
         fits = self.maps[other.image] == self.maps[self.root] and compute_dtype(value(other.image).dtype) == self.dtype
-        return other.transposed and mirrors and is_whole and rounds_alike and fits
+        return other.transposed and mirrors and is_whole and rounds_alike and fits and not self.others
 
     def reduction(self, node: Node, axes: AxisMap) -> Reduction | None:
         """If it reduces a tensor with `axes` over the channels alone, or sums it over all pixels."""
@@ -175,7 +179,7 @@ class Writer:
     consumers: Consumers
     round: tuple[bool, int]
     steps: list[Step] = field(default_factory=list)
-    operands: list[tuple[Node, AxisMap]] = field(default_factory=list)
+    operands: list[tuple[Node, AxisMap | None]] = field(default_factory=list)  # one with no axes is to be resized
     numbers: list[Node] = field(default_factory=list)
     written: dict[tuple[Node, AxisMap], int] = field(default_factory=dict)
 
@@ -225,6 +229,11 @@ class Writer:
         is_large, follows = 1 in dims and bool(dims & found.pixels), found.maps.get(node) == axes
         if follows and node is found.root:
             return self._add(programs.RESIZED, found.dtype, axes)
+        if follows and node in found.others:
+            resize: Resample[Node] = Resample.read(node)
+            self.operands.append((resize.image, None))
+            fields = {name: getattr(resize, name) for name in ReduceResampled.OWN_FIELDS}
+            return self._add(programs.RESIZED, found.dtype, axes, [len(self.operands) - 1], fields)
         if node.target is aten.expand.default and value(arguments(node).input).dim():  # a scalar promotes otherwise
             return self._argument(arguments(node).input, axes)[1]
         if follows and not is_large and found.rounds[node] < self.round:

@@ -2,7 +2,7 @@
 
 What must hold: every tensor of its size that follows from it, in the backward too, is read only by pointwise ops, by
 views that keep or merge dimensions, by reductions over the channels, by sums over all pixels, or by the transposed
-resize. The graph writes to nothing that they read.
+resize. The graph writes to nothing that they read. Several resizes to one size share a kernel if none has a gradient.
 """
 
 import functools
@@ -16,7 +16,7 @@ from torch.fx import Graph, Node
 
 from ...graph.builder import Builder, inverse
 from ...graph.cost import estimate
-from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, same, users, value
+from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, reached, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.safety import is_overwritten
 from .. import programs
@@ -29,6 +29,8 @@ aten = torch.ops.aten
 
 # Each kernel resizes again, so beyond this many it is cheaper to store the result once.
 MOST_KERNELS = 4
+# Each image of a kernel has its own filtered lines in the cache, and its own code.
+MOST_IMAGES = 16
 # Shorter lines do not fill a vector.
 SHORTEST_LINE = 8
 
@@ -41,11 +43,14 @@ def _kernels(found: Consumers) -> list[list[Node]]:
     return [groups[key] for key in sorted(groups, reverse=True)]
 
 
+def _enlarges(resize: Node) -> bool:
+    return estimate(value(resize).numel()) >= estimate(value(Resample.read(resize).image).numel())
+
+
 def _pays(found: Consumers) -> bool:
     if all(each.op == programs.ARGMAX and each.input is found.root for each in found.reductions.values()):
         return True
-    enlarges = estimate(value(found.root).numel()) >= estimate(value(found.resize.image).numel())
-    return enlarges and estimate(found.sizes[-1]) >= SHORTEST_LINE and len(_kernels(found)) <= MOST_KERNELS
+    return _enlarges(found.root) and estimate(found.sizes[-1]) >= SHORTEST_LINE and len(_kernels(found)) <= MOST_KERNELS
 
 
 def _write(found: Consumers, group: list[Node]) -> tuple[Writer, dict[Node, int]]:
@@ -73,6 +78,27 @@ def _why_stored(found: Consumers) -> str | None:
     return "the graph overwrites an operand" if _reads_what_is_overwritten(found) else None
 
 
+def _is_alike(resize: Node, other: Node) -> bool:
+    """Whether both give the same part of an image of the same size and dtype."""
+    calls: list[Resample[Node]] = [Resample.read(resize), Resample.read(other)]
+    first, second = ([*map(value_of, (*call.size, *call.crop_start, *call.excess))] for call in calls)
+    are_alike = value(resize).dtype == value(other).dtype and same(value(resize).shape, value(other).shape)
+    return are_alike and same(first, second) and not calls[1].transposed
+
+
+def _with_other_resizes(found: Consumers) -> Consumers:
+    """Also takes in the resizes that meet this one pixel by pixel, as in a mean over scales, if all then fuse."""
+    resizes, large = [found.root], set(filter(found.is_large, found.maps))
+    for other in calls(found.root.graph, Resample):
+        if _is_alike(found.root, other) and _enlarges(other) and not large.isdisjoint(Consumers(other).maps):
+            is_apart = other not in reached(resizes, users) and reached([other], users).isdisjoint(resizes)
+            resizes += [other] if is_apart else []
+    if len(resizes) == 1:
+        return found
+    joined = Consumers(found.root, resizes[1:MOST_IMAGES])
+    return joined if joined.is_closed and not _why_stored(joined) else found
+
+
 @graph_rewrite(Resample)
 def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
     """Resample(x).log_softmax(1).gather(1, y).sum()  ->  ReduceResampled(x, program of those steps, y)"""
@@ -83,6 +109,7 @@ def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
         if reason := _why_stored(found):
             yield Miss(f"a resize is stored before it is reduced, since {reason}", root)
         elif found.is_closed:
+            found = _with_other_resizes(found)
             for group in _kernels(found):
                 if live := [node for node in group if node.users]:
                     yield _fused(found, live)
@@ -99,7 +126,7 @@ def _fused(found: Consumers, group: list[Node]) -> Replacement:
 
 
 def _build(found: Consumers, writer: Writer, results: dict[Node, int], last: Node, builder: Builder) -> list[Node]:
-    operands = [_as_image(builder, node, axes, found.sizes) for node, axes in writer.operands]
+    operands = [node if axes is None else _as_image(builder, node, axes, found.sizes) for node, axes in writer.operands]
     numbers, origin = sorted(set(results.values())), last if writer.round[0] else found.root
     given: Any = {"program": programs.encode(writer.steps), "operands": operands, "numbers": writer.numbers}
     fused = builder.primitive(ReduceResampled(**vars(found.resize), **given, results=numbers), like=origin)
