@@ -17,7 +17,7 @@ from ..hooks import patches
 from ..hooks.patches import Patch
 from .inductor import static
 from .trace import COSTLY_FUNCTIONS, Trace
-from .vectors import FasterLoops
+from .vectors import FasterLoops, settings_for
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
@@ -44,7 +44,7 @@ def substitute(index: Index, counters: Index) -> list[sympy.Expr]:
     return [sympy.sympify(i).xreplace(dict(zip(COUNTERS, counters))) for i in index]
 
 
-def _step(expr: sympy.Expr, counter: sympy.Symbol) -> sympy.Expr | None:
+def step_of(expr: sympy.Expr, counter: sympy.Symbol) -> sympy.Expr | None:
     """How much `expr` grows with `counter`, or None if not linearly."""
     expr = sympy.expand(expr)
     step = expr.coeff(counter)
@@ -103,7 +103,9 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
             parts.append(loops.pop())
             length *= ranges[parts[-1]]
         # If the rest is read across its rows, Inductor gets both loops and transposes blocks.
-        across = loops and len(parts) == 1 and any(_step(e, loops[-1]) == 1 and _step(e, parts[0]) != 0 for e in exprs)
+        across = (
+            loops and len(parts) == 1 and any(step_of(e, loops[-1]) == 1 and step_of(e, parts[0]) != 0 for e in exprs)
+        )
         outer = [loops.pop()] if across and (static(length) or SHORTEST_VECTOR_LOOP) >= SHORTEST_VECTOR_LOOP else []
 
         def values(inner: Index) -> dict[sympy.Symbol, Any]:
@@ -120,12 +122,13 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
                 return body([counter.xreplace(values(inner)) for counter in COUNTERS[: len(local.get_size())]])
 
         size = [*(ranges[counter] for counter in outer), length]
-        strides = [_step(exprs[0], counter) for counter in (*outer, parts[0])]
+        strides = [step_of(exprs[0], counter) for counter in (*outer, parts[0])]
         dtype, start = V.graph.get_dtype(target), exprs[0].xreplace(values([sympy.S.Zero] * len(size)))
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         scalar = _is_faster_as_scalars(trace, parts[0], static(length))
-        with config.patch({"cpp.simdlen": 1} if scalar else {}), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops):
+        settings = {"cpp.simdlen": 1} if scalar else settings_for([step_of(expr, parts[0]) for expr in exprs])
+        with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     if hoisted:
         quotients = "".join(f"    const int64_t {name} = {kernel.expr(part)};\n" for part, name in hoisted.items())
@@ -138,5 +141,5 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
 
 
 def follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:
-    outer_step, inner_step = _step(expr, outer), _step(expr, inner)
+    outer_step, inner_step = step_of(expr, outer), step_of(expr, inner)
     return None not in (outer_step, inner_step) and sympy.expand(outer_step - inner_step * length) == 0

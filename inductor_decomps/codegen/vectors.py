@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import sympy
@@ -68,9 +68,21 @@ class _VectorKernel(cpp.CppVecKernel):
         line.writeline(f"decomps::store_lanes({value}, {var} + {cexpr_index(index)}{count});")
         return line
 
+    def _reads_backwards(self, index: sympy.Expr, dtype: torch.dtype) -> bool:
+        """Whether a load is of one whole vector in reverse, as after a `flip`."""
+        is_whole = dtype == torch.float and self._get_num_vectors(dtype) == 1 and self.tail_size is None
+        return (
+            is_whole and not self._load_mask and self._try_get_const_stride(index, self.itervars[self.tiling_idx]) == -1
+        )
+
     def _load_or_store_non_contiguous(
         self, var: Any, index: sympy.Expr, dtype: torch.dtype, buffer: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
+        if var and buffer is None and not (args or kwargs) and self._reads_backwards(index, dtype):
+            line = f"decomps::load_backwards<{self._get_vec_type(dtype)}>({var} + {cexpr_index(index)})"
+            loaded = self.cse.generate(self.loads, line, dtype=dtype)
+            loaded.is_vec = True
+            return loaded
         code = IndentedBuffer()
         result = super()._load_or_store_non_contiguous(var, index, dtype, code, *args, **kwargs)
         (self.loads if buffer is None else buffer).splice(_GATHER.sub(_GATHER_IN_REGISTERS, code.getvalue()))
@@ -94,6 +106,11 @@ class FasterLoops(cpp.CppKernelProxy):
 
     vec_kernel_cls = _VectorKernel
     tile2d_kernel_cls = _TileKernel
+
+
+def settings_for(steps: Collection[Any]) -> dict[str, Any]:
+    """For a loop whose addresses move by these steps. Inductor counts a backward load as a gather, and goes scalar."""
+    return {"cpp.enable_tiling_heuristics": False} if -1 in steps and {*steps} <= {-1, 0, 1} else {}
 
 
 def into_padding(code: str, buffer: str, wanted: bool = True) -> str:

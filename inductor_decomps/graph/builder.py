@@ -109,7 +109,9 @@ class Builder:
         copies = dict(zip(traced.find_nodes(op="placeholder"), inputs))
         with self.graph.inserting_before(self.at):
             for node in traced.nodes:
-                if node.op == "call_function":
+                if node.target is aten.sym_size.int:  # as one more reader, it could make Inductor store the tensor
+                    copies[node] = self.size(value_of(node))
+                elif node.op == "call_function":
                     copies[node] = self._adopt(self.graph.node_copy(node, copies.__getitem__), value_of(node))
         return map_arg(traced.output_node().args[0], copies.__getitem__)
 

@@ -19,6 +19,8 @@ SHORTEST_LINE = 16
 LONGEST_TILING_WINDOW = 8
 # Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
 FEWEST_TILED_CHANNELS = 16
+# The kernels read whole lines, and so lose if the windows cover less than this share of one.
+LEAST_COVERED = 0.5
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
 WORK_FOR_A_TABLE = 16
 
@@ -49,6 +51,8 @@ def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
     if reason := why_no_filter(call):
         return reason
     slides = call.slides(call.image.shape)
+    if not call.transposed and slides[-1].kernel < LEAST_COVERED * slides[-1].stride:
+        return "its windows are far apart"
     tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides) and len(slides) == 2
     if call.channels_last:
         fills_vectors = estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS

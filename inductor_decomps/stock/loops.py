@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._inductor import config
 from torch._inductor.async_compile import get_compile_threads
 from torch._inductor.codegen.cpp import CppKernelProxy, _get_loop_body
 from torch._inductor.dependencies import MemoryDep
@@ -17,9 +18,9 @@ from ..codegen.cpp import checked_call
 from ..codegen.devices import thread_count
 from ..codegen.inductor import static
 from ..codegen.kernel import KERNEL_MARK, KernelNode
-from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
+from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
 from ..codegen.primitives import PRIMITIVES
-from ..graph.nodes import consumers, is_view
+from ..graph.nodes import base_of, consumers, is_view, operand
 from ..hooks import patches
 from ..hooks.patches import Patch
 from .exceptions import with_exceptions_carried
@@ -52,7 +53,8 @@ def _has_our_kernels() -> bool:
 
 def _does_our_work(node: Any) -> bool:
     """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
-    return any(origin.target in PRIMITIVES for origin in node.node.get_origins()) or _saves_a_mask_for_us(node)
+    has_a_primitive = any(origin.target in PRIMITIVES for origin in node.node.get_origins())
+    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node)
 
 
 def _saves_a_mask_for_us(node: Any) -> bool:
@@ -63,13 +65,32 @@ def _saves_a_mask_for_us(node: Any) -> bool:
     if node.node.get_dtype() != torch.bool:
         return False
     compared = [each for origin in node.node.get_origins() for each in origin.all_input_nodes]
+    sources = [base_of(operand(each)) for each in compared if each.target is torch.ops.aten.relu.default]
     readers = [user for view in consumers(compared, is_view) for user in view.users]
-    return any(map(_is_of_our_families, [*compared, *readers]))
+    return any(map(_is_of_our_families, [*compared, *sources, *readers]))
+
+
+def _masks_our_gradient(node: Any) -> bool:
+    """The backward's half of `_saves_a_mask_for_us`. Stock loads masks as slowly as it stores them."""
+    if not V.graph.is_backward or not any(
+        V.graph.get_dtype(read.name) == torch.bool for read in node.read_writes.reads
+    ):
+        return False
+    origins = node.node.get_origins()
+    sources = [base_of(each) for origin in origins for each in origin.all_input_nodes]
+    readers = [user for view in consumers(origins, is_view) for user in view.users]
+    return any(map(_is_of_our_families, [*origins, *sources, *readers]))
 
 
 def _is_of_our_families(node: torch.fx.Node) -> bool:
     has_our_gradient = node.target is torch.ops.aten.unfold.default
     return node.target in PRIMITIVES or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
+
+
+def _innermost_step(move: Any) -> Any:
+    if not isinstance(move, MemoryDep) or move.is_indirect():
+        return None
+    return step_of(move.index, move.var_names[-1]) if move.var_names else 0
 
 
 class _Loops(CppKernelProxy):
@@ -83,7 +104,9 @@ class _Loops(CppKernelProxy):
             return super().codegen_nodes(nodes)
         self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
         self.tile2d_kernel_cls = vectors.FasterLoops.tile2d_kernel_cls
-        with patches.wrapped({Patch.CPP_VECTORS: _scalar_if_narrow}):
+        moves = [move for node in nodes for move in node.read_writes.reads_and_writes()]
+        settings = vectors.settings_for([*map(_innermost_step, moves)])
+        with patches.wrapped({Patch.CPP_VECTORS: _scalar_if_narrow}), config.patch(settings):
             return super().codegen_nodes(nodes)
 
 

@@ -3,6 +3,8 @@
 They see sizes and no nodes. A dynamic size counts by its example value, so a kernel must be bounded at all others.
 """
 
+import math
+
 from ..graph.cost import estimate
 from .ops import Windows
 
@@ -12,25 +14,52 @@ MOST_OVERLAP = 9
 SHORTEST_LINE = 4
 # A line is held sorted by its columns modulo the stride, with room for the padding and for every tap.
 LONGEST_STRIDE, LONGEST_REACH = 32, 256
+# As in windows.h, which beyond this sorts a line an element at a time.
+LONGEST_SHUFFLED_STRIDE = 4
+# A line this long fills the vectors by itself.
+LONG_LINE = 64
 # The kernels read whole lines, and so lose if the windows cover less than this share of one.
 LEAST_COVERED = 0.5
 # ATen's kernel finds the position of a longer window's maximum faster than a generated reduction does.
 MOST_REDUCED_TAPS = 64
 # So does ours for a whole plane of more pixels than this.
 LARGEST_REDUCED_PLANE = 256
+# Up to this many taps, one loop that compares each in turn is faster than reductions.
+MOST_UNROLLED_TAPS = 9
+# Up to this many, a loop of maxima over the channels of a pixel is faster than the kernel.
+MOST_MAXIMA = 4
+# Stock's loop visits the padding too, and loses to ATen's kernel if less than this share of a window is in the image.
+LEAST_INSIDE = 0.5
 # A fold whose windows tile the image only moves data. A copy is faster if it moves runs this long.
 SHORTEST_COPIED_RUN = 8
 
 
+def share_inside(windows: Windows) -> float:
+    """Of a window's taps, the most that can lie in the image. Only ATen's kernels skip the others."""
+    return math.prod(min(estimate(axis.size) / axis.span, 1) for axis in windows.axes)
+
+
 def why_sparse(windows: Windows) -> str | None:
-    """For a forward. A gradient must fill the gaps anyway."""
     return "its windows are far apart" if windows.kernel[-1] < LEAST_COVERED * windows.stride[-1] else None
+
+
+def has_long_gaps(windows: Windows) -> bool:
+    return windows.stride[-1] > LONGEST_SHUFFLED_STRIDE and bool(why_sparse(windows))
+
+
+def why_no_gradient(windows: Windows) -> str | None:
+    """Of max pooling. Ours asks each tap whether it won."""
+    if windows.overlap > MOST_OVERLAP:
+        return "its windows overlap much"
+    if has_long_gaps(windows):
+        return "its windows are far apart"
+    return "its windows are large" if math.prod(windows.kernel) > MOST_REDUCED_TAPS and windows.overlap > 1 else None
 
 
 def why_not_by_lines(windows: Windows, inner: int = 1) -> str | None:
     """For the C++ kernels of windows.h. A pixel has `inner` elements."""
     if any(axis.stride > LONGEST_STRIDE or max(axis.span, axis.padding) > LONGEST_REACH for axis in windows.axes):
         return "its windows are long, or far apart"
-    if estimate(windows.windows[-1] * inner) < SHORTEST_LINE:
+    if estimate(windows.windows[-1] * inner) * share_inside(windows) < SHORTEST_LINE:
         return "its lines have few windows"
     return None

@@ -16,6 +16,7 @@ RULE = Rule(
             reuse_size,
             formulas.keep_as_formula,
             formulas.pool_as_stock_does,
+            formulas.pool_by_maxima,
         )
     },
     post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},

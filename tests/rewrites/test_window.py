@@ -1,8 +1,10 @@
 """The rewrites of padding and pooling. What they make is stock's, and differs between its versions."""
 
+import pytest
 import torch.nn.functional as F
 
-from tests.rewrites.support import changes, rand
+from harness.compare import channels_last
+from tests.rewrites.support import changes, leaf, rand
 
 
 def lines(text, sign):
@@ -17,3 +19,18 @@ def test_keep_as_formula():
 def test_pool_as_stock_does():
     found = changes("pool_as_stock_does", lambda x: F.max_pool1d(x, 300), rand(2, 3, 900))
     assert "AtenExtremes(" in lines(found, "-") and "max_pool2d_with_indices(" in lines(found, "+")
+
+
+def test_pool_by_maxima():
+    found = changes("pool_by_maxima", lambda x: F.max_pool2d(x, 2, 1, 1), channels_last(rand(2, 16, 5, 9)))
+    assert "MaxPool(" in lines(found, "-") and lines(found, "+").count("maximum(") == 3
+
+
+def test_a_pooling_whose_positions_are_read_is_not_made_maxima():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("pool_by_maxima", lambda x: F.max_pool2d(x, 2), channels_last(leaf(2, 16, 5, 9)))
+
+
+def test_a_whole_circular_padding_is_stored():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(1), rand(2, 3, 40))

@@ -163,6 +163,39 @@ def test_a_large_plane_is_pooled_as_one_line():
     check(fn, special_values(2, 3, 60, 7).requires_grad_(), fires="C++ max pooling")
 
 
+def test_long_adaptive_windows():
+    fn = lambda x: F.adaptive_max_pool2d(x, (2, 3), return_indices=True)
+    image = torch.randn(4, 2, 5, 1001).round()
+    image[0], image[1] = special_values(2, 5, 1001), -torch.inf
+    image[2, :, -1, -1] = 9
+    check(fn, image, fires="C++ max pooling")
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_the_gradient_of_windows_that_are_far_apart(layout):
+    image = layout(special_values(2, 16, 21, 43)).requires_grad_()
+    result = checked_on("cpp", lambda x: F.max_pool2d(x, 3, 8, 1, ceil_mode=True), image, fires=None)
+    assert sum("far apart" in reason for reason in result.reasons) == 2
+
+
+def test_windows_that_lie_mostly_in_the_padding_are_atens():
+    result = checked_on("generated", lambda x: F.max_pool2d(x, 9, 1, 4), torch.randn(2, 3, 20, 4), fires=None)
+    assert result.aten_calls == ["aten.max_pool2d_with_indices"]
+
+
+def test_a_declined_unfold_of_changing_sizes_is_atens():
+    first, second = ((torch.randn(2, 3, 9, width),) for width in (20, 31))
+    result = checked_on(
+        "generated", lambda x: F.unfold(x, 2, stride=8), *first, also=[second], fires=None, dynamic=True
+    )
+    assert result.aten_calls == ["aten.im2col"]
+
+
+def test_a_cropped_padding_of_changing_sizes_stores_nothing():
+    fn = lambda x: F.pad(x.sigmoid(), (1, 1), "reflect")[..., :8] + 1
+    assert checked_on("generated", fn, torch.randn(2, 3, 40), fires=None, dynamic=True).intermediate_bytes == 0
+
+
 @pytest.mark.parametrize("width", [32, 33])
 def test_a_fold_is_a_copy_only_if_its_windows_tile_the_image(width):
     fn = lambda x: (F.unfold(x, (3, 8), stride=(3, 8)).sin(), x.unfold(3, 8, 8).sin(), x[0].unfold(1, 2, 2).sin())

@@ -84,6 +84,18 @@ template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at) {
   return V::loadu(lanes);
 }
 
+// The elements from `first` downwards.
+template <class V> DECOMPS_INLINE V load_backwards(const float* first) {
+  constexpr int L = V::size();
+  if constexpr (sizeof(V) == WIDEST_BYTES) {
+    const auto order = from_lanes<int32_t, L>([](int l) DECOMPS_LAMBDA { return L - 1 - l; });
+    const auto reversed = permute(read<Widest<float>>(first - (L - 1)), order);
+    return read<V>(&reversed);
+  } else {
+    return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[-l]; });
+  }
+}
+
 // torch builds this a lane at a time.
 template <class V> DECOMPS_INLINE V count_from(float first, int step) { return V(first) + V::arange(0.f, step); }
 

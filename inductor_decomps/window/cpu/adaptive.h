@@ -29,6 +29,26 @@ struct Winners {
   }
 };
 
+constexpr float LOWEST = -std::numeric_limits<float>::infinity();
+// Each offer waits for the one before. In a window this wide it pays to find the maximum first, and offer only that.
+constexpr int LONG_WINDOW = 16 * LANES;
+
+// Of all but the last few values, and NaNs aside.
+DECOMPS_INLINE float largest_of(const float* values, int64_t count) {
+  constexpr int N = 4;
+  Floats best[N];
+  UNROLLED(n, N) best[n] = all(LOWEST);
+  for (int64_t i = 0; i + N * LANES <= count; i += N * LANES)
+    UNROLLED(n, N) {
+      const Floats next = load<float>(values + i + n * LANES);
+      best[n] = choose(next > best[n], next, best[n]);
+    }
+  float largest = LOWEST;
+  UNROLLED(n, N)
+    UNROLLED(l, LANES) largest = std::max(largest, best[n][l]);
+  return largest;
+}
+
 // `index` is nullptr if nothing needs the winners' positions.
 template <class Sizes, class Read, class Write, class Index>
 void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, Index index) {
@@ -77,7 +97,10 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
             } else {  // the lanes take the window's columns, and those beyond it repeat the first
               const Ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
               const Winners head = {all(found.value[0]), all(found.position[0])};
+              const Floats largest = all(right - left >= LONG_WINDOW ? largest_of(&best[left], right - left) : LOWEST);
+              found = head;
               for (int32_t x = left; x < right; x += LANES) {
+                if (right - left >= LONG_WINDOW && !lanes_set(~(load<float>(&best[x]) < largest))) continue;
                 const Winners next = column(x, 0, lanes);
                 const Ints inside = lanes < right - x;
                 const Winners kept = {choose(inside, next.value, head.value),

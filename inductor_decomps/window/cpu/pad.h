@@ -41,22 +41,23 @@ template <Mode M> struct Padding {
   int threads(int most) const { return threads_for(batches * channels * depths.size * lines.size * width() / 2, most); }
 };
 
+// Each step takes a whole strip. A short line that had only just been stored in pieces would stall its load.
 template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, int threads, Read read, Write write) {
   const auto strips = [=]() DECOMPS_LAMBDA { return sizes().strips(sizes().depths.padded(), sizes().lines.padded()); };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto p = sizes();
-    Scratch<T> buffer(p.width());
+    const int64_t margin = p.columns.before * p.inner;
+    Scratch<T> buffer(strips().height * p.width());
     for (int64_t task; tasks.next(task);) {
       const Strip s = strips()[task];
-      for (int64_t line = s.top; line < s.bottom; line++) {
-        T* const pixels = buffer.get() + p.columns.before * p.inner;
-        read(s.batch, s.channel, p.depths.source(s.depth), p.lines.source(line), pixels);
-        UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
-          const int64_t at = p.columns.in_margin(n);
-          copy(&buffer[at * p.inner], pixels + p.columns.source(at) * p.inner, p.inner);
-        }
-        write(s.batch, s.channel, s.depth, line, buffer.get());
+      const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &buffer[(line - s.top) * p.width()]; };
+      for (int64_t line = s.top; line < s.bottom; line++)
+        read(s.batch, s.channel, p.depths.source(s.depth), p.lines.source(line), held(line) + margin);
+      UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
+        const int64_t to = p.columns.in_margin(n) * p.inner, from = p.columns.source(p.columns.in_margin(n)) * p.inner;
+        for (int64_t line = s.top; line < s.bottom; line++) copy(held(line) + to, held(line) + margin + from, p.inner);
       }
+      for (int64_t line = s.top; line < s.bottom; line++) write(s.batch, s.channel, s.depth, line, held(line));
     }
   });
 }
@@ -66,25 +67,26 @@ void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
   const auto strips = [=]() DECOMPS_LAMBDA { return sizes().strips(sizes().depths.size, sizes().lines.size); };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto p = sizes();
-    Scratch<T> sums(p.width()), more(p.width());
+    const int64_t margin = p.columns.before * p.inner;
+    Scratch<T> sums(strips().height * p.width()), more(p.width());
     for (int64_t task; tasks.next(task);) {
       const Strip s = strips()[task];
+      const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &sums[(line - s.top) * p.width()]; };
       for (int64_t line = s.top; line < s.bottom; line++) {
-        T* to = sums.get();
+        T* to = held(line);
         p.depths.copies(s.depth, [&](int64_t from_depth) DECOMPS_LAMBDA {
           p.lines.copies(line, [&](int64_t from_line) DECOMPS_LAMBDA {
             read(s.batch, s.channel, from_depth, from_line, to);
-            if (to == more.get()) add(sums.get(), to, p.width());
+            if (to == more.get()) add(held(line), to, p.width());
             to = more.get();
           });
         });
-        T* const pixels = sums.get() + p.columns.before * p.inner;
-        UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
-          const int64_t at = p.columns.in_margin(n);
-          add(pixels + p.columns.source(at) * p.inner, &sums[at * p.inner], p.inner);
-        }
-        write(s.batch, s.channel, s.depth, line, pixels);
       }
+      UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
+        const int64_t from = p.columns.in_margin(n) * p.inner, to = p.columns.source(p.columns.in_margin(n)) * p.inner;
+        for (int64_t line = s.top; line < s.bottom; line++) add(held(line) + margin + to, held(line) + from, p.inner);
+      }
+      for (int64_t line = s.top; line < s.bottom; line++) write(s.batch, s.channel, s.depth, line, held(line) + margin);
     }
   });
 }

@@ -14,7 +14,7 @@ from ...codegen.copies import Stored
 from ...codegen.declining import leave_to_aten
 from ...codegen.devices import uses_triton
 from ...codegen.layouts import empty_image
-from ...graph.cost import estimate, is_wide
+from ...graph.cost import estimate, is_wide, static_size
 from ...hooks.internals import suggest_memory_format
 from .. import claims
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
@@ -77,6 +77,23 @@ def _result_like(image: Tensor, size: Sequence[Any], channels_last: bool) -> Ten
     return empty_image(image, [*image.shape[: -len(size)], *size], channels_last)
 
 
+def pooled_by_loops(op: Any, needs_positions: bool, image: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """A declined pooling as a function of its image, if Inductor's loops are faster than ATen's kernel."""
+    rank = 3 if "3d" in op.name() else 2
+    windows = _windows(rank, image, *args, **kwargs)
+    if why_unfit(image) or claims.share_inside(windows) < claims.LEAST_INSIDE:
+        return None
+    if not needs_positions:
+        return lambda image: op(image, *args, **kwargs)
+    if _why_unfit(image, rank) or _why_no_pixel(windows) or math.prod(windows.kernel) > claims.MOST_REDUCED_TAPS:
+        return None
+    if static_size(image.shape[-1]) is None and any(windows.padding):  # each tap would check its bounds
+        return None
+    return lambda image: reductions.pooled_by_windows(
+        image, _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
+    )
+
+
 def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> Any:
     windows, channels_last = _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
     if uses_triton(image.device):
@@ -84,11 +101,8 @@ def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> A
     reason = _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image) or claims.why_sparse(windows)
     if not reason:
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
-    if _why_unfit(image, rank) or _why_no_pixel(windows) or math.prod(windows.kernel) > claims.MOST_REDUCED_TAPS:
-        decisions.declined("window", op, reason, "ATen's kernel runs, or stock's loop if no position is read.")
-        return leave_to_aten(op, [image, *args], kwargs, _result_like(image, windows.windows, channels_last))
-    decisions.declined("window", op, reason, "Inductor's own reduction runs.")
-    return reductions.pooled_by_windows(image, windows, channels_last)
+    decisions.declined("window", op, reason, "Inductor's own loops run, or for large windows ATen's kernel.")
+    return leave_to_aten(op, [image, *args], kwargs, _result_like(image, windows.windows, channels_last))
 
 
 def _flat(steps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
@@ -126,11 +140,15 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     windows, index = _windows(rank, image, *args[:-1]), args[-1]
     if reason := _why_unfit(image, rank):
         return gradient_to_aten(reason, op, grad, image, *args)
-    reason = "its windows overlap much" if windows.overlap > claims.MOST_OVERLAP else _why_not_by_lines(windows, image)
+    if rank == 2 and is_channels_last(image, rank) and is_wide(image.shape[1]) and claims.has_long_gaps(windows):
+        return to_stock("its windows are far apart", op, grad, image, *args)
+    reason = claims.why_no_gradient(windows) or _why_not_by_lines(windows, image)
     if reason and _has_one_window(grad, rank):
         return _gradient_of_one_window(op, rank, grad, image, index)
-    if reason:
-        return gradient_to_aten(reason, op, grad, image, *args)
+    if reason:  # only the image's shape and layout count, so it need not be saved
+        return gradient_to_aten(
+            reason, op, grad, _result_like(image, windows.size, is_channels_last(image, rank)), *args
+        )
     taps, channels_last = _gradient_of_taps(windows, grad, index), is_channels_last(image, rank)
     if channels_last and is_wide(image.shape[1]) and all(axis.is_tiled for axis in windows.axes):
         decisions.decomposed("window", "gradient placed by a comparison, since the windows tile the image", op)
@@ -162,7 +180,7 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
         reason = "its result may be empty"
     if reason:  # stock finds the wrong positions in a transposed image
         return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
-    if is_global and image.is_contiguous():
+    if is_global and image.is_contiguous() and estimate(image.shape[-1]) < claims.LONG_LINE:
         image = image.view(*image.shape[:-rank], *[1] * (rank - 1), -1)  # one long line fills the vectors
     if kernel := _even_kernel(image, size):
         windows = _windows(rank, image, kernel)

@@ -3,7 +3,10 @@
 Stock's pooling is as fast, but among NaNs its positions are not eager's.
 """
 
+import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,7 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..ops import Windows
+from .. import claims
+from ..ops import Axis, MaxPool, Windows
 
 
 def _largest(taps: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,6 +24,32 @@ def _largest(taps: Tensor) -> tuple[Tensor, Tensor]:
     numbers = torch.arange(taps.shape[-1], device=taps.device, dtype=torch.int32)
     last_nan = numbers.where(taps.isnan(), -1).amax(-1)
     return values, first.where(last_nan < 0, last_nan)
+
+
+def _padded(image: Tensor, axes: list[Axis]) -> Tensor:
+    ends = [(axis.padding, (axis.windows - 1) * axis.stride + axis.span - axis.size - axis.padding) for axis in axes]
+    widths = [torch.sym_max(width, 0) for pair in reversed(ends) for width in pair]
+    is_whole = all(statically_known_true(width == 0) for width in widths)
+    return image if is_whole else F.pad(image, widths, value=-math.inf)
+
+
+def _slices(padded: Tensor, axes: list[Axis]) -> Iterator[Tensor]:
+    """For each tap, its pixel in every window. Unlike `unfold`, slices let a producer be computed in place."""
+    for taps in itertools.product(*(range(axis.kernel) for axis in axes)):
+        starts = [tap * axis.dilation for tap, axis in zip(taps, axes)]
+        ends = [start + (axis.windows - 1) * axis.stride + 1 for start, axis in zip(starts, axes)]
+        index: Any = (..., *map(slice, starts, ends, (axis.stride for axis in axes)))
+        yield padded[index]
+
+
+def _largest_in_turn(taps: Iterator[Tensor]) -> tuple[Tensor, Tensor]:
+    """`_largest`, as eager's loop finds it."""
+    values = next(taps)
+    winner = torch.zeros_like(values, dtype=torch.int32)
+    for number, tap in enumerate(taps, 1):
+        wins = (tap > values) | tap.isnan()
+        values, winner = tap.where(wins, values), torch.where(wins, number, winner)
+    return values, winner
 
 
 def _laid_out(result: Tensor, channels_last: bool) -> Tensor:
@@ -35,14 +65,13 @@ def pooled_globally(image: Tensor, rank: int, channels_last: bool) -> tuple[Tens
 def pooled_by_windows(image: Tensor, windows: Windows[Any], channels_last: bool) -> tuple[Tensor, ...]:
     """No axis may have both padding and dilation."""
     axes, rank = windows.axes, len(windows.size)
-    ends = [(axis.padding, (axis.windows - 1) * axis.stride + axis.span - axis.size - axis.padding) for axis in axes]
-    widths = [torch.sym_max(width, 0) for pair in reversed(ends) for width in pair]
-    taps = (
-        image if all(statically_known_true(width == 0) for width in widths) else F.pad(image, widths, value=-math.inf)
-    )
-    for dim, axis in enumerate(axes, image.dim() - rank):
-        taps = taps.unfold(dim, axis.span, axis.stride).narrow(dim, 0, axis.windows)[..., :: axis.dilation]
-    values, winner = _largest(taps.flatten(-rank))
+    taps = _padded(image, axes)
+    if math.prod(windows.kernel) <= claims.MOST_UNROLLED_TAPS:
+        values, winner = _largest_in_turn(_slices(taps, axes))
+    else:
+        for dim, axis in enumerate(axes, image.dim() - rank):
+            taps = taps.unfold(dim, axis.span, axis.stride).narrow(dim, 0, axis.windows)[..., :: axis.dilation]
+        values, winner = _largest(taps.flatten(-rank))
     position: Any = 0
     for dim, axis in enumerate(axes):
         origins = torch.arange(axis.windows, device=image.device) * axis.stride - axis.padding
@@ -50,3 +79,8 @@ def pooled_by_windows(image: Tensor, windows: Windows[Any], channels_last: bool)
         # The padding wins only a window of minus infinities, whose first pixel eager takes.
         position = position * axis.size + (origins.view(-1, *[1] * (rank - 1 - dim)) + tap * axis.dilation).clamp(min=0)
     return _laid_out(values, channels_last), _laid_out(position, channels_last)
+
+
+def largest_of_windows(call: MaxPool[Tensor]) -> Tensor:
+    taps = _slices(_padded(call.image, call.axes), call.axes)
+    return _laid_out(functools.reduce(torch.maximum, taps), call.channels_last)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import decisions
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate
+from ...graph.cost import estimate, static_size
 from .. import claims
 from ..ops import Fold, Unfold, Windows
 from .images import GATHERS_ON_A_GPU, batched, to_aten, to_stock, why_unfit, windows_of
@@ -21,10 +21,13 @@ TILES = "a copy, since the windows tile the image"
 def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
     windows = windows_of(image.shape[-2:], kernel, stride, dilation, padding)
     slower = GATHERS_ON_A_GPU if uses_triton(image.device) else claims.why_not_by_lines(windows)
+    call = aten.im2col.default, image, kernel, dilation, padding, stride
+    shape = *image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows)
     if reason := why_unfit(image) or slower or claims.why_sparse(windows):
-        return to_stock(reason, aten.im2col.default, image, kernel, dilation, padding, stride)
-    taps = Unfold(*windows.geometry, batched(image, 4)).run()
-    return taps.view(*image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows))
+        # Stock's loop would divide by a dynamic size for each element.
+        divides = static_size(windows.windows[-1]) is None and not (why_unfit(image) or uses_triton(image.device))
+        return to_aten(reason, image.new_empty(shape), *call) if divides else to_stock(reason, *call)
+    return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
 
 
 def _only_moves(windows: Windows[Any], inner: Any = 1) -> bool:

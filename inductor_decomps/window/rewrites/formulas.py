@@ -1,6 +1,8 @@
 """Gives back to stock what its loops do faster: a padding or an `unfold` that is never stored, and some poolings."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,15 +10,18 @@ from torch.fx import Graph, Node
 
 from ...codegen.boundaries import source_of
 from ...codegen.declining import AtenExtremes, unpacked
-from ...codegen.devices import FLOATS
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...graph.cost import at_most, estimate
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, operand, users, value
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.slices import SPLITS
-from ...hooks.internals import unsafe_index
-from ..ops import Unfold
+from ...hooks.internals import tree_leaves, unsafe_index
+from .. import claims
+from ..cpu.schedule import WIDE_PIXEL
+from ..decompose import reductions
+from ..decompose.pooling import pooled_by_loops
+from ..ops import MaxPool, Unfold
 
 aten = torch.ops.aten
 
@@ -40,6 +45,11 @@ def _is_stored_anyway(node: Node) -> bool:
     return any(not is_cheap(user) and user.target not in _INLINING for user in readers)
 
 
+def _is_cropped(node: Node) -> bool:
+    readers = (user for whole in consumers([node], _keeps_all) for user in users(whole))
+    return any(is_view(user) and not _keeps_all(user) for user in readers)
+
+
 def _padded(pad: Pad[Tensor]) -> Tensor:
     # Stock's formula reflects only once, and `ndimage` may pad by more than an image's length.
     sides = zip(pad.before, pad.after, pad.image.shape[2:])
@@ -60,27 +70,43 @@ def _unfolded(call: Unfold[Tensor]) -> Tensor:
 
 @graph_rewrite(Pad, Unfold)
 def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
-    """Pad(x)[..., a:b] * 2  ->  x[..., sources][..., a:b] * 2, which reads only the crop. Not for a gradient."""
+    """Pad(x)[..., a:b] * 2  ->  x[..., sources][..., a:b] * 2, which reads only the crop.
+
+    Not for a gradient, or for all of a circular padding, whose remainders cost more than storing it.
+    """
     for node in calls(graph, Pad, Unfold):
         call = Primitive.read(node)
-        if not (isinstance(call, Pad) and call.transposed) and not _is_stored_anyway(node):
+        if isinstance(call, Pad) and (call.transposed or (call.mode == "circular" and not _is_cropped(node))):
+            continue
+        if not _is_stored_anyway(node):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
             yield Replacement(node, traced(_padded if isinstance(call, Pad) else _unfolded, call))
 
 
-def _pooled_values(kernel: AtenExtremes[Tensor]) -> Tensor:
-    op, args, kwargs = unpacked(kernel)
-    return op(*args, **kwargs)[0]
-
-
 @rewrite(AtenExtremes)
 def pool_as_stock_does(node: Node) -> Outcome:
-    """AtenExtremes(max_pool2d, x)[0]  ->  stock's loop, which is faster if nothing reads the positions.
+    """AtenExtremes(max_pool2d, x)  ->  stock's loop if nothing reads the positions, or else one that finds eager's.
 
     Not for adaptive windows, where stock would compile again for each size.
     """
-    kernel: AtenExtremes[Node] = AtenExtremes.read(node)
-    values, *others = [item for item in node.users if item.users]
-    if others or values.args[1] != 0 or "adaptive" in unpacked(kernel)[0].name():
+    op, (image, *args), kwargs = unpacked(AtenExtremes.read(node))
+    items = sorted(item for item in node.users if item.users)
+    if "adaptive" in op.name() or any(isinstance(each, Node) for each in tree_leaves([args, kwargs])):
         return None
-    return Replacement(values, traced(_pooled_values, kernel)) if value(values).dtype in FLOATS else None
+    pool = pooled_by_loops(op, any(item.args[1] == 1 for item in items), value(image), *args, **kwargs)
+    return pool and Replacement(items, traced(lambda x: _picked(pool(x), items), image), at=node)
+
+
+def _picked(results: Any, items: list[Node]) -> list[Tensor]:
+    return [results[item.args[1]] for item in items]
+
+
+@rewrite(MaxPool)
+def pool_by_maxima(node: Node) -> Outcome:
+    """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps of wide pixels, if no position is read."""
+    call: MaxPool[Node] = MaxPool.read(node)
+    values, *others = [item for item in node.users if item.users]
+    has_wide_pixels = call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
+    if others or values.args[1] != 0 or not has_wide_pixels or math.prod(call.kernel) > claims.MOST_MAXIMA:
+        return None
+    return Replacement(values, traced(reductions.largest_of_windows, call))
