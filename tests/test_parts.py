@@ -124,5 +124,5 @@ def test_what_is_stored_anyway_keeps_its_kernel():
 
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "replicate", "circular"])
 def test_a_crop_of_a_padding_that_is_wider_than_the_image(mode):
-    result = check(lambda x: padded_op(x, [7], [9], mode)[..., ::2] + 1, torch.rand(2, 1, 3), fires=None)
+    result = check(lambda x: padded_op(x, [7], [9], mode)[..., ::5] + 1, torch.rand(2, 1, 3), fires=None)
     assert any("never stored" in each.detail for each in result.decisions)

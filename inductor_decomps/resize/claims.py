@@ -21,8 +21,12 @@ LONGEST_TILING_WINDOW = 8
 FEWEST_TILED_CHANNELS = 16
 # The kernels read whole lines, and so lose if the windows cover less than this share of one.
 LEAST_COVERED = 0.5
+# A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
+LONGEST_FILLED_STRIDE = 4
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
 WORK_FOR_A_TABLE = 16
+
+SHORT_LINES = "its lines are short"
 
 
 def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
@@ -39,7 +43,7 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
         return None
     size = call.size(image.shape)
     if estimate(size[-1] * (size[1] if call.channels_last else 1)) < SHORTEST_LINE:
-        return "its lines are short"
+        return SHORT_LINES
     tables = sum(slide.taps.shape[0] * slide.kernel for slide in slides if slide.taps is not None)
     is_shared = all(estimate(taps.shape[0]) == 1 for taps in call.taps)
     if not is_shared and estimate(math.prod(size)) < WORK_FOR_A_TABLE * SHORTEST_LINE * estimate(tables):
@@ -53,11 +57,14 @@ def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
     slides = call.slides(call.image.shape)
     if not call.transposed and slides[-1].kernel < LEAST_COVERED * slides[-1].stride:
         return "its windows are far apart"
+    if call.transposed and slides[-1].stride > max(slides[-1].kernel, LONGEST_FILLED_STRIDE):
+        return "its windows are far apart"
     tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides) and len(slides) == 2
     if call.channels_last:
         fills_vectors = estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
     else:
-        fills_vectors = slides[-1].kernel > LONGEST_TILING_WINDOW
+        is_transposed = estimate(call.image.stride(-2)) < estimate(call.image.stride(-1))
+        fills_vectors = is_transposed or slides[-1].kernel > LONGEST_TILING_WINDOW
     if tiles and not call.transposed and (fills_vectors or uses_triton(call.image.device)):
         return "stock pools these sizes as fast"
     return None

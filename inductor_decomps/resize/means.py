@@ -58,10 +58,13 @@ def _is_valid(call: SeparableFilter[Tensor]) -> bool:
 def _forward(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> Any:
     call = _mean(rank, image, *args, **kwargs)
     reason = claims.why_no_mean(call) if _is_valid(call) else "its windows are single pixels, or may not fit"
-    if reason:
-        decisions.declined("resize", op, reason, "Stock compiles it.")
-        return leave_to_stock(op, image, *args, **kwargs)
-    return call.run() if image.dim() == rank + 2 else call.run()[0]
+    if not reason:
+        return call.run() if image.dim() == rank + 2 else call.run()[0]
+    if reason == claims.SHORT_LINES and any(call.before) and not call.channels_last:  # stock's loop masks each tap
+        decisions.declined("resize", op, reason, "ATen's kernel runs.")
+        return leave_to_aten(op, [image, *args], kwargs, call.fake() if image.dim() == rank + 2 else call.fake()[0])
+    decisions.declined("resize", op, reason, "Stock compiles it.")
+    return leave_to_stock(op, image, *args, **kwargs)
 
 
 def _backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> Any:

@@ -4,6 +4,8 @@ They see sizes and no nodes. A dynamic size counts by its example value, so a ke
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from ..graph.cost import estimate
 from .ops import Windows
@@ -28,6 +30,11 @@ LARGEST_REDUCED_PLANE = 256
 MOST_UNROLLED_TAPS = 9
 # Up to this many, a loop of maxima over the channels of a pixel is faster than the kernel.
 MOST_MAXIMA = 4
+# A circular padding is computed in its readers if they crop it to this share.
+LARGEST_CROP = 0.25
+# Adaptive pooling goes down a window's lines in whole vectors, and then slowly across. ATen's kernel is faster if a
+# line has fewer elements than this, or if channels-last windows have fewer lines and their pixels this many channels.
+SHORTEST_ADAPTIVE_LINE, FEWEST_ADAPTIVE_LINES, MANY_CHANNELS = 8, 4, 32
 # Stock's loop visits the padding too, and loses to ATen's kernel if less than this share of a window is in the image.
 LEAST_INSIDE = 0.5
 # A fold whose windows tile the image only moves data. A copy is faster if it moves runs this long.
@@ -63,3 +70,11 @@ def why_not_by_lines(windows: Windows, inner: int = 1) -> str | None:
     if estimate(windows.windows[-1] * inner) * share_inside(windows) < SHORTEST_LINE:
         return "its lines have few windows"
     return None
+
+
+def why_not_adaptive(shape: Sequence[Any], windows: Sequence[Any], channels_last: bool) -> str | None:
+    """For adaptive.h, given the shape of an image."""
+    if not channels_last:
+        return "its lines are short" if estimate(shape[-1]) < SHORTEST_ADAPTIVE_LINE else None
+    is_flat = estimate(shape[-2]) < FEWEST_ADAPTIVE_LINES * estimate(windows[-2])
+    return "its windows have few lines" if is_flat and estimate(shape[1]) >= MANY_CHANNELS else None

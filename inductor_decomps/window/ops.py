@@ -10,6 +10,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..codegen.layouts import empty_image
 from ..codegen.primitives import Primitive, Size, T, Yields
+from ..graph.cost import static_size
+from ..graph.nodes import value_of
 
 
 def _pooled(image: Tensor, windows: Sequence[Any], channels_last: bool) -> tuple[Tensor, Tensor]:
@@ -55,6 +57,10 @@ class Windows(Primitive[T]):
     def geometry(self) -> tuple[Any, Any, Any, Any, Any, Any]:
         """The first arguments of each primitive below."""
         return self.size, self.windows, self.kernel, self.stride, self.dilation, self.padding
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(static_size(value_of(count)) is None for count in self.windows)
 
     @property
     def overlap(self) -> float:

@@ -236,3 +236,16 @@ def test_a_local_variance_on_a_large_offset_is_as_accurate_as_eagers():
 def test_a_declined_gradient_with_ceil_mode_is_atens():
     result = check(lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), leaf(2, 3, 6, 6), fires=None)
     assert not result.strategies and len(result.reasons) == 2
+
+
+@pytest.mark.parametrize(
+    ("pool", "reason", "is_atens"),
+    [
+        (lambda x: F.avg_pool2d(x, 2, 8), "far apart", False),
+        (lambda x: F.avg_pool2d(x.mT.contiguous().mT, 2), "as fast", False),
+        (lambda x: F.avg_pool2d(x[0], 17, 17, 8, count_include_pad=False), "short", True),
+    ],
+)
+def test_means_that_the_kernels_lose_on_are_declined(pool, reason, is_atens):
+    result = checked_on("generated", pool, torch.rand(2, 3, 18, 160, requires_grad=True), fires=None)
+    assert reason in result.reasons[0] and bool(result.graphs[0].aten_calls) == is_atens

@@ -392,3 +392,12 @@ def test_a_permuted_photo_gets_eagers_layout(mode):
         return resized, torch.tensor(resized.is_contiguous()).float()
 
     check(fn, image(20, 31, 3, dtype=torch.uint8), fires="")
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_nearest_resize_that_keeps_few_pixels_gathers_them(layout):
+    def fn(x):
+        y = F.interpolate(x.relu(), (7, 5))
+        return y, torch.cat([F.interpolate(x, (7, 5), mode="nearest-exact"), y], 1)
+
+    check(fn, image(2, 3, 4, 47, layout=layout, train=True), fires="the few pixels")

@@ -34,3 +34,10 @@ def test_a_pooling_whose_positions_are_read_is_not_made_maxima():
 def test_a_whole_circular_padding_is_stored():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(1), rand(2, 3, 40))
+
+
+def test_an_unfold_of_changing_sizes_is_a_formula_only_if_its_windows_are_not_read_flat():
+    fn = lambda x: F.unfold(x, 3, padding=1).unflatten(2, x.shape[2:]).sum(1)
+    assert "Unfold(" in lines(changes("keep_as_formula", fn, rand(2, 4, 9, 20), dynamic=True), "-")
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("keep_as_formula", lambda x: F.unfold(x, 3).sum(1), rand(2, 4, 9, 20), dynamic=True)

@@ -208,6 +208,8 @@ DECLINED = {
     "a replicating crop": (lambda x: F.pad(x, (-1, 2, 1, 0), mode="replicate"), "it crops"),
     "a circular crop": (lambda x: F.pad(x, (2, -1, 1, 0), mode="circular"), "it crops"),
     "dilation and padding": (lambda x: F.max_pool2d(x, 2, 1, 1, dilation=2), "wholly in the padding"),
+    "adaptive windows of short lines": (lambda x: F.adaptive_max_pool2d(x.mT.contiguous(), (5, 4)), "short"),
+    "flat adaptive windows": (lambda x: F.adaptive_max_pool2d(channels_last(x.repeat(1, 11, 1, 1)), 4), "few lines"),
     "a huge stride": (lambda x: F.unfold(x, 2, stride=10**9), "far apart"),
     "positions of doubles": (lambda x: F.adaptive_max_pool2d(x.double().mT, (5, 4), return_indices=True), "float64"),
 }

@@ -95,6 +95,8 @@ def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: i
 
 def resample(r: Resampling) -> tuple[TensorBox, str]:
     shape = r.shape()
+    if schedule.picks_few(shape) and all(r.constants):
+        return gather.resample(r, r.constants)[0], "C++ gather of the few pixels that it keeps"
     source = None if shape.picks and shape.inner >= LANES else _addressable(r)
     passes = schedule.passes(shape, source is not None, r.keeps(-1))
     if passes is Passes.PIXELS:

@@ -28,6 +28,8 @@ MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
 MOST_SPLIT_CHANNELS = 4
 # A plane of bytes is transposed whole unless its outputs lie further apart than this many times their taps.
 MOST_STACKED_STEP = 4
+# From this many source pixels for each that a nearest resize keeps, it reads too little of a line to take it whole.
+FEWEST_SKIPPED = 8
 # An argmax keeps this many columns in registers. Beyond the widest chunk, a loop's overhead no longer shows.
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
@@ -93,6 +95,11 @@ def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
     if not shape.is_static and shape.inner < LANES and not shape.picks:  # the wrong order can take twice as long
         return Passes.EITHER_ORDER
     return Passes.MIX_FIRST if _mixes_first(shape) else Passes.FILTER_FIRST
+
+
+def picks_few(shape: Shape) -> bool:
+    """Whether to gather each output by itself. The passes compute whole lines of a producer."""
+    return shape.picks and shape.inner < LANES and shape.steps[-1] >= FEWEST_SKIPPED
 
 
 def byte_channels(shape: Shape) -> int:

@@ -185,6 +185,8 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
     if kernel := _even_kernel(image, size):
         windows = _windows(rank, image, kernel)
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
+    if reason := claims.why_not_adaptive(image.shape, size, channels_last):
+        return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
     return _pooled(AdaptiveMaxPool(batched(image, rank + 2), [*size], channels_last), image)
 
 

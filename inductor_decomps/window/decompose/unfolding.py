@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import decisions
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate, static_size
+from ...graph.cost import estimate
 from .. import claims
 from ..ops import Fold, Unfold, Windows
 from .images import GATHERS_ON_A_GPU, batched, to_aten, to_stock, why_unfit, windows_of
@@ -24,9 +24,11 @@ def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any
     call = aten.im2col.default, image, kernel, dilation, padding, stride
     shape = *image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows)
     if reason := why_unfit(image) or slower or claims.why_sparse(windows):
-        # Stock's loop would divide by a dynamic size for each element.
-        divides = static_size(windows.windows[-1]) is None and not (why_unfit(image) or uses_triton(image.device))
-        return to_aten(reason, image.new_empty(shape), *call) if divides else to_stock(reason, *call)
+        # Stock's loop would divide by a dynamic size for each element, or mask most of them.
+        is_slow = windows.is_dynamic or claims.share_inside(windows) < claims.LEAST_INSIDE
+        if is_slow and not (why_unfit(image) or uses_triton(image.device)):
+            return to_aten(reason, image.new_empty(shape), *call)
+        return to_stock(reason, *call)
     return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
 
 

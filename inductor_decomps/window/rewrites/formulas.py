@@ -13,7 +13,7 @@ from ...codegen.declining import AtenExtremes, unpacked
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...graph.cost import at_most, estimate
-from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, operand, users, value
+from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, operand, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.slices import SPLITS
 from ...hooks.internals import tree_leaves, unsafe_index
@@ -47,7 +47,14 @@ def _is_stored_anyway(node: Node) -> bool:
 
 def _is_cropped(node: Node) -> bool:
     readers = (user for whole in consumers([node], _keeps_all) for user in users(whole))
-    return any(is_view(user) and not _keeps_all(user) for user in readers)
+    size = estimate(value(node).numel())
+    return any(is_view(user) and estimate(value(user).numel()) <= claims.LARGEST_CROP * size for user in readers)
+
+
+def _is_read_flat(node: Node, windows: list[Any]) -> bool:
+    """Whether an op reads an `unfold` with its windows in one dimension, as `F.unfold` gives them."""
+    read = (view for view in consumers([node], is_view) if not all(map(is_view, users(view))))
+    return any(not same(value(view).shape[-2:], [*map(value_of, windows)]) for view in read)
 
 
 def _padded(pad: Pad[Tensor]) -> Tensor:
@@ -72,11 +79,14 @@ def _unfolded(call: Unfold[Tensor]) -> Tensor:
 def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
     """Pad(x)[..., a:b] * 2  ->  x[..., sources][..., a:b] * 2, which reads only the crop.
 
-    Not for a gradient, or for all of a circular padding, whose remainders cost more than storing it.
+    Not for a gradient. Nor where a division for each element would cost more than storing it: for most of a circular
+    padding, or for an `unfold` of changing sizes that is read flat.
     """
     for node in calls(graph, Pad, Unfold):
         call = Primitive.read(node)
         if isinstance(call, Pad) and (call.transposed or (call.mode == "circular" and not _is_cropped(node))):
+            continue
+        if isinstance(call, Unfold) and call.is_dynamic and _is_read_flat(node, call.windows):
             continue
         if not _is_stored_anyway(node):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
