@@ -17,6 +17,7 @@ RULE = Rule(
             formulas.keep_as_formula,
             formulas.pool_as_stock_does,
             formulas.pool_by_maxima,
+            formulas.pool_transposed_planes,
         )
     },
     post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},

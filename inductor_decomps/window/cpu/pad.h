@@ -38,18 +38,23 @@ template <Mode M> struct Padding {
   DECOMPS_INLINE Strips strips(int64_t depth, int64_t height) const {
     return {batches, channels, depth, height, strip_height(height, width())};
   }
+  // Calls `each` on parts of a strip. A short line that had only just been stored in pieces would stall its load, so
+  // each step takes several. With many more, reading memory would no longer overlap with writing it.
+  DECOMPS_INLINE int64_t lines_at_once() const { return ceil_div(128, width()); }
+  template <class Each> DECOMPS_INLINE void in_parts(Strip whole, Each each) const {
+    for (int64_t top = whole.top; top < whole.bottom; top += lines_at_once())
+      each(Strip{whole.batch, whole.channel, whole.depth, top, std::min(top + lines_at_once(), whole.bottom)});
+  }
   int threads(int most) const { return threads_for(batches * channels * depths.size * lines.size * width() / 2, most); }
 };
 
-// Each step takes a whole strip. A short line that had only just been stored in pieces would stall its load.
 template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, int threads, Read read, Write write) {
   const auto strips = [=]() DECOMPS_LAMBDA { return sizes().strips(sizes().depths.padded(), sizes().lines.padded()); };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto p = sizes();
     const int64_t margin = p.columns.before * p.inner;
-    Scratch<T> buffer(strips().height * p.width());
-    for (int64_t task; tasks.next(task);) {
-      const Strip s = strips()[task];
+    Scratch<T> buffer(p.lines_at_once() * p.width());
+    const auto step = [&](Strip s) DECOMPS_LAMBDA {
       const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &buffer[(line - s.top) * p.width()]; };
       for (int64_t line = s.top; line < s.bottom; line++)
         read(s.batch, s.channel, p.depths.source(s.depth), p.lines.source(line), held(line) + margin);
@@ -58,7 +63,8 @@ template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, i
         for (int64_t line = s.top; line < s.bottom; line++) copy(held(line) + to, held(line) + margin + from, p.inner);
       }
       for (int64_t line = s.top; line < s.bottom; line++) write(s.batch, s.channel, s.depth, line, held(line));
-    }
+    };
+    for (int64_t task; tasks.next(task);) p.in_parts(strips()[task], step);
   });
 }
 
@@ -68,9 +74,8 @@ void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto p = sizes();
     const int64_t margin = p.columns.before * p.inner;
-    Scratch<T> sums(strips().height * p.width()), more(p.width());
-    for (int64_t task; tasks.next(task);) {
-      const Strip s = strips()[task];
+    Scratch<T> sums(p.lines_at_once() * p.width()), more(p.width());
+    const auto step = [&](Strip s) DECOMPS_LAMBDA {
       const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &sums[(line - s.top) * p.width()]; };
       for (int64_t line = s.top; line < s.bottom; line++) {
         T* to = held(line);
@@ -87,7 +92,8 @@ void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
         for (int64_t line = s.top; line < s.bottom; line++) add(held(line) + margin + to, held(line) + from, p.inner);
       }
       for (int64_t line = s.top; line < s.bottom; line++) write(s.batch, s.channel, s.depth, line, held(line) + margin);
-    }
+    };
+    for (int64_t task; tasks.next(task);) p.in_parts(strips()[task], step);
   });
 }
 

@@ -14,7 +14,7 @@ from ...codegen.copies import Stored
 from ...codegen.declining import leave_to_aten
 from ...codegen.devices import uses_triton
 from ...codegen.layouts import empty_image
-from ...graph.cost import estimate, is_wide, static_size
+from ...graph.cost import estimate, is_wide
 from ...hooks.internals import suggest_memory_format
 from .. import claims
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
@@ -87,7 +87,7 @@ def pooled_by_loops(op: Any, needs_positions: bool, image: Tensor, *args: Any, *
         return lambda image: op(image, *args, **kwargs)
     if _why_unfit(image, rank) or _why_no_pixel(windows) or math.prod(windows.kernel) > claims.MOST_REDUCED_TAPS:
         return None
-    if static_size(image.shape[-1]) is None and any(windows.padding):  # each tap would check its bounds
+    if windows.is_dynamic:  # its loop would gather each tap into a vector of unknown length
         return None
     return lambda image: reductions.pooled_by_windows(
         image, _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)

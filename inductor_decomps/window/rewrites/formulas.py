@@ -21,7 +21,7 @@ from .. import claims
 from ..cpu.schedule import WIDE_PIXEL
 from ..decompose import reductions
 from ..decompose.pooling import pooled_by_loops
-from ..ops import MaxPool, Unfold
+from ..ops import AdaptiveMaxPool, MaxPool, Unfold
 
 aten = torch.ops.aten
 
@@ -120,3 +120,19 @@ def pool_by_maxima(node: Node) -> Outcome:
     if others or values.args[1] != 0 or not has_wide_pixels or math.prod(call.kernel) > claims.MOST_MAXIMA:
         return None
     return Replacement(values, traced(reductions.largest_of_windows, call))
+
+
+@rewrite(AdaptiveMaxPool)
+def pool_transposed_planes(node: Node) -> Outcome:
+    """AdaptiveMaxPool(x.mT, 1)[0]  ->  x.mT.amax((2, 3)), which reads in memory order, if no position is read."""
+    call: AdaptiveMaxPool[Node] = AdaptiveMaxPool.read(node)
+    values, *others = [item for item in node.users if item.users]
+    is_global = all(same(value_of(count), 1) for count in call.windows)
+    if (
+        others
+        or values.args[1] != 0
+        or not is_global
+        or value(call.image).dim_order()[-1] in (1, len(call.windows) + 1)
+    ):
+        return None
+    return Replacement(values, traced(lambda image: image.amax([*range(2, image.dim())], keepdim=True), call.image))
