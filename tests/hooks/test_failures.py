@@ -94,7 +94,7 @@ def regular(x):
 
 
 def filtered(x):
-    return F.avg_pool2d(x, 3, 1, 1), F.max_pool2d(x, 2)  # ATen pools float64
+    return F.avg_pool2d(x, 3, 1, 1), F.adaptive_max_pool2d(x, 2)  # ATen pools float64
 
 
 def assigned(x, index):
