@@ -337,7 +337,7 @@ def test_long_windows_are_averaged_and_a_nan_stays_in_its_own(dtype):
 
 @pytest.mark.parametrize(("layout", "size"), [("contiguous", (3, 2)), only_full("channels_last", (12, 12))])
 def test_whole_windows_that_fill_a_vector_are_left_to_stock_but_not_their_gradient(layout, size):
-    x = LAYOUTS[layout](image(2, 8, 24, 24)).requires_grad_()
+    x = LAYOUTS[layout](image(2, 16, 24, 24)).requires_grad_()
     result = check(resizer(mode="area", size=size), x, fires="area transposed")
     assert (len(result.strategies), result.reasons) == (1, ["stock pools these sizes as fast"])
 
