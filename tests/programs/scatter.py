@@ -233,7 +233,8 @@ def few_rows(p):
     base = p.input("randn(S(1100), 16)", trained=p.chance(0.3))
     for _ in range(p.choice(1, 2, 3)):
         index = _index(p, f"len({base})")
-        values = p.choice(p.input(f"randn(len({index}), 16)"), f"{base}[{index}]{p.choice('.sin()', ' * 0.5', ' * 0.5')}")
+        given, step = p.input(f"randn(len({index}), 16)"), p.choice(".sin()", " * 0.5", " * 0.5")
+        values = p.choice(given, f"{base}[{index}]{step}")
         values = p.let(values) if p.chance(0.7) and "[" in values else values
         for _ in range(p.choice(0, 1, 2)):
             if p.chance(0.7):
