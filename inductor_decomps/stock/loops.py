@@ -78,7 +78,8 @@ def _masks_our_gradient(node: Any) -> bool:
         return False
     origins = node.node.get_origins()
     sources = [base_of(each) for origin in origins for each in origin.all_input_nodes]
-    readers = [user for view in consumers(origins, is_view) for user in view.users]
+    # A source's other readers count too: the gradient of a `cat` is cut into a part for ours and a part for this.
+    readers = [user for view in consumers([*origins, *sources], is_view) for user in view.users]
     return any(map(_is_of_our_families, [*origins, *sources, *readers]))
 
 

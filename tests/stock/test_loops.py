@@ -40,11 +40,16 @@ def test_a_flipped_operand_is_read_in_vectors(dynamic):
     assert sum("decomps::load_backwards<" in kernel.source for kernel in result.kernels) == 2 * HAS_VECTORS
 
 
-def test_a_mask_of_our_gradient_is_loaded_in_vectors():
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, _: x.relu().unfold(2, 5, 64).square(),
+        lambda x, small: torch.cat([x.relu(), F.interpolate(small, scale_factor=2)], 1),
+    ],
+)
+def test_a_mask_of_our_gradient_is_loaded_in_vectors(fn):
     with compiling("generated"):
-        result = check(
-            lambda x: x.relu().unfold(1, 5, 64).square(), torch.randn(4, 300, requires_grad=True), fires=None
-        )
+        result = check(fn, *(torch.randn(4, 2, n, requires_grad=True) for n in (300, 150)), fires=None)
     assert any("decomps::load_mask<" in kernel.source for kernel in result.graphs[1].kernels) == HAS_VECTORS
 
 
