@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch._inductor.async_compile import AsyncCompile
 
 from harness.compare import channels_last, check, run
-from tests.conftest import full, on_each_vector_unit
+from tests.conftest import full
 from tests.programs.compare import compiling
 
 HAS_VECTORS = torch.backends.cpu.get_cpu_capability() != "DEFAULT"
@@ -28,16 +28,6 @@ def test_loops_that_do_our_work_get_faster_calls_and_keep_their_values():
 
     result = check(fn, torch.rand(37, 9), torch.randint(37, (37,)), torch.rand(37, 5) > 0.5, fires=None)
     assert any("decomps::store_lanes(tmp" in kernel.source for kernel in result.kernels) == HAS_VECTORS
-
-
-@on_each_vector_unit
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_flipped_operand_is_read_in_vectors(dynamic):
-    def fn(x, grid):
-        return F.max_pool2d(x.flip(-1), 2), F.grid_sample((x + 1).flip(-1), grid, align_corners=False)
-
-    result = check(fn, torch.rand(2, 3, 6, 37), torch.rand(2, 4, 5, 2), fires="max pooling", dynamic=dynamic)
-    assert sum("decomps::load_backwards<" in kernel.source for kernel in result.kernels) == 2 * HAS_VECTORS
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from inductor_decomps.window.cuda.schedule import Taps
 from tests.conftest import full, needs_triton, on_each_vector_unit, reaches
 from tests.programs.compare import compiling
 from tests.scatter.support import checked_on
+from tests.stock.test_loops import HAS_VECTORS
 
 
 def leaf(*shape, layout=torch.clone, dtype=torch.float32):
@@ -267,3 +268,13 @@ def test_the_rule_is_switched_by_itself():
 def test_too_wide_a_padding_is_eagers_error(mode, message):
     with pytest.raises(RuntimeError, match=message):
         run(lambda x: F.pad(x, (5, 0), mode=mode), torch.rand(1, 2, 4))
+
+
+@on_each_vector_unit
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_flipped_operand_is_read_in_vectors(dynamic):
+    def fn(x, grid):
+        return F.max_pool2d(x.flip(-1), 2), F.grid_sample((x + 1).flip(-1), grid, align_corners=False)
+
+    result = check(fn, torch.rand(2, 3, 6, 37), torch.rand(2, 4, 5, 2), fires="max pooling", dynamic=dynamic)
+    assert sum("decomps::load_backwards<" in kernel.source for kernel in result.kernels) == 2 * HAS_VECTORS
