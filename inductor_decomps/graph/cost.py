@@ -23,6 +23,8 @@ UNKNOWN_SIZE = 2**20
 WIDE_ROW = 8
 # A tensor that is this many times smaller than its reader is broadcast, and is better computed once.
 BROADCAST_RATIO = 4
+# The C++ kernels of filters and poolings read whole lines, and so lose if windows cover less than this share of one.
+LEAST_COVERED = 0.5
 
 
 def depends_on_data(size: Any) -> bool:

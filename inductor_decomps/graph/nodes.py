@@ -57,6 +57,14 @@ def users(node: Node) -> set[Node]:
     return {user for user in node.users if user.target is not aten.sym_size.int}
 
 
+def only_result(call: Node) -> Node | None:
+    """A call's one tensor. Of a call that also gives positions, its values if nothing reads those."""
+    if is_tensor(call):
+        return call
+    items = [item for item in call.users if item.users]
+    return items[0] if len(items) == 1 and items[0].args[1] == 0 else None
+
+
 def operand(node: Node) -> Node:
     """What a view, a copy or a `getitem` is taken of."""
     return node.all_input_nodes[0]

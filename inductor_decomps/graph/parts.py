@@ -23,6 +23,7 @@ from .nodes import (
     arguments,
     is_tensor,
     old_and_new_calls,
+    only_result,
     reduced_dims,
     same,
     users,
@@ -127,14 +128,6 @@ class Readers:
         return builder.call(aten.squeeze.dim, result, part.dim) if part.part.target is aten.select.int else result
 
 
-def _only_result(call: Node) -> Node | None:
-    """Of a primitive that also gives positions, its values if nothing reads those."""
-    if is_tensor(call):
-        return call
-    items = [item for item in call.users if item.users]
-    return items[0] if len(items) == 1 and items[0].args[1] == 0 else None
-
-
 def _obstacle(readers: Readers, graph: Graph, size: Any) -> str | None:
     returned = (each for each in graph.output_node().all_input_nodes if not is_backward(each))
     if {part.part for part in readers.parts}.intersection(view for each in returned for view in view_chain(each)):
@@ -179,7 +172,7 @@ def computing_only_parts(
 
     def outcomes(graph: Graph) -> Iterator[Outcome]:
         for call in old_and_new_calls(graph, kind):
-            root = _only_result(call) if call.users else None
+            root = only_result(call) if call.users else None
             for axis in range(value(root).dim()) if root else ():
                 if root and root.users:  # or an earlier axis has replaced it
                     yield from along(call, root, axis)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import DEVICES, FLOATS, uses_triton
-from ..graph.cost import at_most, estimate
+from ..graph.cost import LEAST_COVERED, at_most, estimate
 from .ops import SeparableFilter
 from .slides import MOST_TAPS
 
@@ -19,14 +19,16 @@ SHORTEST_LINE = 16
 LONGEST_TILING_WINDOW = 8
 # Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
 FEWEST_TILED_CHANNELS = 16
-# The kernels read whole lines, and so lose if the windows cover less than this share of one.
-LEAST_COVERED = 0.5
 # A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
 LONGEST_FILLED_STRIDE = 4
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
 WORK_FOR_A_TABLE = 16
 
-SHORT_LINES = "its lines are short"
+
+def has_short_lines(call: SeparableFilter[Tensor]) -> bool:
+    size = call.size(call.image.shape)
+    elements = estimate(size[-1] * (size[1] if call.channels_last else 1))
+    return elements < SHORTEST_LINE and not uses_triton(call.image.device)
 
 
 def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
@@ -41,9 +43,9 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
         return f"it may have more than {MOST_TAPS} taps along an axis"
     if uses_triton(image.device):
         return None
+    if has_short_lines(call):
+        return "its lines are short"
     size = call.size(image.shape)
-    if estimate(size[-1] * (size[1] if call.channels_last else 1)) < SHORTEST_LINE:
-        return SHORT_LINES
     tables = sum(slide.taps.shape[0] * slide.kernel for slide in slides if slide.taps is not None)
     is_shared = all(estimate(taps.shape[0]) == 1 for taps in call.taps)
     if not is_shared and estimate(math.prod(size)) < WORK_FOR_A_TABLE * SHORTEST_LINE * estimate(tables):

@@ -11,6 +11,7 @@ from ..codegen.devices import uses_triton
 from ..codegen.inductor import TensorBox, current_node, hint, static
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
+from ..graph.cost import estimate
 from ..hooks.internals import suggest_memory_format
 from . import programs
 from .cpu import launch as cpu
@@ -33,6 +34,9 @@ def _layouts(image: TensorBox) -> tuple[bool, bool]:
     interleaved, in_eager = source.is_dense_along(1), suggest_memory_format(node.meta["val"]) != torch.contiguous_format
     if interleaved and not in_eager and hint(source.size[1]) <= MOST_SPLIT_CHANNELS:  # as for a permuted photo
         return not uses_triton(source.device), False
+    shrinks = estimate(node.meta["val"].numel()) < hint(math.prod(source.size))
+    if interleaved and shrinks and not uses_triton(source.device):
+        return True, True  # if either must be transposed, it is the smaller result
     channels_last = in_eager if any(user.op == "output" for user in node.users) else interleaved
     return channels_last, channels_last
 

@@ -150,6 +150,15 @@ def _sample(warp: ops.Sample[Tensor]) -> Tensor:
     return _unrounded(warp).to(warp.image.dtype).contiguous()
 
 
+def sample_by_one_gather(warp: ops.Sample[Tensor]) -> Tensor:
+    """The same. Inductor would store a costly image that several gathers read."""
+    indices, masks, taps = zip(*_corners(warp, warp.image.shape))
+    pixels = _pixels(warp.image, torch.cat(indices, 2), [len(indices), *warp.points]).unbind(2)
+    weights = (math.prod(tap.weight for tap in each) for each in taps)
+    total: Any = sum(torch.where(inside, own, 0) * weight for inside, own, weight in zip(masks, pixels, weights))
+    return total.to(warp.image.dtype).contiguous()
+
+
 @reference_of(ops.Coverage)
 def _coverage(warp: ops.Coverage[Tensor]) -> Tensor:
     weights = (inside * math.prod(tap.weight for tap in taps) for _, inside, taps in _corners(warp, warp.size))

@@ -3,7 +3,7 @@ from ..graph.sizes import reuse_size
 from ..rules import Rule
 from . import decompose, lower, ops, splines  # noqa: F401 (lowerings register themselves)
 from .checks import CHECKS
-from .rewrites import gradients, grids, layouts, masks, parts, weighted_sums
+from .rewrites import formulas, gradients, grids, layouts, masks, parts, weighted_sums
 from .torchvision_ops import WithTorchvision
 
 RULE = Rule(
@@ -27,6 +27,7 @@ RULE = Rule(
             layouts.prefer_channels_last,
             grids.recompute_grids,
             grids.recompute_columns,
+            formulas.sample_by_formula,
         ),
     },
     post_grad={"Samples go straight into a cat": (layouts.join_before_reshaping, writing_into_cat(ops.Sample))},

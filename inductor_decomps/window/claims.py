@@ -7,21 +7,21 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..graph.cost import estimate
+from ..graph.cost import LEAST_COVERED, at_most, estimate
 from .ops import Windows
 
 # A pixel in more windows than this would ask too many whether it won. ATen's kernel visits only the winners.
 MOST_OVERLAP = 9
 # A line of windows with fewer elements than this, as in global pooling, leaves the C++ kernels' vectors empty.
 SHORTEST_LINE = 4
+# Of a line whose length changes between calls, this many elements fill one whole vector.
+SHORTEST_CHANGING_LINE = 16
 # A line is held sorted by its columns modulo the stride, with room for the padding and for every tap.
 LONGEST_STRIDE, LONGEST_REACH = 32, 256
 # As in windows.h, which beyond this sorts a line an element at a time.
 LONGEST_SHUFFLED_STRIDE = 4
 # A line this long fills the vectors by itself.
 LONG_LINE = 64
-# The kernels read whole lines, and so lose if the windows cover less than this share of one.
-LEAST_COVERED = 0.5
 # ATen's kernel finds the position of a longer window's maximum faster than a generated reduction does.
 MOST_REDUCED_TAPS = 64
 # So does ours for a whole plane of more pixels than this.
@@ -30,7 +30,11 @@ LARGEST_REDUCED_PLANE = 256
 MOST_UNROLLED_TAPS = 9
 # Up to this many, a loop of maxima over the channels of a pixel is faster than the kernel.
 MOST_MAXIMA = 4
-# A circular padding is computed in its readers if they crop it to this share.
+# This many lines are merged into their maximum as they are read. With more, the loop takes long to compile.
+FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
+# An op that costs this many additions, such as `exp`, is too slow for a loop without vectors.
+COSTLY_STEP = 8
+# A circular padding, or one of a costly op, is computed in its readers if they crop it to this share.
 LARGEST_CROP = 0.25
 # Adaptive pooling goes down a window's lines in whole vectors, and then slowly across. ATen's kernel is faster if a
 # line has fewer elements than this, or if channels-last windows have fewer lines and their pixels this many channels.
@@ -48,6 +52,20 @@ def share_inside(windows: Windows) -> float:
 
 def why_sparse(windows: Windows) -> str | None:
     return "its windows are far apart" if windows.kernel[-1] < LEAST_COVERED * windows.stride[-1] else None
+
+
+def are_long_tiles(windows: Windows) -> bool:
+    """Whether whole windows lie side by side, each long enough for adaptive.h."""
+    are_adjacent = all((axis.kernel, axis.dilation, axis.padding) == (axis.stride, 1, 0) for axis in windows.axes)
+    if not are_adjacent or windows.kernel[-1] < LONG_LINE:
+        return False
+    return all(at_most(axis.windows * axis.kernel, axis.size) for axis in windows.axes)
+
+
+def skips_many_lines(windows: Windows) -> bool:
+    """Whether a line of windows lies on several lines of pixels, most of which are its own."""
+    lines, step = math.prod(windows.kernel[:-1]), math.prod(windows.stride[:-1])
+    return FEWEST_MERGED_LINES <= lines <= min(2 * step, MOST_MERGED_LINES)
 
 
 def has_long_gaps(windows: Windows) -> bool:
@@ -70,6 +88,14 @@ def why_not_by_lines(windows: Windows, inner: int = 1) -> str | None:
     if estimate(windows.windows[-1] * inner) * share_inside(windows) < SHORTEST_LINE:
         return "its lines have few windows"
     return None
+
+
+def why_no_fold(windows: Windows, inner: int = 1) -> str | None:
+    """For `fold` itself. A short line of unknown length is added under a mask, which waits for the tap before it."""
+    is_short = windows.is_dynamic and estimate(windows.windows[-1] * inner) < SHORTEST_CHANGING_LINE
+    if is_short and windows.overlap > MOST_OVERLAP:
+        return "its windows overlap much, and its short lines change in length"
+    return why_not_by_lines(windows, inner)
 
 
 def why_not_adaptive(shape: Sequence[Any], windows: Sequence[Any], channels_last: bool) -> str | None:

@@ -4,21 +4,23 @@ from ..rules import Rule
 from . import decompose, lower, reference  # noqa: F401 (lowerings and references register themselves)
 from .checks import CHECKS
 from .ops import Fold
-from .rewrites import formulas, parts
+from .rewrites import formulas, layouts, parts, poolings
 
 RULE = Rule(
     checks=CHECKS,
     decompositions=decompose.TABLE,
     composites=decompose.COMPOSITES,
     joint={
-        "Only what is read is computed": (
-            parts.of_pools,
-            reuse_size,
-            formulas.keep_as_formula,
-            formulas.pool_as_stock_does,
-            formulas.pool_by_maxima,
-            formulas.pool_transposed_planes,
-        )
+        "Only what is read is computed": (parts.of_pools, reuse_size, formulas.keep_as_formula),
+        "Each pooling takes the loop that suits it": (
+            poolings.pool_as_stock_does,
+            poolings.pool_long_tiles,
+            poolings.pool_by_maxima,
+            poolings.pool_lines_first,
+            poolings.pool_sequences_by_aten,
+            poolings.pool_transposed_planes,
+        ),
+        "Lines are read in memory order": (layouts.pad_in_memory_order,),
     },
     post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},
 )

@@ -141,6 +141,17 @@ def test_wide_pixels_with_a_number_of_channels_that_changes(shape, dtype, mode, 
     assert sum("decomps::" in k.source and "parallel(" in k.source for k in graph.kernels) == 1
 
 
+@pytest.mark.parametrize(("factor", "consumer"), [(0.5, torch.Tensor.detach), (2, torch.relu)])
+def test_a_sequence_of_wide_pixels_whose_length_changes(factor, consumer):
+    fn = lambda x: consumer(F.interpolate(x.mT, int(x.shape[1] * factor))).mT.contiguous()
+    check(fn, torch.randn(2, 40, 19), also=[(torch.randn(3, 57, 19),)], fires="whole pixels", dynamic=True)
+
+
+def test_a_transposed_sequence_that_shrinks_is_read_in_memory_order():
+    result = check(lambda x: F.interpolate(x.mT, 7, mode="linear"), torch.randn(2, 70, 24), fires="linear")
+    assert any("INNER = 24" in kernel.source for kernel in result.kernels)
+
+
 @pytest.mark.parametrize(("dtype", "size"), [(torch.float32, (6, 29)), only_full(torch.bfloat16, (12, 5))], ids=name)
 @reaches(Passes.BOXES)
 def test_wide_pixels_shrink_in_one_pass(dtype, size):

@@ -154,3 +154,8 @@ def test_transpose_reduced_planes():
 + v11 = clone(v10)
 + v12 = permute(v11, [1, 2, 0])""",
     )
+
+
+def test_a_scatter_of_transposed_rows_is_a_scatter_of_rows():
+    fn = lambda x, i: x.new_zeros(16, 9).index_add(1, i, x.T)
+    assert "dim=0" in changes("scatter_rows_of_planes", fn, rand(40, 16), index(9, 40))

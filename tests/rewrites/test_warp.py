@@ -1,5 +1,6 @@
 """The rewrites of warps."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
@@ -238,3 +239,23 @@ def test_join_before_reshaping():
 + v6 = cat([v0, v3], 1)
 + v7 = reshape(v6, [1, 48])""",
     )
+
+
+def test_sample_by_formula():
+    found = changes("sample_by_formula", lambda x, grid: warp(x.sigmoid(), grid), rand(1, 2, 50, 60), grid())
+    assert "= Sample(" in found and found.count("= gather(") == 1
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, grid: warp(x, grid),
+        lambda x, grid: warp(x[..., :9, :9].sigmoid(), grid),
+        lambda x, grid: (warp(image := x.sigmoid(), grid), image),
+        lambda x, grid: F.grid_sample(x.sigmoid(), grid, "bicubic", align_corners=False),
+    ],
+    ids=["stored", "small", "also returned", "bicubic"],
+)
+def test_samples_that_keep_their_kernel(fn):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("sample_by_formula", fn, rand(1, 2, 50, 60), grid())

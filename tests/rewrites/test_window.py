@@ -51,3 +51,50 @@ def test_pool_transposed_planes():
 def test_transposed_planes_whose_positions_are_read_keep_their_kernel():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("pool_transposed_planes", lambda x: F.adaptive_max_pool2d(x.mT, 1), leaf(2, 3, 40, 9))
+
+
+def test_pool_long_tiles():
+    found = changes("pool_long_tiles", lambda x: F.max_pool1d(x, 300), leaf(2, 3, 1000))
+    assert "AtenExtremes(" in lines(found, "-") and "AdaptiveMaxPool(" in lines(found, "+")
+
+
+def test_pool_lines_first():
+    found = changes("pool_lines_first", lambda x: F.max_pool2d(x, 5), rand(2, 3, 11, 27))
+    assert "kernel=[1, 5]" in lines(found, "+") and lines(found, "+").count("maximum(") == 4
+
+
+def test_pool_sequences_by_aten():
+    found = changes("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8), rand(2, 3, 90))
+    assert "MaxPool(" in lines(found, "-") and "max_pool1d" in lines(found, "+")
+
+
+def test_pad_in_memory_order():
+    found = changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 7, 9))
+    assert "before=[3, 1]" in lines(found, "-") and "before=[1, 3]" in lines(found, "+")
+
+
+LEFT_ALONE = {
+    "a last window that is cut": (
+        "pool_long_tiles",
+        lambda x: F.max_pool1d(x, 300, ceil_mode=True),
+        (2, 3, 1000),
+        leaf,
+    ),
+    "long windows that overlap": ("pool_long_tiles", lambda x: F.max_pool1d(x, 300, 200), (2, 3, 1000), leaf),
+    "padded long windows": ("pool_long_tiles", lambda x: F.max_pool1d(x, 300, padding=1), (2, 3, 1000), leaf),
+    "doubles": ("pool_long_tiles", lambda x: F.max_pool1d(x.double(), 300), (2, 3, 1000), leaf),
+    "positions of planes": ("pool_lines_first", lambda x: F.max_pool2d(x, 5), (2, 3, 11, 27), leaf),
+    "lines that many windows share": ("pool_lines_first", lambda x: F.max_pool2d(x, 5, 1), (2, 3, 11, 27), rand),
+    "positions of sequences": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8), (2, 3, 90), leaf),
+    "a cut window": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8, ceil_mode=True), (2, 3, 90), rand),
+    "a computed sequence": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x.relu(), 8), (2, 3, 90), rand),
+    "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
+    "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(1), (2, 3, 40), rand),
+}
+
+
+@pytest.mark.parametrize("case", LEFT_ALONE)
+def test_what_a_rewrite_leaves_alone(case):
+    name, fn, shape, make = LEFT_ALONE[case]
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes(name, fn, make(*shape))

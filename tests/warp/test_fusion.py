@@ -1,3 +1,6 @@
+import functools
+import itertools
+import math
 import re
 
 import pytest
@@ -410,3 +413,19 @@ def test_a_constant_image(target):
         warp(torch.arange(12.0, device=grid.device).view(1, 1, 3, 4), grid) + warp(grid.new_ones(1, 2, 3, 4), grid)
     )
     check(fn, (torch.rand(1, 5, 4, 2) * 3 - 1.5).requires_grad_(), fires="grid gradient", target=target)
+
+
+@pytest.mark.parametrize(("mode", "padding"), [("bilinear", "zeros"), ("nearest", "reflection")])
+def test_a_few_points_of_a_computed_image_store_no_image(mode, padding, target):
+    fn = lambda x, grid: F.grid_sample(x.sigmoid() * 2, grid, mode, padding, False)
+    x, grid = torch.randn(2, 3, 64, 96), torch.rand(2, 1, 9, 2) * 3 - 1.5
+    grid[0, 0, :3] = torch.tensor([[0.0, 0.0], [1.0, -1.0], [0.25, 0.5]])  # ties between two pixels
+    assert check(fn, x, grid, fires="few points", target=target).intermediate_bytes < x.nbytes / 10
+
+
+def test_a_few_points_that_are_not_finite_are_sampled_as_by_the_kernel():
+    x, grid = torch.randn(1, 2, 64, 96), torch.tensor([math.nan, math.inf, -math.inf, 1e30, 0.3])
+    grid = torch.cartesian_prod(grid, grid)[None, None]
+    for mode, padding in itertools.product(["bilinear", "nearest"], ["zeros", "border"]):
+        fn = functools.partial(F.grid_sample, mode=mode, padding_mode=padding, align_corners=False)
+        check(lambda x, grid, fn=fn: fn(x * 2, grid), x, grid, fires="few points")

@@ -154,9 +154,49 @@ def test_windows_that_are_few_or_far_apart_are_a_reduction_with_eagers_positions
 @pytest.mark.parametrize("trains", [False, True])
 def test_long_windows_are_stocks_loop_unless_their_positions_are_read(trains):
     result = checked_on(
-        "generated", lambda x: F.max_pool1d(x, 300), torch.randn(2, 3, 900, requires_grad=trains), fires=None
+        "generated", lambda x: F.max_pool1d(x, 300, 200), torch.randn(2, 3, 900, requires_grad=trains), fires=None
     )
     assert "long" in result.reasons[0] and bool(result.graphs[0].aten_calls) == trains
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_windows_side_by_side_have_eagers_positions(dynamic):
+    def fn(line, volume):
+        return F.max_pool1d(line, 130, return_indices=True), F.max_pool3d(volume, (2, 3, 64), return_indices=True)
+
+    first, second = ((special_values(3, 400 + n), torch.randn(2, 2, 5 + n, 7 + n, 140 + n).round()) for n in (0, 150))
+    result = check(fn, *first, also=[second] * dynamic, fires="C++ max pooling", dynamic=dynamic)
+    assert not result.aten_calls and len(result.graphs) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+def test_the_lines_of_tall_windows_are_merged_first(dynamic):
+    def fn(image, volume):
+        return F.max_pool2d(image * 2, (7, 3), (4, 2), (3, 1), ceil_mode=True), F.max_pool3d(
+            volume, 3, dilation=(1, 2, 1)
+        )
+
+    first, second = ((special_values(2, 3, 14 + n, 31 + n), special_values(2, 7 + n, 9, 20 + n)) for n in (0, 5))
+    result = check(fn, *first, also=[second] * dynamic, fires="C++ max pooling", dynamic=dynamic)
+    assert sum(kernel.source.count("maximum(") >= 6 for kernel in result.kernels) == 2
+
+
+def test_sequences_with_long_strides_are_atens():
+    result = check(lambda x: F.max_pool1d(x, 7, 5, 3), special_values(2, 3, 91), fires=None)
+    assert "long stride" in result.reasons[0] and result.aten_calls and not result.kernels
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_a_volume_in_fortran_order_is_padded_in_memory_order(mode):
+    fn = lambda x: F.pad(x.permute(0, 1, 4, 3, 2), (1, 2, 0, 3, 2, 0), mode)
+    checked_on("cpp" if mode == "reflect" else "references", fn, leaf(2, 2, 5, 6, 7), fires="memory order")
+
+
+def test_a_fold_of_short_lines_that_change_is_atens_if_its_windows_overlap_much():
+    fn = lambda x: F.fold(F.unfold(x, 7, stride=2).sin(), x.shape[2:], 7, stride=2)
+    for dynamic in (False, True):
+        result = checked_on("generated", fn, torch.randn(2, 3, 15, 21), fires=None, dynamic=dynamic)
+        assert result.aten_calls == ["aten.col2im"] * dynamic
 
 
 def test_a_large_plane_is_pooled_as_one_line():

@@ -146,7 +146,8 @@ def scatter_rows_of_planes(node: Node) -> Outcome:
     if (axis := _shared_axis(node, scatter.dim, scatter.index)) is None:
         return None
     planes = _planes_behind(scatter.values, axis)
-    if not planes and channel_axis(scatter.values) != axis:
+    lies_in_rows = same(value(scatter.values).stride(axis), 1) or channel_axis(scatter.values) == axis
+    if not planes and not lies_in_rows:
         return None
     others = [Scatter.read(each).values for each in calls(node.graph, Scatter)]
     moved = sum(value(each).numel() for each in others if planes.keys() <= producers([each], _is_step))

@@ -70,7 +70,10 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
       const Strip s = strips()[task];
       for (int64_t line = s.top; line < s.bottom; line++) {
         const int64_t front = a.depths.start(s.depth), top = a.lines.start(line), bottom = a.lines.end(line);
-        for (int64_t z = front; z < a.depths.end(s.depth); z++) {
+        const bool has_one_line = a.depths.end(s.depth) - front == 1 && bottom - top == 1;
+        const int32_t origin_of_line = (front * a.lines.size + top) * a.columns.size;
+        if (has_one_line) read(s.batch, s.channel, front, top, best.get());
+        for (int64_t z = front; !has_one_line && z < a.depths.end(s.depth); z++) {
           for (int64_t y = top; y < bottom; y += at_once) {
             const int64_t count = std::min(at_once, bottom - y);
             const int32_t first = (z * a.lines.size + y) * a.columns.size;
@@ -86,7 +89,8 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
           }
         }
         const auto column = [&](int32_t x, int64_t c, Ints lanes) DECOMPS_LAMBDA {
-          return Winners{load<float>(&best[x * a.inner + c]), load<int32_t>(&origins[x * a.inner + c]) + x + lanes};
+          const Ints origin = has_one_line ? all(origin_of_line) : load<int32_t>(&origins[x * a.inner + c]);
+          return Winners{load<float>(&best[x * a.inner + c]), origin + x + lanes};
         };
         for (int64_t window = 0; window < a.columns.windows; window++) {
           const int32_t left = a.columns.start(window), right = a.columns.end(window);
@@ -98,7 +102,7 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
               const Ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
               const Winners head = {all(found.value[0]), all(found.position[0])};
               const Floats largest = all(right - left >= LONG_WINDOW ? largest_of(&best[left], right - left) : LOWEST);
-              found = head;
+              found = head;  // in case the first columns are skipped
               for (int32_t x = left; x < right; x += LANES) {
                 if (right - left >= LONG_WINDOW && !lanes_set(~(load<float>(&best[x]) < largest))) continue;
                 const Winners next = column(x, 0, lanes);

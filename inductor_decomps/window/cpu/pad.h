@@ -54,7 +54,7 @@ template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, i
     const auto p = sizes();
     const int64_t margin = p.columns.before * p.inner;
     Scratch<T> buffer(p.lines_at_once() * p.width());
-    const auto step = [&](Strip s) DECOMPS_LAMBDA {
+    const auto step = [&, read, write](Strip s) DECOMPS_LAMBDA {
       const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &buffer[(line - s.top) * p.width()]; };
       for (int64_t line = s.top; line < s.bottom; line++)
         read(s.batch, s.channel, p.depths.source(s.depth), p.lines.source(line), held(line) + margin);
@@ -64,7 +64,8 @@ template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, i
       }
       for (int64_t line = s.top; line < s.bottom; line++) write(s.batch, s.channel, s.depth, line, held(line));
     };
-    for (int64_t task; tasks.next(task);) p.in_parts(strips()[task], step);
+    const Strips all = strips();
+    for (int64_t task; tasks.next(task);) p.in_parts(all[task], step);
   });
 }
 
@@ -75,7 +76,7 @@ void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
     const auto p = sizes();
     const int64_t margin = p.columns.before * p.inner;
     Scratch<T> sums(p.lines_at_once() * p.width()), more(p.width());
-    const auto step = [&](Strip s) DECOMPS_LAMBDA {
+    const auto step = [&, read, write](Strip s) DECOMPS_LAMBDA {
       const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &sums[(line - s.top) * p.width()]; };
       for (int64_t line = s.top; line < s.bottom; line++) {
         T* to = held(line);
@@ -93,7 +94,8 @@ void pad_transposed(Sizes sizes, int threads, Read read, Write write) {
       }
       for (int64_t line = s.top; line < s.bottom; line++) write(s.batch, s.channel, s.depth, line, held(line) + margin);
     };
-    for (int64_t task; tasks.next(task);) p.in_parts(strips()[task], step);
+    const Strips all = strips();
+    for (int64_t task; tasks.next(task);) p.in_parts(all[task], step);
   });
 }
 

@@ -97,7 +97,7 @@ template <class W> DECOMPS_INLINE Strips strips_of_windows(const W& w) {
 template <class T, class Sizes, class Read, class Write> void unfold(Sizes sizes, int threads, Read read, Write write) {
   parallel(strips_of_windows(sizes()).count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
-    over_windows(sizes, tasks, strips_of_windows(w), T(0), read, [&](Strip s, auto taps) DECOMPS_LAMBDA {
+    over_windows(sizes, tasks, strips_of_windows(w), T(0), read, [&, write](Strip s, auto taps) DECOMPS_LAMBDA {
       UNROLLED_BY(1, z, w.depths.kernel)
         UNROLLED_BY(1, y, w.lines.kernel)
           UNROLLED_BY(1, x, w.columns.kernel)
@@ -162,9 +162,11 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
   };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
-    Scratch<T> sums(strips().height * w.pitch()), unsorted(w.pitch());
+    const auto add_tap = add;
+    const Strips all = strips();
+    Scratch<T> sums(all.height * w.pitch()), unsorted(w.pitch());
     for (int64_t task; tasks.next(task);) {
-      const Strip s = strips()[task];
+      const Strip s = all[task];
       fill(sums.get(), (s.bottom - s.top) * w.pitch(), T(0));
       UNROLLED_BY(1, z, w.depths.kernel) {
         const int64_t depth = w.depths.window_from(s.depth, z);
@@ -174,7 +176,7 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
           UNROLLED_BY(1, x, w.columns.kernel)
             for (int64_t line = first; line < end; line++) {
               const int64_t at = (w.lines.pixel(line, y) - s.top) * w.pitch() + w.start_of(x * w.columns.dilation);
-              add(s.batch, s.channel, depth, line, z, y, x, &sums[at]);
+              add_tap(s.batch, s.channel, depth, line, z, y, x, &sums[at]);
             }
         }
       }

@@ -15,7 +15,8 @@ from ...codegen.devices import uses_triton
 from ...codegen.padding import Pad
 from ...codegen.primitives import linear
 from ...hooks.internals import is_transformed, run_composite, suggest_memory_format
-from .images import GATHERS_ON_A_GPU, gradient_to_aten, is_channels_last, to_stock, why_unfit
+from ..images import is_channels_last, why_unfit
+from .declining import GATHERS_ON_A_GPU, gradient_to_aten, to_stock
 
 aten = torch.ops.aten
 

@@ -16,54 +16,20 @@ from ...codegen.devices import uses_triton
 from ...codegen.layouts import empty_image
 from ...graph.cost import estimate, is_wide
 from ...hooks.internals import suggest_memory_format
-from .. import claims
+from .. import claims, reductions
+from ..images import batched, is_channels_last, pooled_windows, why_no_pixel, why_no_positions
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
-from . import reductions
-from .images import (
-    GATHERS_ON_A_GPU,
-    batched,
-    gradient_to_aten,
-    is_channels_last,
-    to_aten,
-    to_stock,
-    why_unfit,
-    windows_of,
-)
+from .declining import GATHERS_ON_A_GPU, gradient_to_aten, to_aten, to_stock
 
 aten = torch.ops.aten
 
 
-def _windows(
-    rank: int,
-    image: Tensor,
-    kernel: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-) -> Windows[Any]:
-    given = [[each] if isinstance(each, int) else each for each in (kernel, stride or kernel, dilation, padding)]
-    return windows_of(image.shape[-rank:], *given, ceil_mode=ceil_mode)
-
-
-def _why_unfit(image: Tensor, rank: int) -> str | None:
-    """Positions are 32 bits, also those in the padding."""
-    if reason := why_unfit(image):
-        return reason
-    return None if guard_or_false(math.prod(image.shape[-rank:]) < 2**30) else "its planes may be too large"
-
-
 def _why_no_forward_kernel(image: Tensor, rank: int) -> str | None:
-    return _why_unfit(image, rank) or ("its values are float64" if image.dtype == torch.float64 else None)
-
-
-def _why_no_pixel(windows: Windows[Any]) -> str | None:
-    may_miss = any(axis.dilation > 1 and axis.padding > 0 for axis in windows.axes)
-    return "with dilation, a window may lie wholly in the padding" if may_miss else None
+    return why_no_positions(image, rank) or ("its values are float64" if image.dtype == torch.float64 else None)
 
 
 def _why_not_by_lines(windows: Windows[Any], image: Tensor) -> str | None:
-    if (reason := _why_no_pixel(windows)) or uses_triton(image.device):
+    if (reason := why_no_pixel(windows)) or uses_triton(image.device):
         return reason
     return claims.why_not_by_lines(windows, image.shape[1] if is_channels_last(image, len(windows.size)) else 1)
 
@@ -77,25 +43,8 @@ def _result_like(image: Tensor, size: Sequence[Any], channels_last: bool) -> Ten
     return empty_image(image, [*image.shape[: -len(size)], *size], channels_last)
 
 
-def pooled_by_loops(op: Any, needs_positions: bool, image: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """A declined pooling as a function of its image, if Inductor's loops are faster than ATen's kernel."""
-    rank = 3 if "3d" in op.name() else 2
-    windows = _windows(rank, image, *args, **kwargs)
-    if why_unfit(image) or claims.share_inside(windows) < claims.LEAST_INSIDE:
-        return None
-    if not needs_positions:
-        return lambda image: op(image, *args, **kwargs)
-    if _why_unfit(image, rank) or _why_no_pixel(windows) or math.prod(windows.kernel) > claims.MOST_REDUCED_TAPS:
-        return None
-    if windows.is_dynamic:  # its loop would gather each tap into a vector of unknown length
-        return None
-    return lambda image: reductions.pooled_by_windows(
-        image, _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
-    )
-
-
 def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> Any:
-    windows, channels_last = _windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
+    windows, channels_last = pooled_windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
     if uses_triton(image.device):
         return to_stock(GATHERS_ON_A_GPU, op, image, *args, **kwargs)
     reason = _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image) or claims.why_sparse(windows)
@@ -137,8 +86,8 @@ def _gradient_of_taps(windows: Windows[Any], grad: Tensor, index: Tensor) -> Ten
 
 
 def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> Any:
-    windows, index = _windows(rank, image, *args[:-1]), args[-1]
-    if reason := _why_unfit(image, rank):
+    windows, index = pooled_windows(rank, image, *args[:-1]), args[-1]
+    if reason := why_no_positions(image, rank):
         return gradient_to_aten(reason, op, grad, image, *args)
     if rank == 2 and is_channels_last(image, rank) and is_wide(image.shape[1]) and claims.has_long_gaps(windows):
         return to_stock("its windows are far apart", op, grad, image, *args)
@@ -164,7 +113,7 @@ def _even_kernel(image: Tensor, size: Sequence[int]) -> list[int] | None:
     if not all(type(source) is type(target) is int and target and source % target == 0 for source, target in pairs):
         return None
     kernel = [source // target for source, target in pairs]
-    return None if _why_not_by_lines(_windows(len(size), image, kernel), image) else kernel
+    return None if _why_not_by_lines(pooled_windows(len(size), image, kernel), image) else kernel
 
 
 def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
@@ -172,7 +121,7 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
     channels_last = rank == 2 and is_channels_last(image, rank)  # eager's volumes are always contiguous
     is_global = all(type(length) is int and length == 1 for length in size)
     is_small = estimate(math.prod(image.shape[-rank:])) <= claims.LARGEST_REDUCED_PLANE
-    if is_global and is_small and not _why_unfit(image, rank):
+    if is_global and is_small and not why_no_positions(image, rank):
         decisions.decomposed("window", "max pooling as a reduction, since there is one window", op)
         return reductions.pooled_globally(image, rank, channels_last)
     reason = "on a GPU, ATen's kernel is as fast" if uses_triton(image.device) else _why_no_forward_kernel(image, rank)
@@ -183,7 +132,7 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
     if is_global and image.is_contiguous() and estimate(image.shape[-1]) < claims.LONG_LINE:
         image = image.view(*image.shape[:-rank], *[1] * (rank - 1), -1)  # one long line fills the vectors
     if kernel := _even_kernel(image, size):
-        windows = _windows(rank, image, kernel)
+        windows = pooled_windows(rank, image, kernel)
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
     if reason := claims.why_not_adaptive(image.shape, size, channels_last):
         return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
@@ -191,7 +140,7 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
 
 
 def _adaptive_max_pool_backward(op: Any, plain: Any, rank: int, grad: Tensor, image: Tensor, index: Tensor) -> Any:
-    reason = _why_unfit(image, rank)
+    reason = why_no_positions(image, rank)
     if not reason and (kernel := _even_kernel(image, grad.shape[-rank:])):
         return plain(grad, image, kernel, kernel, [0] * rank, [1] * rank, False, index)
     if not reason and _has_one_window(grad, rank):

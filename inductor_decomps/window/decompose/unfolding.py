@@ -11,8 +11,9 @@ from ... import decisions
 from ...codegen.devices import uses_triton
 from ...graph.cost import estimate
 from .. import claims
+from ..images import batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
-from .images import GATHERS_ON_A_GPU, batched, to_aten, to_stock, why_unfit, windows_of
+from .declining import GATHERS_ON_A_GPU, to_aten, to_stock
 
 aten = torch.ops.aten
 TILES = "a copy, since the windows tile the image"
@@ -40,7 +41,7 @@ def _only_moves(windows: Windows[Any], inner: Any = 1) -> bool:
 
 
 def _why_no_fold(windows: Windows[Any], taps: Tensor, inner: Any = 1) -> str | None:
-    return None if uses_triton(taps.device) else claims.why_not_by_lines(windows, inner)
+    return None if uses_triton(taps.device) else claims.why_no_fold(windows, inner)
 
 
 def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:

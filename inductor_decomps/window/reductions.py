@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .. import claims
-from ..ops import Axis, MaxPool, Windows
+from . import claims
+from .ops import Axis, MaxPool, Windows
 
 
 def _largest(taps: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,3 +84,10 @@ def pooled_by_windows(image: Tensor, windows: Windows[Any], channels_last: bool)
 def largest_of_windows(call: MaxPool[Tensor]) -> Tensor:
     taps = _slices(_padded(call.image, call.axes), call.axes)
     return _laid_out(functools.reduce(torch.maximum, taps), call.channels_last)
+
+
+def largest_of_lines(call: MaxPool[Tensor]) -> Tensor:
+    """The maximum over every axis of the windows but the last, for each column of the image."""
+    columns = call.image.shape[-1]
+    axes = [*call.axes[:-1], Axis(columns, columns, 1, 1, 1, 0)]
+    return functools.reduce(torch.maximum, _slices(_padded(call.image, axes), axes))

@@ -1,5 +1,6 @@
-"""What the decompositions ask of an image, and how they step aside."""
+"""What decompositions and rewrites ask of an image and its windows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,14 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ... import decisions
-from ...codegen.declining import leave_to_aten, leave_to_stock
-from ...codegen.devices import DEVICES, FLOATS
-from ...codegen.padding import window_count
-from ...hooks.internals import suggest_memory_format
-from ..ops import Windows
-
-GATHERS_ON_A_GPU = "on a GPU, stock's gather is as fast"
+from ..codegen.devices import DEVICES, FLOATS
+from ..codegen.padding import window_count
+from ..hooks.internals import suggest_memory_format
+from .ops import Windows
 
 
 def why_unfit(image: Tensor) -> str | None:
@@ -24,6 +21,18 @@ def why_unfit(image: Tensor) -> str | None:
     if image.dtype not in FLOATS:
         return f"its values are {image.dtype}"
     return None if guard_or_false(image.numel() > 0) else "it may be empty"
+
+
+def why_no_positions(image: Tensor, rank: int) -> str | None:
+    """The same for max pooling. Its positions are 32 bits, also those in the padding."""
+    if reason := why_unfit(image):
+        return reason
+    return None if guard_or_false(math.prod(image.shape[-rank:]) < 2**30) else "its planes may be too large"
+
+
+def why_no_pixel(windows: Windows[Any]) -> str | None:
+    may_miss = any(axis.dilation > 1 and axis.padding > 0 for axis in windows.axes)
+    return "with dilation, a window may lie wholly in the padding" if may_miss else None
 
 
 def is_channels_last(image: Tensor, rank: int) -> bool:
@@ -45,15 +54,15 @@ def windows_of(size: Sequence[Any], *given: Sequence[int], ceil_mode: bool = Fal
     return Windows([*size], counts, *how)
 
 
-def to_stock(reason: str, op: Any, *args: Any, **kwargs: Any) -> Any:
-    decisions.declined("window", op, reason, "Stock compiles it.")
-    return leave_to_stock(op, *args, **kwargs)
-
-
-def to_aten(reason: str, like: Tensor, op: Any, *args: Any, **kwargs: Any) -> Any:
-    decisions.declined("window", op, reason, "ATen's kernel runs.")
-    return leave_to_aten(op, args, kwargs, like)
-
-
-def gradient_to_aten(reason: str, op: Any, grad: Tensor, image: Tensor, *args: Any) -> Any:
-    return to_aten(reason, torch.empty_like(image, memory_format=suggest_memory_format(image)), op, grad, image, *args)
+def pooled_windows(
+    rank: int,
+    image: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Windows[Any]:
+    """After the rank, takes the arguments of `max_pool`."""
+    given = [[each] if isinstance(each, int) else each for each in (kernel, stride or kernel, dilation, padding)]
+    return windows_of(image.shape[-rank:], *given, ceil_mode=ceil_mode)

@@ -1,0 +1,30 @@
+"""Samples a few points of a computed image without storing that image."""
+
+from torch.fx import Node
+
+from ...graph.cost import repays
+from ...graph.nodes import base_of, is_pointwise, value, view_chain
+from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ...graph.safety import only_feed
+from ..ops import BILINEAR, NEAREST, TAPS, Sample
+from ..reference import sample_by_one_gather
+
+# Inductor's loops store this many pixels in the time that they take to gather one.
+STORES_FOR_A_TAP = 16
+
+
+@rewrite(Sample)
+def sample_by_formula(node: Node) -> Outcome:
+    """Sample(x.sigmoid(), points)  ->  a weighted sum of x[taps].sigmoid(), as in stock, if there are few points.
+
+    Nothing else may read the image. Bicubic samples and volumes have so many taps that the loop compiles slowly.
+    """
+    sample: Sample[Node] = Sample.read(node)
+    if len(sample.points) != 2 or sample.mode not in (NEAREST, BILINEAR):
+        return None
+    if not is_pointwise(base_of(sample.image)) or not only_feed(view_chain(sample.image), [node]):
+        return None
+    taps = value(node).numel() * TAPS[sample.mode] ** 2
+    if not repays(STORES_FOR_A_TAP * taps, value(base_of(sample.image)).numel()):
+        return None
+    return Replacement(node, traced(sample_by_one_gather, sample), "few points, each computed where it is read")

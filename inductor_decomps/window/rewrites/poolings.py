@@ -1,0 +1,171 @@
+"""Chooses again how to carry out a max pooling, once it is known whether anything reads its positions."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ...codegen.declining import AtenExtremes, leave_to_aten, unpacked
+from ...codegen.padding import window_count
+from ...graph.cost import estimate
+from ...graph.nodes import base_of, calls, is_cheap, only_result, same, value, value_of
+from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
+from ...hooks.internals import tree_leaves
+from .. import claims, reductions
+from ..cpu.schedule import WIDE_PIXEL
+from ..images import batched, is_channels_last, pooled_windows, why_no_pixel, why_no_positions, why_unfit
+from ..ops import AdaptiveMaxPool, MaxPool, Windows
+
+
+def _can_find_positions(image: Tensor, windows: Windows[Any]) -> bool:
+    """With changing sizes, the loop would gather each tap into a vector of unknown length."""
+    if why_no_positions(image, len(windows.size)) or why_no_pixel(windows):
+        return False
+    return math.prod(windows.kernel) <= claims.MOST_REDUCED_TAPS and not windows.is_dynamic
+
+
+class _Declined(NamedTuple):
+    """A plain max pooling that was left to ATen."""
+
+    op: Any
+    image: Node
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def read(cls, node: Node) -> "_Declined | None":
+        """None for adaptive windows, where stock would compile again for each size."""
+        op, (image, *args), kwargs = unpacked(AtenExtremes.read(node))
+        is_constant = not any(isinstance(each, Node) for each in tree_leaves([args, kwargs]))
+        return cls(op, image, args, kwargs) if is_constant and "adaptive" not in op.name() else None
+
+    @property
+    def rank(self) -> int:
+        return 3 if "3d" in self.op.name() else 2
+
+    def windows(self, image: Tensor) -> Windows[Any]:
+        return pooled_windows(self.rank, image, *self.args, **self.kwargs)
+
+    def by_stock(self, image: Tensor) -> Any:
+        return self.op(image, *self.args, **self.kwargs)
+
+    def by_reductions(self, image: Tensor) -> Any:
+        return reductions.pooled_by_windows(image, self.windows(image), is_channels_last(image, self.rank))
+
+    def by_tiles(self, image: Tensor) -> Any:
+        """Windows that lie side by side are the adaptive windows of the part that they cover."""
+        windows = self.windows(image)
+        covered = [axis.windows * axis.kernel for axis in windows.axes]
+        part: Any = (..., *map(slice, covered))
+        values, index = AdaptiveMaxPool(batched(image[part], self.rank + 2), windows.windows, False).run()
+        for dim in range(self.rank - 1, 0, -1):  # each line has lost its end, and then each plane
+            step = math.prod(windows.size[dim + 1 :])
+            index = index + index // (covered[dim] * step) * ((windows.size[dim] - covered[dim]) * step)
+        return (values, index.long()) if image.dim() == self.rank + 2 else (values[0], index[0].long())
+
+
+def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node) -> Replacement:
+    """`pool` gives values and positions. Each takes the place of the call's own, if anything reads that."""
+    items: list[Any] = sorted(item for item in node.users if item.users)
+
+    def picked(image: Tensor) -> list[Tensor]:
+        results = pool(image)
+        return [results[item.args[1]] for item in items]
+
+    return Replacement(items, traced(picked, image), at=node)
+
+
+@rewrite(AtenExtremes)
+def pool_as_stock_does(node: Node) -> Outcome:
+    """AtenExtremes(max_pool2d, x)  ->  stock's loop if nothing reads the positions, or else one that finds eager's."""
+    if not (call := _Declined.read(node)):
+        return None
+    image, windows = value(call.image), call.windows(value(call.image))
+    if why_unfit(image) or claims.share_inside(windows) < claims.LEAST_INSIDE:
+        return None
+    if only_result(node):
+        return _replaced(node, call.by_stock, call.image)
+    return _replaced(node, call.by_reductions, call.image) if _can_find_positions(image, windows) else None
+
+
+@rewrite(AtenExtremes)
+def pool_long_tiles(node: Node) -> Outcome:
+    """AtenExtremes(max_pool2d, x, (1, 1000))  ->  AdaptiveMaxPool(x), for long windows that lie side by side.
+
+    They must all be whole, and lie along lines that are dense. The kernel computes in float32.
+    """
+    if not (call := _Declined.read(node)):
+        return None
+    image = value(call.image)
+    if why_no_positions(image, call.rank) or image.dtype == torch.float64 or is_channels_last(image, call.rank):
+        return None
+    fits = estimate(image.stride(-1)) == 1 and claims.are_long_tiles(call.windows(image))
+    return _replaced(node, call.by_tiles, call.image) if fits else None
+
+
+@rewrite(MaxPool)
+def pool_by_maxima(node: Node) -> Outcome:
+    """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps of wide pixels, if no position is read."""
+    call: MaxPool[Node] = MaxPool.read(node)
+    has_wide_pixels = call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
+    if not (values := only_result(node)) or not has_wide_pixels or math.prod(call.kernel) > claims.MOST_MAXIMA:
+        return None
+    return Replacement(values, traced(reductions.largest_of_windows, call))
+
+
+@rewrite(MaxPool)
+def pool_lines_first(node: Node) -> Outcome:
+    """MaxPool(x, (5, 5))[0]  ->  MaxPool(maximum(x[..., 0::5, :], ...), (1, 5))[0], if no position is read.
+
+    The kernel sorts each line that it reads, and now reads one for each line of windows.
+    """
+    call: MaxPool[Node] = MaxPool.read(node)
+    if not (values := only_result(node)) or estimate(value(call.image).stride(-1)) != 1:
+        return None
+    return Replacement(values, traced(_lines_first, call)) if claims.skips_many_lines(call) else None
+
+
+def _lines_first(call: MaxPool[Tensor]) -> Tensor:
+    lines, last = reductions.largest_of_lines(call), call.axes[-1]
+    plain = [1] * (len(call.size) - 1)
+    how = [*plain, last.kernel], [*plain, last.stride], [*plain, last.dilation], [0] * len(plain) + [last.padding]
+    return MaxPool([*lines.shape[2:]], call.windows, *how, lines, call.channels_last).run()[0]
+
+
+def _suits_aten(call: MaxPool[Node]) -> bool:
+    image, last = value(call.image), call.axes[-1]
+    is_sequence = image.dim() == 4 and same(image.shape[2], 1) and call.padding[0] == 0 and image.is_contiguous()
+    if not is_sequence or is_cheap(base_of(call.image)) or last.stride <= claims.LONGEST_SHUFFLED_STRIDE:
+        return False
+    return same(value_of(last.windows), window_count(value_of(last.size), last.span, last.stride, last.padding))
+
+
+@graph_rewrite(MaxPool)
+def pool_sequences_by_aten(graph: Graph) -> Iterator[Outcome]:
+    """MaxPool(x, (1, 16))[0]  ->  ATen's max_pool1d, if `x` is stored, no window is cut and no position is read."""
+    for node in calls(graph, MaxPool):
+        call: MaxPool[Node] = MaxPool.read(node)
+        if (values := only_result(node)) and _suits_aten(call):
+            yield Miss("it pools a sequence at a long stride", node, "ATen's kernel runs.")
+            yield Replacement(values, traced(_by_aten, call))
+
+
+def _by_aten(call: MaxPool[Tensor]) -> Tensor:
+    last, sequences = call.axes[-1], call.image.squeeze(2)
+    args = sequences, [last.kernel], [last.stride], [last.padding], [last.dilation]
+    like = sequences.new_empty(*sequences.shape[:2], last.windows)
+    return leave_to_aten(torch.ops.aten.max_pool1d.default, args, {}, like).unsqueeze(2)
+
+
+@rewrite(AdaptiveMaxPool)
+def pool_transposed_planes(node: Node) -> Outcome:
+    """AdaptiveMaxPool(x.mT, 1)[0]  ->  x.mT.amax((2, 3)), which reads in memory order, if no position is read."""
+    call: AdaptiveMaxPool[Node] = AdaptiveMaxPool.read(node)
+    is_global = all(same(value_of(count), 1) for count in call.windows)
+    is_transposed = value(call.image).dim_order()[-1] not in (1, len(call.windows) + 1)
+    if not (values := only_result(node)) or not is_global or not is_transposed:
+        return None
+    return Replacement(values, traced(lambda image: image.amax([*range(2, image.dim())], keepdim=True), call.image))
