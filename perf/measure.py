@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils._pytree import tree_leaves
 
 from inductor_decomps import decisions
@@ -138,8 +139,14 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
         start = time.perf_counter()
         # After a graph break both versions compile the same functions, and stock must not use up the plugin's turns.
         turns = torch._dynamo.config.patch(recompile_limit=8 if name == "stock" else 16)
-        with turns, recorded() as graphs, decisions.collected() as made:
-            steps[name]()
+        try:
+            with turns, recorded() as graphs, decisions.collected() as made:
+                steps[name]()
+        except BackendCompilerFailed:
+            if name != "stock":
+                raise
+            del steps[name]  # its column stays empty
+            continue
         row[name] = {
             "compile_seconds": time.perf_counter() - start,
             "right": agrees(steps[name](), want, case.tolerance, case),

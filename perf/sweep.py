@@ -3,6 +3,7 @@
 import argparse
 import bisect
 import collections
+import math
 import statistics
 import sys
 from typing import Any
@@ -20,11 +21,11 @@ BOUNDS = [LEAST_SPEED_UP, 0.95, 1.1, 1.5, 2, 4]
 
 
 def speed_up(row: dict[str, Any]) -> float:
-    return min(row["eager"]["us"] + ENTRY, row["stock"]["us"]) / row["plugin"]["us"]
+    return min(row["eager"]["us"] + ENTRY, row.get("stock", {}).get("us", math.inf)) / row["plugin"]["us"]
 
 
 def losses(row: dict[str, Any]) -> list[str]:
-    allowed = MOST_MEMORY * min(row[name]["peak_bytes"] for name in ("eager", "stock")) + SMALL_BYTES
+    allowed = MOST_MEMORY * min(row[name]["peak_bytes"] for name in ("eager", "stock") if name in row) + SMALL_BYTES
     found = {"time": speed_up(row) < LEAST_SPEED_UP, "memory": row["plugin"]["peak_bytes"] > allowed}
     found["values"] = not row["plugin"]["right"]
     return [name for name, loses in found.items() if loses]
@@ -46,7 +47,7 @@ def main() -> int:
             torch.manual_seed(seed)
             row = measure(program.case(), "cpu", options.seconds, program.is_dynamic)
             speed_ups[threads].append(speed_up(row))
-            times = ", ".join(f"{name} {row[name]['us']:.0f}" for name in ("eager", "stock", "plugin"))
+            times = ", ".join(f"{name} {row[name]['us']:.0f}" for name in ("eager", "stock", "plugin") if name in row)
             verdict = f"LOSES in {' and '.join(lost)}" if (lost := losses(row)) else "ok"
             print(f"{seed} on {threads}: {speed_up(row):.2f}x {verdict} ({times} us) {program}", flush=True)
             losers |= {seed} if lost else set()

@@ -127,7 +127,9 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         scalar = _is_faster_as_scalars(trace, parts[0], static(length))
-        settings = {"cpp.simdlen": 1} if scalar else settings_for([step_of(expr, parts[0]) for expr in exprs])
+        is_costly = not trace.indirect and any(step.op in COSTLY_FUNCTIONS for step in trace.steps)
+        steps = [step_of(expr, parts[0]) for expr in exprs]
+        settings = {"cpp.simdlen": 1} if scalar else settings_for(steps, is_costly)
         with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops):
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     if hoisted:

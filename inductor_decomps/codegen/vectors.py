@@ -108,9 +108,15 @@ class FasterLoops(cpp.CppKernelProxy):
     tile2d_kernel_cls = _TileKernel
 
 
-def settings_for(steps: Collection[Any]) -> dict[str, Any]:
-    """For a loop whose addresses move by these steps. Inductor counts a backward load as a gather, and goes scalar."""
-    return {"cpp.enable_tiling_heuristics": False} if -1 in steps and {*steps} <= {-1, 0, 1} else {}
+def settings_for(steps: Collection[Any], is_costly: bool = False) -> dict[str, Any]:
+    """For a loop whose addresses move by these steps, which are None if they are uneven.
+
+    Inductor goes scalar if it counts many gathers, and a backward or strided load is one to it. But the first is one
+    shuffle, and the second costs less than a scalar `exp`.
+    """
+    reads_backwards = -1 in steps and {*steps} <= {-1, 0, 1}
+    is_strided = None not in steps and not {*steps} <= {0, 1}
+    return {"cpp.enable_tiling_heuristics": False} if reads_backwards or (is_costly and is_strided) else {}
 
 
 def into_padding(code: str, buffer: str, wanted: bool = True) -> str:

@@ -14,12 +14,12 @@ from ..codegen.declining import leave_to_aten, leave_to_stock
 from ..codegen.devices import DEVICES
 from ..hooks.internals import has_no_values, is_transformed, no_autocast, require, suggest_memory_format
 from . import signatures
-from .claims import FEWEST_TILED_CHANNELS, LONGEST_TILING_WINDOW
+from .claims import FEWEST_TILED_CHANNELS, LONGEST_TILING_WINDOW, SHORTEST_LINE
 from .ops import Resample, result_format
 
 # Tables hold indices in 32 bits.
 LONGEST_AXIS = 2**31 - 2**10
-# Stock's loop fuses into its neighbours, and is as fast, if it pools planes of fewer pixels than this.
+# Stock's loop fuses into its neighbours, and is as fast, if it pools short lines in planes of fewer pixels than this.
 FEWEST_POOLED_PIXELS = 256
 
 
@@ -59,9 +59,13 @@ def _stock_pools_as_fast(resize: Resample[Tensor]) -> bool:
     sides = (resize.image.shape[2:], resize.size)
     if not all(isinstance(length, int) for side in sides for length in side):
         return False
-    if list(sides[0]) == sides[1] or max(map(math.prod, sides)) < FEWEST_POOLED_PIXELS:
+    if list(sides[0]) == sides[1]:
         return True
-    if resize.transposed or len(resize.size) != 2 or any(source % size for source, size in zip(*sides)):
+    if resize.transposed:  # stock leaves the gradient to ATen
+        return False
+    if max(map(math.prod, sides)) < FEWEST_POOLED_PIXELS and sides[0][-1] < 2 * SHORTEST_LINE:
+        return True
+    if len(resize.size) != 2 or any(source % size for source, size in zip(*sides)):
         return False
     if suggest_memory_format(resize.image) == torch.channels_last:
         return statically_known_true(resize.image.shape[1] >= FEWEST_TILED_CHANNELS)

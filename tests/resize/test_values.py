@@ -147,6 +147,14 @@ def test_a_sequence_of_wide_pixels_whose_length_changes(factor, consumer):
     check(fn, torch.randn(2, 40, 19), also=[(torch.randn(3, 57, 19),)], fires="whole pixels", dynamic=True)
 
 
+def test_small_planes_are_pooled_by_stock_but_their_gradient_and_long_lines_are_not():
+    result = check(
+        lambda x: F.adaptive_avg_pool2d(x, 3), torch.randn(2, 5, 7, 7, requires_grad=True), fires="area transposed"
+    )
+    assert result.reasons == ["stock pools these sizes as fast"] and not result.aten_calls
+    check(lambda x: F.adaptive_avg_pool1d(x, 20), torch.randn(2, 5, 50), fires="area")
+
+
 def test_a_transposed_sequence_that_shrinks_is_read_in_memory_order():
     result = check(lambda x: F.interpolate(x.mT, 7, mode="linear"), torch.randn(2, 70, 24), fires="linear")
     assert any("INNER = 24" in kernel.source for kernel in result.kernels)

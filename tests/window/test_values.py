@@ -318,3 +318,8 @@ def test_a_flipped_operand_is_read_in_vectors(dynamic):
 
     result = check(fn, torch.rand(2, 3, 6, 37), torch.rand(2, 4, 5, 2), fires="max pooling", dynamic=dynamic)
     assert sum("decomps::load_backwards<" in kernel.source for kernel in result.kernels) == 2 * HAS_VECTORS
+
+
+def test_a_costly_function_of_a_strided_operand_is_computed_in_vectors():
+    result = check(lambda x: F.max_pool2d(x[..., ::2].sigmoid(), 2), torch.randn(2, 3, 6, 75), fires="max pooling")
+    assert ("= decomps::inline_sigmoid(" in result.kernels[0].source) == HAS_VECTORS
