@@ -53,13 +53,19 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
     return None
 
 
+def leaves_long_gaps(call: SeparableFilter[Tensor]) -> bool:
+    """Of the gradient of a mean."""
+    last = call.slides(call.image.shape)[-1]
+    return last.stride > max(last.kernel, LONGEST_FILLED_STRIDE)
+
+
 def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
     if reason := why_no_filter(call):
         return reason
     slides = call.slides(call.image.shape)
     if not call.transposed and slides[-1].kernel < LEAST_COVERED * slides[-1].stride:
         return "its windows are far apart"
-    if call.transposed and slides[-1].stride > max(slides[-1].kernel, LONGEST_FILLED_STRIDE):
+    if call.transposed and leaves_long_gaps(call):
         return "its windows are far apart"
     tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides) and len(slides) == 2
     if call.channels_last:

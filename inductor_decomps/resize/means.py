@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
-from ..codegen.devices import compute_dtype
+from ..codegen.devices import compute_dtype, uses_triton
 from ..codegen.padding import window_count
 from ..hooks.internals import suggest_memory_format
 from . import claims
@@ -76,7 +76,9 @@ def _backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> An
     if not reason:
         return call.run() if is_batched else call.run()[0]
     _, _, _, ceil_mode, *_ = args
-    if ceil_mode:  # stock's gradient is wrong for the windows that this adds
+    is_planar = not (call.channels_last or uses_triton(image.device))
+    # Stock's gradient is wrong for the windows that `ceil_mode` adds, and its loop takes the gaps a pixel at a time.
+    if ceil_mode or (is_planar and _is_valid(forward) and claims.leaves_long_gaps(call)):
         decisions.declined("resize", op, reason, "ATen's kernel runs.")
         return leave_to_aten(op, [grad, image, *args], {}, call.fake() if is_batched else call.fake()[0])
     decisions.declined("resize", op, reason, "Stock compiles it.")

@@ -11,7 +11,12 @@ RULE = Rule(
     decompositions=decompose.TABLE,
     composites=decompose.COMPOSITES,
     joint={
-        "Only what is read is computed": (parts.of_pools, reuse_size, formulas.keep_as_formula),
+        "Only what is read is computed": (
+            parts.of_pools,
+            parts.of_adaptive_pools,
+            reuse_size,
+            formulas.keep_as_formula,
+        ),
         "Each pooling takes the loop that suits it": (
             poolings.pool_as_stock_does,
             poolings.pool_long_tiles,

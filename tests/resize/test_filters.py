@@ -249,3 +249,8 @@ def test_a_declined_gradient_with_ceil_mode_is_atens():
 def test_means_that_the_kernels_lose_on_are_declined(pool, reason, is_atens):
     result = checked_on("generated", pool, torch.rand(2, 3, 18, 160, requires_grad=True), fires=None)
     assert reason in result.reasons[0] and bool(result.graphs[0].aten_calls) == is_atens
+
+
+def test_the_gradient_of_means_that_are_far_apart_is_atens():
+    result = check(lambda x: F.avg_pool2d(x, 3, 8, 1), torch.randn(2, 3, 20, 150, requires_grad=True), fires=None)
+    assert result.aten_calls == ["aten.avg_pool2d_backward"]

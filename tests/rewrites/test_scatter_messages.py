@@ -1,5 +1,6 @@
 """The rewrites that give messages a shape that fills vectors."""
 
+import pytest
 import torch
 from expecttest import assert_expected_inline
 
@@ -238,3 +239,10 @@ def test_store_costly_broadcasts():
 + v7 = Stored(values=v6)
 + v8 = expand(v7, [16])""",
     )
+
+
+def test_long_rows_of_a_small_table_are_summed_by_stock():
+    fn = lambda x, i: x[i].sum(1)
+    assert "EdgeSums(" in changes("sum_features", fn, rand(1000, 200), index(1000, 20))
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("sum_features", fn, rand(5, 200), index(5, 20))

@@ -89,6 +89,7 @@ LEFT_ALONE = {
     "a cut window": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8, ceil_mode=True), (2, 3, 90), rand),
     "a computed sequence": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x.relu(), 8), (2, 3, 90), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
+    "some adaptive windows": ("fold_crop", lambda x: F.adaptive_max_pool2d(x, 4)[..., :1] * 2, (2, 3, 19, 21), rand),
     "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(1), (2, 3, 40), rand),
 }
 
@@ -98,3 +99,8 @@ def test_what_a_rewrite_leaves_alone(case):
     name, fn, shape, make = LEFT_ALONE[case]
     with pytest.raises(AssertionError, match="changed nothing"):
         changes(name, fn, make(*shape))
+
+
+def test_only_the_planes_that_a_slice_keeps_are_pooled_adaptively():
+    found = changes("fold_crop", lambda x: F.adaptive_max_pool2d(x, 2)[1:2] * 2, rand(4, 3, 19, 21))
+    assert "slice(in0" in lines(found, "+") and "AdaptiveMaxPool(" in lines(found, "+")

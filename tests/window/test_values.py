@@ -224,6 +224,17 @@ def test_windows_that_lie_mostly_in_the_padding_are_atens():
     assert result.aten_calls == ["aten.max_pool2d_with_indices"]
 
 
+def test_small_windows_are_stocks_loop_even_if_they_lie_mostly_in_the_padding():
+    result = checked_on("generated", lambda x: F.max_pool2d(x, 3, 1, 1), torch.randn(2, 3, 20, 1), fires=None)
+    assert result.reasons and not result.aten_calls
+
+
+def test_a_circular_padding_of_narrow_pixels_gives_its_readers_planes():
+    fn = lambda x: F.pad(x, (1, 2, 2, 1), "circular").softmax(1)
+    result = check(fn, channels_last(torch.randn(2, 3, 9, 20)), fires="circular padding")
+    assert result.strategies == [f"C++ circular padding, {Lines.PLANAR.value}"]
+
+
 def test_a_declined_unfold_of_changing_sizes_is_atens():
     first, second = ((torch.randn(2, 3, 9, width),) for width in (20, 31))
     result = checked_on(

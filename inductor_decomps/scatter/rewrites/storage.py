@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...codegen.trace import OP_COSTS
 from ...graph.builder import Builder
-from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, element_cost, estimate, is_wide, static_size
+from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, element_cost, estimate, is_wide, static_size, stored_bytes
 from ...graph.nodes import (
     arguments,
     calls,
@@ -36,6 +36,8 @@ aten = torch.ops.aten
 
 # One edge's terms should stay in the first-level cache.
 MOST_SUMMED_FEATURES = 4096
+# Stock's loop sums rows this long faster, if they come from tables so small that nothing needs prefetching.
+LONG_ROW, CACHED_BYTES = 128, 2**19
 # Narrow rows are cheaper to store than to compute for each user if they take more gathers than this.
 MOST_REPEATED_GATHERS = 3
 # What storing an element costs: one that is broadcast stays in the cache, and one of edges by features does not.
@@ -91,6 +93,9 @@ def sum_features(node: Node) -> Outcome:
         and estimate(shape[0])
         and _row_gathers(terms)
     ):
+        return None
+    tables = sum(stored_bytes(operand(gather)) for gather in gathers_behind(terms))
+    if dim == len(shape) - 1 and estimate(shape[dim]) >= LONG_ROW and tables <= CACHED_BYTES:
         return None
     return Replacement(node, traced(_summed, terms, dim, arguments(node).keepdim), "C++ sum of each edge's features")
 

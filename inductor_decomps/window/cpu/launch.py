@@ -13,15 +13,20 @@ from ...codegen.inductor import Index, TensorBox, current_node, hint
 from ...codegen.kernel import dense_layout, in_memory_order
 from ...codegen.operand import Operand
 from ...codegen.padding import Pad
+from ...graph.cost import WIDE_ROW
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unfold
 from . import schedule
 from .schedule import Lines
 
 
 def _is_interleaved(source: Operand, promised: bool) -> bool:
-    """Inductor may have laid the source out differently from eager. Only a graph's outputs must match."""
+    """Inductor may have laid the source out differently from eager. Only a graph's outputs must match.
+
+    Planes are not turned into narrow pixels, which would leave the vectors of their readers' loops part empty.
+    """
     is_returned = any(user.op == "output" for user in current_node().users)
-    return promised if is_returned else source.is_dense_along(1)
+    suits_readers = promised or hint(source.size[1]) >= WIDE_ROW
+    return promised if is_returned else source.is_dense_along(1) and suits_readers
 
 
 def _lines(source: Operand, interleaved: bool, can_take_pixels: bool = False) -> Lines:

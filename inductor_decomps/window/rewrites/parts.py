@@ -1,5 +1,7 @@
 """Pools only the images, the channels and the windows that a slice keeps."""
 
+from typing import Any
+
 from torch.fx import Node
 
 from ...graph.builder import Builder
@@ -7,7 +9,15 @@ from ...graph.cost import estimate, static_size
 from ...graph.nodes import same, value, value_of
 from ...graph.parts import computing_only_parts, cut
 from ...graph.slices import Span
-from ..ops import MaxPool
+from ..ops import AdaptiveMaxPool, MaxPool
+
+
+def _is_of_whole_planes(pool: object, axis: int, span: Span) -> bool:
+    return axis < 2
+
+
+def _with_fewer_planes(builder: Builder, pool: Any, axis: int, span: Span) -> Any:
+    return pool.replace(image=cut(builder, pool.image, axis, span))
 
 
 def _can_narrow(pool: MaxPool[Node], axis: int, span: Span) -> bool:
@@ -17,7 +27,7 @@ def _can_narrow(pool: MaxPool[Node], axis: int, span: Span) -> bool:
 def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> MaxPool[Node]:
     """Its positions would change, and are not read."""
     if axis < 2:
-        return pool.replace(image=cut(builder, pool.image, axis, span))
+        return _with_fewer_planes(builder, pool, axis, span)
     own, first = pool.axes[axis - 2], estimate(span.start)
     start = first * own.stride - own.padding
     reach = start + (span.length - 1) * own.stride + own.span
@@ -28,3 +38,4 @@ def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> M
 
 
 of_pools = computing_only_parts(MaxPool, _can_narrow, _narrowed)
+of_adaptive_pools = computing_only_parts(AdaptiveMaxPool, _is_of_whole_planes, _with_fewer_planes)

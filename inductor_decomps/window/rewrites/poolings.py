@@ -84,7 +84,8 @@ def pool_as_stock_does(node: Node) -> Outcome:
     if not (call := _Declined.read(node)):
         return None
     image, windows = value(call.image), call.windows(value(call.image))
-    if why_unfit(image) or claims.share_inside(windows) < claims.LEAST_INSIDE:
+    is_mostly_padding = claims.share_inside(windows) < claims.LEAST_INSIDE
+    if why_unfit(image) or (is_mostly_padding and math.prod(windows.kernel) > claims.MOST_UNROLLED_TAPS):
         return None
     if only_result(node):
         return _replaced(node, call.by_stock, call.image)
