@@ -206,3 +206,8 @@ def test_the_reference_gives_the_same_loss():
     result = run(fn, *args, options={"post_grad_custom_post_pass": to_references})
     assert_matches(result.results, eager(fn, args))
     assert not result.strategies
+
+
+def test_a_resize_that_picks_few_pixels_is_not_reported_as_stored():
+    result = check(lambda x: F.interpolate(x, (5, 20)).sum(1), torch.randn(2, 3, 9, 200), fires="few pixels")
+    assert (result.reasons, result.intermediate_bytes) == ([], 0)

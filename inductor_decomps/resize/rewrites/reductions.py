@@ -15,11 +15,12 @@ import torch
 from torch.fx import Graph, Node
 
 from ...graph.builder import Builder, inverse
-from ...graph.cost import estimate
+from ...graph.cost import estimate, static_size
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, reached, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.safety import is_overwritten
 from .. import programs
+from ..cpu.schedule import FEWEST_SKIPPED
 from ..ops import ReduceResampled, Resample
 from . import axis_maps
 from .axis_maps import AxisMap
@@ -45,6 +46,17 @@ def _kernels(found: Consumers) -> list[list[Node]]:
 
 def _enlarges(resize: Node) -> bool:
     return estimate(value(resize).numel()) >= estimate(value(Resample.read(resize).image).numel())
+
+
+def _is_gathered(resize: Node) -> bool:
+    """Whether it picks so few pixels that its readers' loops will compute it in place."""
+    call: Resample[Node] = Resample.read(resize)
+    is_static = all(static_size(size) is not None for size in (*value(call.image).shape[1:], *value(resize).shape[2:]))
+    return (
+        call.picks
+        and is_static
+        and estimate(value(call.image).shape[-1]) >= FEWEST_SKIPPED * estimate(value_of(call.size[-1]))
+    )
 
 
 def _pays(found: Consumers) -> bool:
@@ -107,7 +119,8 @@ def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
             continue
         found = Consumers(root)
         if reason := _why_stored(found):
-            yield Miss(f"a resize is stored before it is reduced, since {reason}", root)
+            if not _is_gathered(root):
+                yield Miss(f"a resize is stored before it is reduced, since {reason}", root)
         elif found.is_closed:
             found = _with_other_resizes(found)
             for group in _kernels(found):
