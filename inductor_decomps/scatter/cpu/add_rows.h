@@ -47,8 +47,9 @@ template <class T> struct Overflows {
 // threads.
 template <bool SumsApart, bool IsNarrow, class T, class... Terms>
 void add_rows(int64_t edges, int64_t rows, int64_t width, T* result, int threads, Terms... terms) {
-  constexpr int64_t BLOCK = 256, RUNS_FOR_A_PART = 32;
-  constexpr int64_t AHEAD = IsNarrow ? 16 : 4, PREFETCHED_BYTES = IsNarrow ? 1 : 256;
+  // Nothing prefetches a block's first edges, so a block is many times longer than the distance.
+  constexpr int64_t BLOCK = IsNarrow ? 2048 : 256, RUNS_FOR_A_PART = 32;
+  constexpr int64_t AHEAD = IsNarrow ? 48 : 4, PREFETCHED_BYTES = IsNarrow ? 1 : 256;
   const uint64_t parts = threads_for(edges * width * sizeof...(terms), int(std::min<int64_t>(threads, width)));
   // Rows are shared out in runs, because the neighbouring edges of a splat go to neighbouring rows.
   const int run_bits = 63 - __builtin_clzll(edges / (RUNS_FOR_A_PART * parts) | 1);
