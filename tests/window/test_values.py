@@ -11,6 +11,7 @@ import inductor_decomps
 from harness.compare import channels_last, check, run
 from inductor_decomps.window.cpu.schedule import Lines
 from inductor_decomps.window.cuda.schedule import Taps
+from tests import graphs
 from tests.conftest import full, needs_triton, on_each_vector_unit, reaches
 from tests.programs.compare import compiling
 from tests.scatter.support import checked_on
@@ -177,8 +178,9 @@ def test_the_lines_of_tall_windows_are_merged_first(dynamic):
         )
 
     first, second = ((special_values(2, 3, 14 + n, 31 + n), special_values(2, 7 + n, 9, 20 + n)) for n in (0, 5))
-    result = check(fn, *first, also=[second] * dynamic, fires="C++ max pooling", dynamic=dynamic)
-    assert sum(kernel.source.count("maximum(") >= 6 for kernel in result.kernels) == 2
+    with graphs.changes("pool_lines_first") as found:
+        check(fn, *first, also=[second] * dynamic, fires="C++ max pooling", dynamic=dynamic)
+    assert "kernel=[1, 3]" in found[0] and "kernel=[1, 1, 3]" in found[0]
 
 
 def test_sequences_with_long_strides_are_atens():
