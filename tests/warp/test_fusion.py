@@ -416,11 +416,11 @@ def test_a_constant_image(target):
 
 
 @pytest.mark.parametrize(("mode", "padding"), [("bilinear", "zeros"), ("nearest", "reflection")])
-def test_a_few_points_of_a_computed_image_store_no_image(mode, padding, target):
+def test_a_few_points_of_a_computed_image_store_no_image(mode, padding):
     fn = lambda x, grid: F.grid_sample(x.sigmoid() * 2, grid, mode, padding, False)
     x, grid = torch.randn(2, 3, 64, 96), torch.rand(2, 1, 9, 2) * 3 - 1.5
     grid[0, 0, :3] = torch.tensor([[0.0, 0.0], [1.0, -1.0], [0.25, 0.5]])  # ties between two pixels
-    assert check(fn, x, grid, fires="few points", target=target).intermediate_bytes < x.nbytes / 10
+    assert check(fn, x, grid, fires="few points").intermediate_bytes < x.nbytes / 10
 
 
 def test_a_few_points_that_are_not_finite_are_sampled_as_by_the_kernel():

@@ -1,9 +1,10 @@
-"""Samples a few points of a computed image without storing that image."""
+"""On the CPU, samples a few points of a computed image without storing that image."""
 
 from torch.fx import Node
 
+from ...codegen.devices import uses_triton
 from ...graph.cost import repays
-from ...graph.nodes import base_of, is_pointwise, value, view_chain
+from ...graph.nodes import CAST, base_of, is_pointwise, operand, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import only_feed
 from ..ops import BILINEAR, NEAREST, TAPS, Sample
@@ -13,6 +14,12 @@ from ..reference import sample_by_one_gather
 STORES_FOR_A_TAP = 16
 
 
+def _is_computed(image: Node) -> bool:
+    """The kernel casts a stored image as it reads it."""
+    base = base_of(image)
+    return _is_computed(operand(base)) if base.target is CAST else is_pointwise(base)
+
+
 @rewrite(Sample)
 def sample_by_formula(node: Node) -> Outcome:
     """Sample(x.sigmoid(), points)  ->  a weighted sum of x[taps].sigmoid(), as in stock, if there are few points.
@@ -20,9 +27,9 @@ def sample_by_formula(node: Node) -> Outcome:
     Nothing else may read the image. Bicubic samples and volumes have so many taps that the loop compiles slowly.
     """
     sample: Sample[Node] = Sample.read(node)
-    if len(sample.points) != 2 or sample.mode not in (NEAREST, BILINEAR):
+    if len(sample.points) != 2 or sample.mode not in (NEAREST, BILINEAR) or uses_triton(value(node).device):
         return None
-    if not is_pointwise(base_of(sample.image)) or not only_feed(view_chain(sample.image), [node]):
+    if not _is_computed(sample.image) or not only_feed(view_chain(sample.image), [node]):
         return None
     taps = value(node).numel() * TAPS[sample.mode] ** 2
     if not repays(STORES_FOR_A_TAP * taps, value(base_of(sample.image)).numel()):
