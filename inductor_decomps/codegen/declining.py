@@ -93,16 +93,20 @@ def unpacked(kernel: AtenKernel[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
     return op, unpack(args), {key: unpack(value) for key, value in kwargs.items()}
 
 
-def _as_promised(result: torch.Tensor, promised: torch.Tensor) -> torch.Tensor:
-    return result if (result.stride(), result.dtype) == (promised.stride(), promised.dtype) else promised.copy_(result)
+def _as_promised(result: torch.Tensor, kernel: AtenKernel[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
+    if result.dtype == dtype and result.permute(kernel.order).is_contiguous():
+        return result
+    return AtenKernel.fake(kernel.replace(dtype=dtype)).copy_(result)
 
 
 @reference_of(AtenKernel)
 @reference_of(AtenExtremes)
 def _run(kernel: AtenKernel[torch.Tensor]) -> Any:
     op, args, kwargs = unpacked(kernel)
-    result, promised = op(*args, **kwargs), kernel.fake()
-    return tuple(map(_as_promised, result, promised)) if isinstance(result, tuple) else _as_promised(result, promised)
+    result = op(*args, **kwargs)
+    if isinstance(result, tuple):
+        return _as_promised(result[0], kernel, kernel.dtype), _as_promised(result[1], kernel, torch.int64)
+    return _as_promised(result, kernel, kernel.dtype)
 
 
 @lowers(AtenKernel)

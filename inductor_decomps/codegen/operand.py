@@ -115,11 +115,15 @@ class Operand:
         symbol = self.symbols()[dim]
         return any(isinstance(a, sympy.Expr) and symbol in a.free_symbols for s in self.trace().steps for a in s.args)
 
+    def periods(self) -> list[sympy.Expr]:
+        """The lengths after which an address wraps around, or moves on, along its innermost axis."""
+        axes = [symbol for symbol, size in self.ranges().items() if size != 1]
+        wraps = (part for load in self.trace().loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
+        return [part.args[-1 if part.args[1] == 1 else 1] for part in wraps if part.has(*axes[-1:])]
+
     def computes_by_lane(self, functions: Collection[str]) -> bool:
         """Whether it has one of `functions`, and an address that wraps around along its innermost axis."""
-        trace, axes = self.trace(), [symbol for symbol, size in self.ranges().items() if size != 1]
-        wraps = (part for load in trace.loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
-        return any(step.op in functions for step in trace.steps) and any(part.has(*axes[-1:]) for part in wraps)
+        return any(step.op in functions for step in self.trace().steps) and bool(self.periods())
 
     def is_flat(self, outer: int, inner: int) -> bool:
         """Whether an index that runs past the end of dimension `inner` goes on into the next step of `outer`."""

@@ -18,10 +18,11 @@ _INLINE_FUNCTIONS = ("exp", "tanh", "log1p", "sigmoid")
 # Inductor writes this in the middle of a long method, which a subclass cannot change a part of.
 _GATHER = re.compile(
     r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
-    r"for \(long (\w+) = 0; \2 < static_cast<int64_t>\(\1\); \2\+\+\)\s*{\s*tmpbuf\[\2\] = (.*);\s*}\s*"
-    r"return decomps::load_lanes<(at::vec::Vectorized<float>)>\(tmpbuf.data\(\), static_cast<int64_t>\(\1\)\);"
+    r"for \(long (\w+) = 0; \2 < (.*); \2\+\+\)\s*{\s*tmpbuf\[\2\] = (.*);\s*}\s*"
+    r"return (?:decomps::load_lanes<)?(at::vec::Vectorized<float>)(?:>|::loadu)\(tmpbuf.data\(\), \3\);"
 )
-_GATHER_IN_REGISTERS = r"return decomps::gather_lanes<\4>([&](long \2) DECOMPS_LAMBDA { return \3; });"
+_GATHER_IN_REGISTERS = r"return decomps::gather_lanes<\5>([&](long \2) DECOMPS_LAMBDA { return \4; }, \3);"
+_PART_OF_A_TILE = "transpose_mxn<float,false>("
 
 
 def _is_vector(value: Any) -> bool:
@@ -99,6 +100,14 @@ class _VectorKernel(cpp.CppVecKernel):
 
 class _TileKernel(cpp.CppTile2DKernel, _VectorKernel):
     overrides = _TileOverrides
+    preloads: IndentedBuffer
+
+    def gen_transposed_tile_load_store(self, *args: Any, **kwargs: Any) -> Any:
+        earlier, self.preloads = self.preloads, IndentedBuffer()
+        tile = super().gen_transposed_tile_load_store(*args, **kwargs)
+        earlier.splice(self.preloads.getvalue().replace(_PART_OF_A_TILE, "decomps::transpose_part("))
+        self.preloads = earlier
+        return tile
 
 
 class FasterLoops(cpp.CppKernelProxy):

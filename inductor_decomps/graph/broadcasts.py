@@ -67,12 +67,15 @@ def store_costly_broadcasts(graph: Graph) -> Iterator[Outcome]:
     As in an interpolation by hand. Inductor would compute a line's weights again for each vector of each line.
     """
     gathers = [node for node in graph.nodes if _is_gather(node) and not uses_triton(value(node).device)]
-    gathered = consumers(gathers, is_cheap)
-    for node in sorted(filter(is_pointwise, gathered)):
-        for part in (each for each in tensor_inputs(node) if each not in gathered):
+    yield from with_stored_broadcasts(consumers(gathers, is_cheap))
+
+
+def with_stored_broadcasts(steps: set[Node]) -> Iterator[Outcome]:
+    """Stores the small, costly operands that come into these steps from outside."""
+    for node in sorted(filter(is_pointwise, steps)):
+        for part in (each for each in tensor_inputs(node) if each not in steps):
             if _repays_storing(part, value(node)):
-                readers = gathered.intersection(part.users)
-                yield wrapped(part, traced(_stored, part), "a broadcast operand stored", readers)
+                yield wrapped(part, traced(_stored, part), "a broadcast operand stored", steps.intersection(part.users))
 
 
 def _repays_storing(part: Node, whole: Tensor) -> bool:

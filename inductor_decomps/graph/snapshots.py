@@ -14,15 +14,17 @@ from torch.fx import Graph, Node
 
 from ..codegen.copies import Snapshot, StridedSnapshot
 from ..codegen.primitives import PRIMITIVES, Primitive
+from ..codegen.trace import OP_COSTS
 from ..hooks import partitioner
 from ..hooks.internals import dense_strides
 from ..hooks.partitioner import has_policy, is_backward, is_recomputed_by_us, is_tangent
 from .builder import Builder
-from .cost import at_most, distinct_elements, stored_bytes
+from .cost import at_most, distinct_elements, element_cost, stored_bytes
 from .nodes import (
     SAVED_BY_EAGER,
     base_of,
     calls,
+    is_pointwise,
     is_tensor,
     is_view,
     operand,
@@ -88,9 +90,11 @@ def snapshot_new_reads(graph: Graph) -> Iterator[Outcome]:
     late = reached(filter(is_backward, graph.nodes), lambda node: filter(runs_late, node.all_input_nodes))
     reads: dict[Node, list[Node]] = {}  # the views of each tensor that someone may overwrite
     for node in sorted(filter(_is_forward_tensor, forward - late)):
-        if (base := base_of(node)).op == "get_attr" or SAVED_BY_EAGER in base.meta or not users(node) & late:
+        if (base := base_of(node)).op == "get_attr" or not users(node) & late:
             continue
-        if base.op == "placeholder" or base in aliased:
+        if SAVED_BY_EAGER in base.meta:
+            yield Mark([base] if _is_cheaper_to_save(base) else [], partitioner.SAVE)
+        elif base.op == "placeholder" or base in aliased:
             reads.setdefault(base, []).append(node)
         elif not has_policy(base):  # or the partitioner could compute it again from such a tensor
             yield Mark([base], partitioner.SAVE)
@@ -100,6 +104,13 @@ def snapshot_new_reads(graph: Graph) -> Iterator[Outcome]:
         readers = users(source) - {graph.output_node(), *writers, *aliases}
         if not shows_its_memory(source):
             yield wrapped(source, functools.partial(_snapshot, source), readers=readers)
+
+
+def _is_cheaper_to_save(node: Node) -> bool:
+    """Of `x.sigmoid()`. The partitioner would save `x` as if that were free, but it must be copied."""
+    if not is_pointwise(node) or has_policy(node) or element_cost(node) < OP_COSTS["exp"]:
+        return False
+    return any(_UNSAVED in each.meta and stored_bytes(each) >= stored_bytes(node) for each in tensor_inputs(node))
 
 
 def _fewest_bytes(views: list[Node], aliased: set[Node]) -> set[Node]:

@@ -9,16 +9,23 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import DEVICES, FLOATS, uses_triton
-from ..graph.cost import LEAST_COVERED, at_most, estimate
+from ..codegen.short_lines import suits_pixels
+from ..graph.cost import LEAST_COVERED, at_most, estimate, static_size
 from .ops import SeparableFilter
 from .slides import MOST_TAPS
 
 # With fewer elements in a line of the result, the C++ kernel's time goes into starting lines.
 SHORTEST_LINE = 16
+# A filter takes this many times as long to start a line as a pooling does.
+START_COST = 2
+# A window of this many taps gains so much by being separated that its lines may be short.
+LARGE_WINDOW = 100
 # Stock's loop is as fast for windows that tile an image, if their rows are longer than this.
 LONGEST_TILING_WINDOW = 8
 # Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
 FEWEST_TILED_CHANNELS = 16
+# With more taps than this at a stride, oneDNN's depthwise convolution is faster, given as many channels.
+LONGEST_STRIDED_FILTER = 16
 # A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
 LONGEST_FILLED_STRIDE = 4
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
@@ -28,7 +35,10 @@ WORK_FOR_A_TABLE = 16
 def has_short_lines(call: SeparableFilter[Tensor]) -> bool:
     size = call.size(call.image.shape)
     elements = estimate(size[-1] * (size[1] if call.channels_last else 1))
-    return elements < SHORTEST_LINE and not uses_triton(call.image.device)
+    is_shared = all(static_size(taps.shape[0]) == 1 for taps in call.taps)
+    is_planar = is_shared and not call.channels_last
+    takes_pixels = is_planar and suits_pixels([*map(estimate, call.image.shape)], estimate(size[-1]), START_COST)
+    return elements < SHORTEST_LINE and not takes_pixels and not uses_triton(call.image.device)
 
 
 def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
@@ -43,7 +53,8 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
         return f"it may have more than {MOST_TAPS} taps along an axis"
     if uses_triton(image.device):
         return None
-    if has_short_lines(call):
+    separates = len(call.dims) > 1 and estimate(math.prod(slide.kernel for slide in slides)) >= LARGE_WINDOW
+    if has_short_lines(call) and not separates:
         return "its lines are short"
     size = call.size(image.shape)
     tables = sum(slide.taps.shape[0] * slide.kernel for slide in slides if slide.taps is not None)
@@ -51,6 +62,15 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
     if not is_shared and estimate(math.prod(size)) < WORK_FOR_A_TABLE * SHORTEST_LINE * estimate(tables):
         return "each of its channels has its own taps, and few pixels"
     return None
+
+
+def suits_onednn(call: SeparableFilter[Tensor]) -> bool:
+    """Of a convolution. Along one axis separating saves nothing, and at a stride ours computes too many outputs."""
+    *others, last = call.slides(call.image.shape)
+    is_long = last.stride > 1 and estimate(last.kernel) > LONGEST_STRIDED_FILTER and not call.transposed
+    is_flat = all(estimate(slide.kernel) == 1 for slide in others)
+    has_wide_pixels = estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
+    return is_long and is_flat and has_wide_pixels and not uses_triton(call.image.device)
 
 
 def leaves_long_gaps(call: SeparableFilter[Tensor]) -> bool:
@@ -67,12 +87,24 @@ def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
         return "its windows are far apart"
     if call.transposed and leaves_long_gaps(call):
         return "its windows are far apart"
-    tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides) and len(slides) == 2
+    return "stock pools these sizes as fast" if not call.transposed and _stock_is_as_fast(call) else None
+
+
+def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
+    """Of a mean. Stock's loop adds up every tap of every window, and fuses into its readers."""
+    image, slides = call.image, call.slides(call.image.shape)
+    tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides)
+    if uses_triton(image.device):
+        return tiles and len(slides) == 2
     if call.channels_last:
-        fills_vectors = estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
-    else:
-        is_transposed = estimate(call.image.stride(-2)) < estimate(call.image.stride(-1))
-        fills_vectors = is_transposed or slides[-1].kernel > LONGEST_TILING_WINDOW
-    if tiles and not call.transposed and (fills_vectors or uses_triton(call.image.device)):
-        return "stock pools these sizes as fast"
-    return None
+        is_short = len(call.dims) == 1 and not any(call.before) and call.taps[0].shape[1] <= LONGEST_TILING_WINDOW
+        return (tiles or is_short) and estimate(image.shape[1]) >= FEWEST_TILED_CHANNELS
+    is_transposed = estimate(image.stride(-2)) < estimate(image.stride(-1))
+    return tiles and (is_transposed or (len(slides) == 2 and slides[-1].kernel > LONGEST_TILING_WINDOW))
+
+
+def masks_short_lines(call: SeparableFilter[Tensor]) -> bool:
+    """Whether stock's loop of a mean would mask each tap, a pixel at a time, and read all of the image."""
+    last = call.slides(call.image.shape)[-1]
+    reads_lines = estimate(last.source) > 1 and last.kernel >= LEAST_COVERED * last.stride
+    return any(call.before) and not call.channels_last and reads_lines and has_short_lines(call)

@@ -6,6 +6,7 @@ import sympy
 import torch
 
 from .. import decisions
+from ..codegen import short_lines
 from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
 from ..codegen.inductor import TensorBox, current_node, hint, static
@@ -14,6 +15,7 @@ from ..codegen.primitives import lowers
 from ..graph.cost import estimate
 from ..hooks.internals import suggest_memory_format
 from . import programs
+from .claims import START_COST
 from .cpu import launch as cpu
 from .cpu import reductions as cpu_reductions
 from .cpu.schedule import MOST_SPLIT_CHANNELS
@@ -21,6 +23,9 @@ from .cuda import launch as cuda
 from .cuda import reductions as cuda_reductions
 from .ops import Prefilter, ReduceResampled, Resample, SeparableFilter
 from .resampling import Filtering, Resampling
+
+# A resize that shrinks a plane more than this skips most of it.
+MOST_SHRUNK = 8
 
 
 def _layouts(image: TensorBox) -> tuple[bool, bool]:
@@ -41,6 +46,13 @@ def _layouts(image: TensorBox) -> tuple[bool, bool]:
     return channels_last, channels_last
 
 
+def _repays_a_copy(resize: Resample[TensorBox]) -> bool:
+    """Whether it reads enough of an image of floats."""
+    source, size = (hint(math.prod(each)) for each in (resize.image.get_size()[2:], resize.crop_size))
+    reads_most = resize.filter == "area" or source <= (1 if resize.picks else MOST_SHRUNK) * size
+    return reads_most and resize.image.get_dtype().is_floating_point
+
+
 def _record(resize: Resample[TensorBox], strategy: str) -> None:
     decisions.applied("resize", f"{resize.filter}{' transposed' * resize.transposed}: {strategy}", current_node())
 
@@ -48,7 +60,12 @@ def _record(resize: Resample[TensorBox], strategy: str) -> None:
 @lowers(Resample)
 def _resample(resize: Resample[TensorBox]) -> TensorBox:
     device = cuda if uses_triton(resize.image.get_device()) else cpu
-    result, strategy = device.resample(Resampling(resize, *_layouts(resize.image)))
+    if _repays_a_copy(resize) and short_lines.takes_pixels(resize.image, resize.crop_size[-1]):
+        result, strategy = short_lines.in_pixels(
+            "resize", resize.image, lambda image: cpu.resample(Resampling(resize.replace(image=image), True, True))
+        )
+    else:
+        result, strategy = device.resample(Resampling(resize, *_layouts(resize.image)))
     _record(resize, strategy)
     return result
 
@@ -59,9 +76,15 @@ def _separable_filter(call: SeparableFilter[TensorBox]) -> TensorBox:
     interleaved, channels_last = _layouts(call.image)
     if call.channels_last and Operand(call.image).is_dense_along(1):  # also of lines, for which torch has no name
         interleaved = channels_last = True
-    if device is cpu and any(static(taps.get_size()[0]) != 1 for taps in call.taps):
+    is_shared = all(static(taps.get_size()[0]) == 1 for taps in call.taps)
+    if device is cpu and not is_shared:
         interleaved = channels_last = False  # a vector has one weight for all its lanes
-    result, strategy = device.separable_filter(Filtering(call, interleaved, channels_last))
+    if is_shared and short_lines.takes_pixels(call.image, call.size(call.image.get_size())[-1], START_COST):
+        result, strategy = short_lines.in_pixels(
+            "resize", call.image, lambda image: cpu.separable_filter(Filtering(call.replace(image=image), True, True))
+        )
+    else:
+        result, strategy = device.separable_filter(Filtering(call, interleaved, channels_last))
     decisions.applied("resize", f"separable filter{' transposed' * call.transposed}: {strategy}", current_node())
     return result
 

@@ -60,8 +60,7 @@ def _forward(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> An
     reason = claims.why_no_mean(call) if _is_valid(call) else "its windows are single pixels, or may not fit"
     if not reason:
         return call.run() if image.dim() == rank + 2 else call.run()[0]
-    masks_each_tap = _is_valid(call) and any(call.before) and not call.channels_last  # in stock's loop
-    if masks_each_tap and claims.has_short_lines(call):
+    if _is_valid(call) and claims.masks_short_lines(call):
         decisions.declined("resize", op, reason, "ATen's kernel runs.")
         return leave_to_aten(op, [image, *args], kwargs, call.fake() if image.dim() == rank + 2 else call.fake()[0])
     decisions.declined("resize", op, reason, "Stock compiles it.")

@@ -27,7 +27,7 @@ RULE = Rule(
             reuse_size,
             reductions.fuse_reductions,
         ),
-        "Lines are read in memory order": (layouts.follow_memory_order,),
+        "Lines are read in memory order": (layouts.follow_memory_order, layouts.resize_along_long_axis),
     },
     post_grad={"A result goes straight into a cat": (writing_into_cat(Resample), writing_into_cat(SeparableFilter))},
 )

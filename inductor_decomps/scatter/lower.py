@@ -11,9 +11,9 @@ from .. import decisions
 from ..codegen import inductor
 from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
-from ..codegen.inductor import Index, TensorBox, hint, ops
+from ..codegen.inductor import FloorDiv, Index, TensorBox, hint, ops
 from ..codegen.kernel import dense_layout
-from ..codegen.loops import SLOW_AS_SCALARS
+from ..codegen.loops import SHORTEST_VECTOR_LOOP, SLOW_AS_SCALARS
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from ..codegen.trace import COSTLY_FUNCTIONS
@@ -45,8 +45,20 @@ def _in_vectors(values: TensorBox, slow: Collection[str] = COSTLY_FUNCTIONS) -> 
 
 @lowers(primitives.CheckedIndex)
 def _checked_index(call: primitives.CheckedIndex[TensorBox]) -> TensorBox:
-    index, size = _in_vectors(call.index, {"to_dtype", *SLOW_AS_SCALARS}), sympy.sympify(call.size)
-    return _backend(call.index).checked_index(index, size, call.wraps, _promised().dtype)
+    how = sympy.sympify(call.size), call.wraps, _promised().dtype
+    if _backend(call.index) is cpu and (lines := _in_lines(call.index)):
+        return inductor.lower(aten.view.default, cpu.checked_lines(lines, *how), call.index.get_size())
+    return _backend(call.index).checked_index(_in_vectors(call.index, {"to_dtype", *SLOW_AS_SCALARS}), *how)
+
+
+def _in_lines(index: TensorBox) -> Operand | None:
+    """A flattened image of positions, such as `rows[:, None] * width + columns`, as its lines again."""
+    flat = Operand(index)
+    width = min(filter(None, map(inductor.static, flat.periods())), default=0)
+    if width < SHORTEST_VECTOR_LOOP or inductor.static(flat.size[-1] % width) != 0:
+        return None
+    lines = Operand(inductor.lower(aten.view.default, index, [FloorDiv(sympy.prod(flat.size), width), width]))
+    return None if lines.periods() else lines
 
 
 @lowers(primitives.JoinedIndex)

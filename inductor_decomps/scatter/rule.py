@@ -70,6 +70,7 @@ RULE = Rule(
             storage.store_narrow_rows,
             storing_broadcast_operands([Gather]),
             store_costly_broadcasts,
+            storage.store_lines_of_positions,
             storage.sum_features,
             neighbours.sum_all_edges,
             reuse_size,  # or the summed tensor would be stored for its size alone

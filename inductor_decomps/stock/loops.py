@@ -16,14 +16,18 @@ from .. import rules
 from ..codegen import headers, vectors
 from ..codegen.cpp import checked_call
 from ..codegen.devices import thread_count
-from ..codegen.inductor import static
+from ..codegen.inductor import hint, static
 from ..codegen.kernel import KERNEL_MARK, KernelNode
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
 from ..codegen.primitives import PRIMITIVES
+from ..codegen.trace import COSTLY_FUNCTIONS
 from ..graph.nodes import base_of, consumers, is_view, operand
 from ..hooks import patches
 from ..hooks.patches import Patch
 from .exceptions import with_exceptions_carried
+
+# With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
+MOST_GATHERS = 27
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
@@ -54,7 +58,7 @@ def _has_our_kernels() -> bool:
 def _does_our_work(node: Any) -> bool:
     """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
     has_a_primitive = any(origin.target in PRIMITIVES for origin in node.node.get_origins())
-    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node)
+    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node) or _rearranges_our_result(node)
 
 
 def _saves_a_mask_for_us(node: Any) -> bool:
@@ -94,20 +98,54 @@ def _innermost_step(move: Any) -> Any:
     return step_of(move.index, move.var_names[-1]) if move.var_names else 0
 
 
+def _has_gaps(move: Any) -> bool:
+    return _innermost_step(move) not in (0, 1)
+
+
+def _branches_on_gathers(nodes: Any) -> bool:
+    """Whether a loop reads with gaps, and has a step that scalar code turns into a branch or a call.
+
+    Inductor counts the gathers and goes scalar. But a branch on a `relu`'s sign or on a new maximum is mispredicted.
+    A gather under a mask, or by an index, gains too little.
+    """
+    if any(node._body.subblocks or node._body.indirect_vars for node in nodes):
+        return False
+    steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
+    gathers = sum(_has_gaps(read) for node in nodes for read in node.read_writes.reads)
+    return bool(steps & {*SLOW_AS_SCALARS, "max", "min"}) and 0 < gathers <= MOST_GATHERS
+
+
+def _has_a_formula(node: Any) -> bool:
+    """Whether a window, a padding or a resize is computed inside it, by the formula that stock has for it."""
+    ops = (str(origin.meta.get("original_aten")) for origin in node.node.get_origins())
+    return any(rules.rule_for(op) in ("resize", "window") or op == "aten.unfold.default" for op in ops)
+
+
+def _rearranges_our_result(node: Any) -> bool:
+    """Such a loop is there only because our kernel could not fuse it. One with an `exp` keeps stock's."""
+    if not node._body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS):
+        return False
+    reads = [read for read in node.read_writes.reads if isinstance(V.graph.name_to_buffer.get(read.name), KernelNode)]
+    return bool(reads) and any(map(_has_gaps, [*reads, *node.read_writes.writes]))
+
+
 class _Loops(CppKernelProxy):
     """Writes one loop nest: as stock does, unless it does work of ours."""
 
     is_ours = False
 
     def codegen_nodes(self, nodes: Any) -> None:
-        self.is_ours = any(map(_does_our_work, nodes))
+        branches = _branches_on_gathers(nodes)
+        self.is_ours = any(map(_does_our_work, nodes)) or (branches and any(map(_has_a_formula, nodes)))
         if not self.is_ours:
             return super().codegen_nodes(nodes)
         self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
         self.tile2d_kernel_cls = vectors.FasterLoops.tile2d_kernel_cls
         moves = [move for node in nodes for move in node.read_writes.reads_and_writes()]
         settings = vectors.settings_for([*map(_innermost_step, moves)])
-        with patches.wrapped({Patch.CPP_VECTORS: _scalar_if_narrow}), config.patch(settings):
+        reduces_across = any(node.is_reduction() and _rearranges_our_result(node) for node in nodes)
+        choose = _vectors_if_long if branches or reduces_across else _scalar_if_narrow
+        with patches.wrapped({Patch.CPP_VECTORS: choose}), config.patch(settings):
             return super().codegen_nodes(nodes)
 
 
@@ -125,14 +163,25 @@ def _outermost_threads(stock: Callable[..., Any], nest: Any) -> Any:
     return found if is_short else type(found)(parallel_depth=found.start_depth, start_depth=0)
 
 
+def _lengths(sizes: Any) -> list[Any]:
+    return [length for group in max(sizes, key=lambda each: len(each[1])) for length in group]
+
+
+def _vectors_if_long(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
+    with config.patch({"cpp.enable_tiling_heuristics": False}):
+        _, axes, *_ = found = stock(selector, functions, sizes)
+    is_long = axes and hint(_lengths(sizes)[axes[-1]]) >= SHORTEST_GATHERED_VECTOR
+    return found if is_long else stock(selector, functions, sizes)
+
+
 def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
     _, axes, *rest = found = stock(selector, functions, sizes)
-    lengths = [length for group in max(sizes, key=lambda each: len(each[1])) for length in group]
-    if len(axes) != 1 or not 1 < (static(lengths[axes[0]]) or 0) < SHORTEST_GATHERED_VECTOR:
+    if not axes or not 1 < (static(_lengths(sizes)[axes[-1]]) or 0) < SHORTEST_GATHERED_VECTOR:
         return found
     bodies = _get_loop_body(functions)
     is_plain = not any(SLOW_AS_SCALARS & body.op_counts.keys() for body in bodies)
-    return ([], [], *rest) if is_plain and any(body.indirect_vars for body in bodies) else found
+    moves_lanes = len(axes) > 1 or any(body.indirect_vars for body in bodies)  # it transposes, or it gathers
+    return ([], [], *rest) if is_plain and moves_lanes else found
 
 
 def _defined(stock: Callable[..., str], scheduling: Any, source: str, nodes: Any, *args: Any, **kwargs: Any) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -138,11 +138,17 @@ def _pixels(image: Tensor, index: Tensor, points: Sequence[int]) -> Tensor:
     return image.to(compute_dtype(image.dtype)).flatten(2).gather(2, index).reshape(*image.shape[:2], *points)
 
 
-def _unrounded(warp: ops.Sample[Tensor] | ops.WeightedSamples[Tensor]) -> Tensor:
-    return sum(  # type: ignore[return-value]
-        torch.where(inside, _pixels(warp.image, index, warp.points), 0) * math.prod(tap.weight for tap in taps)
-        for index, inside, taps in _corners(warp, warp.image.shape)
+def _blended(corners: Sequence[Any], pixels: Iterable[Tensor]) -> Any:
+    """`pixels` has the image's values at each of the corners."""
+    return sum(
+        torch.where(inside, own, 0) * math.prod(tap.weight for tap in taps)
+        for (_, inside, taps), own in zip(corners, pixels)
     )
+
+
+def _unrounded(warp: ops.Sample[Tensor] | ops.WeightedSamples[Tensor]) -> Tensor:
+    corners = list(_corners(warp, warp.image.shape))
+    return _blended(corners, (_pixels(warp.image, index, warp.points) for index, _, _ in corners))
 
 
 @reference_of(ops.Sample)
@@ -152,11 +158,9 @@ def _sample(warp: ops.Sample[Tensor]) -> Tensor:
 
 def sample_by_one_gather(warp: ops.Sample[Tensor]) -> Tensor:
     """The same. Inductor would store a costly image that several gathers read."""
-    indices, masks, taps = zip(*_corners(warp, warp.image.shape))
-    pixels = _pixels(warp.image, torch.cat(indices, 2), [len(indices), *warp.points]).unbind(2)
-    weights = (math.prod(tap.weight for tap in each) for each in taps)
-    total: Any = sum(torch.where(inside, own, 0) * weight for inside, own, weight in zip(masks, pixels, weights))
-    return total.to(warp.image.dtype).contiguous()
+    corners = list(_corners(warp, warp.image.shape))
+    pixels = _pixels(warp.image, torch.cat([index for index, _, _ in corners], 2), [len(corners), *warp.points])
+    return _blended(corners, pixels.unbind(2)).to(warp.image.dtype).contiguous()
 
 
 @reference_of(ops.Coverage)

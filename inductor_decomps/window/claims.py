@@ -4,7 +4,6 @@ They see sizes and no nodes. A dynamic size counts by its example value, so a ke
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from ..graph.cost import LEAST_COVERED, at_most, estimate
@@ -32,13 +31,12 @@ MOST_UNROLLED_TAPS = 9
 MOST_MAXIMA = 4
 # This many lines are merged into their maximum as they are read. With more, the loop takes long to compile.
 FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
-# An op that costs this many additions, such as `exp`, is too slow for a loop without vectors.
-COSTLY_STEP = 8
+# An `unfold` that repeats each pixel at most this often is stored, if its readers would divide to find each window.
+MOST_STORED_OVERLAP = 4
 # A circular padding, or one of a costly op, is computed in its readers if they crop it to this share.
 LARGEST_CROP = 0.25
-# Adaptive pooling goes down a window's lines in whole vectors, and then slowly across. ATen's kernel is faster if a
-# line has fewer elements than this, or if channels-last windows have fewer lines and their pixels this many channels.
-SHORTEST_ADAPTIVE_LINE, FEWEST_ADAPTIVE_LINES, MANY_CHANNELS = 8, 4, 32
+# Adaptive pooling goes down a window's lines in whole vectors. ATen's kernel is faster for lines shorter than this.
+SHORTEST_ADAPTIVE_LINE = 8
 # Stock's loop visits the padding too, and loses to ATen's kernel if less than this share of a window is in the image.
 LEAST_INSIDE = 0.5
 # A fold whose windows tile the image only moves data. A copy is faster if it moves runs this long.
@@ -48,6 +46,11 @@ SHORTEST_COPIED_RUN = 8
 def share_inside(windows: Windows) -> float:
     """Of a window's taps, the most that can lie in the image. Only ATen's kernels skip the others."""
     return math.prod(min(estimate(axis.size) / axis.span, 1) for axis in windows.axes)
+
+
+def masks_most_lanes(windows: Windows) -> bool:
+    """Of stock's loop of an `unfold`. With one window in a line, a tap's mask is the same all down the image."""
+    return estimate(windows.windows[-1]) > 1 and share_inside(windows) < LEAST_INSIDE
 
 
 def why_sparse(windows: Windows) -> str | None:
@@ -62,9 +65,9 @@ def are_long_tiles(windows: Windows) -> bool:
     return all(at_most(axis.windows * axis.kernel, axis.size) for axis in windows.axes)
 
 
-def skips_many_lines(windows: Windows) -> bool:
-    """Whether a line of windows lies on several lines of pixels, most of which are its own."""
-    lines, step = math.prod(windows.kernel[:-1]), math.prod(windows.stride[:-1])
+def skips_many_lines(windows: Windows, axes: int) -> bool:
+    """Whether a window lies on several lines along its first `axes`, most of which are its own."""
+    lines, step = math.prod(windows.kernel[:axes]), math.prod(windows.stride[:axes])
     return FEWEST_MERGED_LINES <= lines <= min(2 * step, MOST_MERGED_LINES)
 
 
@@ -98,9 +101,6 @@ def why_no_fold(windows: Windows, inner: int = 1) -> str | None:
     return why_not_by_lines(windows, inner)
 
 
-def why_not_adaptive(shape: Sequence[Any], windows: Sequence[Any], channels_last: bool) -> str | None:
-    """For adaptive.h, given the shape of an image."""
-    if not channels_last:
-        return "its lines are short" if estimate(shape[-1]) < SHORTEST_ADAPTIVE_LINE else None
-    is_flat = estimate(shape[-2]) < FEWEST_ADAPTIVE_LINES * estimate(windows[-2])
-    return "its windows have few lines" if is_flat and estimate(shape[1]) >= MANY_CHANNELS else None
+def why_not_adaptive(width: Any) -> str | None:
+    """For adaptive.h, given the width of a plane."""
+    return "its lines are short" if estimate(width) < SHORTEST_ADAPTIVE_LINE else None

@@ -86,8 +86,7 @@ def largest_of_windows(call: MaxPool[Tensor]) -> Tensor:
     return _laid_out(functools.reduce(torch.maximum, taps), call.channels_last)
 
 
-def largest_of_lines(call: MaxPool[Tensor]) -> Tensor:
-    """The maximum over every axis of the windows but the last, for each column of the image."""
-    columns = call.image.shape[-1]
-    axes = [*call.axes[:-1], Axis(columns, columns, 1, 1, 1, 0)]
+def largest_of_lines(call: MaxPool[Tensor], merged: int) -> Tensor:
+    """The maximum over the windows' first `merged` axes, for each pixel along the others."""
+    axes = [*call.axes[:merged], *(Axis(size, size, 1, 1, 1, 0) for size in call.image.shape[2 + merged :])]
     return functools.reduce(torch.maximum, _slices(_padded(call.image, axes), axes))

@@ -22,7 +22,6 @@ RULE = Rule(
             poolings.pool_long_tiles,
             poolings.pool_by_maxima,
             poolings.pool_lines_first,
-            poolings.pool_sequences_by_aten,
             poolings.pool_transposed_planes,
         ),
         "Lines are read in memory order": (layouts.pad_in_memory_order,),

@@ -33,6 +33,13 @@ def max_pooled(p):
 
 
 @ours
+def many_small_planes(p):
+    x = p.let(f"torch.cat([{(y := p.image(2))}, {y} / 2, {y}.flip(-1), -{y}], 1).repeat(1, 4, 4, 1)")
+    pools = (f"F.{kind}_pool2d({x}, {p.choice(2, 3)}, {p.choice(1, 2)}, 1)" for kind in ("max", "avg"))
+    p.let(p.choice(*pools, f"F.pad({x}, [1] * 4, 'replicate')", f"F.interpolate({x}, (5, 7), mode='bilinear')"))
+
+
+@ours
 def peaks(p):
     heat = functions_of(p, p.image(2))
     pooled = p.choice(f"F.max_pool2d({heat}, 3, 1, 1)", f"F.adaptive_max_pool2d({heat}, 1)")

@@ -85,3 +85,21 @@ def test_the_mask_that_a_relu_saves_beside_a_resize_is_stored_in_whole_vectors()
     )
     masks = [kernel.source for kernel in result.graphs[0].kernels if "bool* out_ptr" in kernel.source]
     assert masks and not any(re.search(r"tmp\d+\.store\(out_ptr\d+ \+ [^,]*, ", source) for source in masks)
+
+
+def test_a_tall_image_of_one_column():
+    fn = lambda x: F.interpolate(x, (50, 2), mode="bicubic")
+    check(fn, torch.randn(1, 2, 40, 1, requires_grad=True), fires="down the image")
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape"),
+    [
+        (lambda x: F.interpolate(x, (30, 50))[..., 1::2] * 2, (2, 3, 17, 40)),
+        (lambda x: F.interpolate(x, 50).mT.contiguous(), (2, 3, 40)),
+        (lambda x: F.interpolate(x, (5, 7)), (2, 3, 40, 4)),
+    ],
+    ids=["a stepped slice", "a transposed sequence", "short lines"],
+)
+def test_a_nearest_resize_that_is_computed_in_its_reader(fn, shape):
+    assert len(check(fn, torch.randn(shape), fires="C++ gather").kernels) == 1

@@ -243,7 +243,7 @@ def test_a_declined_gradient_with_ceil_mode_is_atens():
     [
         (lambda x: F.avg_pool2d(x, 2, 8), "far apart", False),
         (lambda x: F.avg_pool2d(x.mT.contiguous().mT, 2), "as fast", False),
-        (lambda x: F.avg_pool2d(x[0], 17, 17, 8, count_include_pad=False), "short", True),
+        (lambda x: F.avg_pool2d(x[0], (3, 17), (3, 17), (1, 8), count_include_pad=False), "short", True),
     ],
 )
 def test_means_that_the_kernels_lose_on_are_declined(pool, reason, is_atens):
@@ -254,3 +254,34 @@ def test_means_that_the_kernels_lose_on_are_declined(pool, reason, is_atens):
 def test_the_gradient_of_means_that_are_far_apart_is_atens():
     result = check(lambda x: F.avg_pool2d(x, 3, 8, 1), torch.randn(2, 3, 20, 150, requires_grad=True), fires=None)
     assert result.aten_calls == ["aten.avg_pool2d_backward"]
+
+
+@pytest.mark.parametrize("stride", [2, 3])
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_many_taps_at_a_stride(stride, mode):
+    fn = lambda x, taps: blur(F.pad(x, (6, 6), mode), taps, stride=stride)
+    x = torch.randn(1, 2, 1700)
+    x[0, 1, 801] = torch.nan
+    assert_filters(fn, x.requires_grad_(), torch.rand(13), count=2, mode="cpp")
+
+
+def test_many_taps_at_a_stride_are_atens_for_many_channels():
+    result = checked_on(
+        "generated", lambda x, t: blur(x, t, stride=2), torch.rand(2, 16, 200), torch.rand(25), fires=None
+    )
+    assert "many channels" in result.reasons[0] and not filters_in(result)
+
+
+def test_a_large_window_is_separated_even_if_its_lines_are_short():
+    assert_filters(lambda x, t: blur(x, t, t), torch.rand(1, 2, 30, 15), torch.rand(11), count=1, mode="cpp")
+
+
+def test_a_short_mean_of_wide_pixels_along_one_axis_is_stocks():
+    x = channels_last(torch.rand(2, 16, 200))
+    assert "as fast" in checked_on("generated", lambda x: F.avg_pool1d(x, 7, 2), x, fires=None).reasons[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"count_include_pad": False}])
+def test_a_mean_that_is_cropped_to_short_lines(options):
+    fn = lambda x: F.avg_pool2d(x, 3, 2, 1, **options)[..., 1:5] + 1
+    check(fn, torch.rand(2, 8, 39, 200), fires="short lines")

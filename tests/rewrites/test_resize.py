@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
-from tests.rewrites.support import changes, image
+from tests.rewrites.support import changes, image, rand
 
 
 def test_fold_crop():
@@ -91,3 +91,16 @@ def test_follow_memory_order():
 + v4 = permute(v3, [0, 1, 3, 2])
 + v5 = clone(v4)""",
     )
+
+
+def test_resize_along_long_axis():
+    found = changes("resize_along_long_axis", lambda x: F.interpolate(x, (50, 2), mode="bilinear"), rand(1, 2, 40, 1))
+    assert "- v0 = Resample(image=in0" in found and "size=[2, 50]" in found
+
+
+@pytest.mark.parametrize(
+    "x", [rand(1, 2, 40, 9), rand(1, 2, 9, 1), rand(1, 2, 40, 1).byte()], ids=["wide", "low", "rounded"]
+)
+def test_images_that_are_not_tall_and_narrow_floats_keep_their_axes(x):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("resize_along_long_axis", lambda x: F.interpolate(x, (50, 2), mode="bilinear"), x)

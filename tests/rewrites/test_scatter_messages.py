@@ -4,6 +4,7 @@ import pytest
 import torch
 from expecttest import assert_expected_inline
 
+from harness.compare import check, run
 from tests.rewrites.support import changes, index, leaf, rand, summed
 
 
@@ -246,3 +247,34 @@ def test_long_rows_of_a_small_table_are_summed_by_stock():
     assert "EdgeSums(" in changes("sum_features", fn, rand(1000, 200), index(1000, 20))
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("sum_features", fn, rand(5, 200), index(5, 20))
+
+
+def resized_by_hand(x, scale, columns=40):
+    places = lambda count: (torch.arange(count) * scale + 0.5).floor().clamp(0, 9).abs().long()
+    positions = places(40)[:, :, None] * 10 + places(columns)[:, None]
+    return x.gather(2, positions.view(2, 1, -1).expand(-1, 3, -1))
+
+
+def test_store_lines_of_positions():
+    assert changes("store_lines_of_positions", resized_by_hand, rand(2, 3, 100), rand(2, 1)).count("= Stored(") == 2
+
+
+def test_positions_that_few_pixels_share_are_not_stored():
+    assert changes("store_lines_of_positions", resized_by_hand, rand(2, 3, 100), rand(2, 1), 16).count("= Stored(") == 1
+
+
+@pytest.mark.parametrize("columns", [40, 37])
+def test_an_image_of_positions_is_checked_a_line_at_a_time(columns):
+    result = check(
+        resized_by_hand, torch.rand(2, 3, 100), torch.tensor([[0.3], [0.2]]), columns, fires="one index for many"
+    )
+    assert any(f"width = {columns};" in kernel.source for kernel in result.kernels)
+    with pytest.raises(IndexError):
+        run(resized_by_hand, torch.rand(2, 3, 99), torch.tensor([[0.3], [0.2]]), columns)
+
+
+def test_a_computed_table_of_narrow_rows_is_computed_once():
+    fn = lambda x, i: x.relu().gather(0, i[:, None].expand(-1, 3))
+    assert "Gather(" in changes("check_and_flatten_gather", fn, rand(5, 3), index(5, 40))
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("check_and_flatten_gather", fn, rand(50, 3), index(50, 40))

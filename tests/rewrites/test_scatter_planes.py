@@ -1,5 +1,6 @@
 """The rewrites that turn planes into rows."""
 
+import pytest
 from expecttest import assert_expected_inline
 
 from tests.rewrites.support import changes, index, rand, summed
@@ -159,3 +160,8 @@ def test_transpose_reduced_planes():
 def test_a_scatter_of_transposed_rows_is_a_scatter_of_rows():
     fn = lambda x, i: x.new_zeros(16, 9).index_add(1, i, x.T)
     assert "dim=0" in changes("scatter_rows_of_planes", fn, rand(40, 16), index(9, 40))
+
+
+def test_planes_are_not_transposed_for_a_small_part_of_a_gather():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("gather_rows_of_planes", lambda x, i: x[:, i][:, :8] + 1, rand(16, 9), index(9, 200))

@@ -26,6 +26,14 @@ def test_pool_by_maxima():
     assert "MaxPool(" in lines(found, "-") and lines(found, "+").count("maximum(") == 3
 
 
+def test_a_stored_line_is_pooled_by_maxima_at_a_stride_of_one():
+    assert lines(changes("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1), rand(2, 3, 90)), "+").count("maximum(") == 2
+
+
+def test_a_flat_unfold_that_repeats_each_pixel_often_is_not_stored():
+    assert "Unfold(" in lines(changes("keep_as_formula", lambda x: F.unfold(x, 3).sum(1), rand(2, 3, 8, 40)), "-")
+
+
 def test_a_pooling_whose_positions_are_read_is_not_made_maxima():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("pool_by_maxima", lambda x: F.max_pool2d(x, 2), channels_last(leaf(2, 16, 5, 9)))
@@ -63,11 +71,6 @@ def test_pool_lines_first():
     assert "kernel=[1, 5]" in lines(found, "+") and lines(found, "+").count("maximum(") == 4
 
 
-def test_pool_sequences_by_aten():
-    found = changes("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8), rand(2, 3, 90))
-    assert "MaxPool(" in lines(found, "-") and "max_pool1d" in lines(found, "+")
-
-
 def test_pad_in_memory_order():
     found = changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 7, 9))
     assert "before=[3, 1]" in lines(found, "-") and "before=[1, 3]" in lines(found, "+")
@@ -85,9 +88,12 @@ LEFT_ALONE = {
     "doubles": ("pool_long_tiles", lambda x: F.max_pool1d(x.double(), 300), (2, 3, 1000), leaf),
     "positions of planes": ("pool_lines_first", lambda x: F.max_pool2d(x, 5), (2, 3, 11, 27), leaf),
     "lines that many windows share": ("pool_lines_first", lambda x: F.max_pool2d(x, 5, 1), (2, 3, 11, 27), rand),
-    "positions of sequences": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8), (2, 3, 90), leaf),
-    "a cut window": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x, 8, ceil_mode=True), (2, 3, 90), rand),
-    "a computed sequence": ("pool_sequences_by_aten", lambda x: F.max_pool1d(x.relu(), 8), (2, 3, 90), rand),
+    "padded lines": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1, 1), (2, 3, 90), rand),
+    "lines at a stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 2), (2, 3, 90), rand),
+    "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
+    "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),
+    "a flat unfold": ("keep_as_formula", lambda x: F.unfold(x, 4, stride=4).sum(1), (2, 3, 8, 40), rand),
+    "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).sum(1), (2, 3, 8, 40), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
     "some adaptive windows": ("fold_crop", lambda x: F.adaptive_max_pool2d(x, 4)[..., :1] * 2, (2, 3, 19, 21), rand),
     "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(1), (2, 3, 40), rand),

@@ -209,3 +209,10 @@ def test_rows_that_are_put_and_then_added_to_copy_no_other(keeps_the_first):
     args = torch.rand(5000, 16), torch.tensor([5, 9]), torch.tensor([3, 9, 3]), torch.rand(3, 16)
     result = check(fn, *args, fires="rows that change")
     assert keeps_the_first or result.intermediate_bytes < 1000
+
+
+def test_a_costly_message_is_saved_in_place_of_a_copy_of_its_input():
+    fn = lambda x, index: x.new_zeros(9, 16).index_add(0, index, x.sigmoid())
+    with compiling("generated"):
+        result = check(fn, torch.randn(90, 16, requires_grad=True), torch.randint(9, (90,)), fires="C++")
+    assert not result.aten_calls and not re.search(r"sigmoid\(tmp|neg\(\)\.exp\(\)", result.graphs[1].source)

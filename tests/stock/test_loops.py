@@ -152,3 +152,33 @@ def test_functions_in_our_loops_are_within_three_ulps(name):
     assert any(f"inline_{name}(tmp" in kernel.source for kernel in result.kernels) == HAS_VECTORS
     want = getattr(x.double(), name)().float()
     torch.testing.assert_close(result.results[0], want, rtol=3 * 2**-23, atol=2**-149, equal_nan=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
+    fn = lambda x: F.pad(x.relu(), (2, 2), "reflect").amax(-1)
+    result = check(fn, torch.randn(2, 3, 41) - 2, also=[(torch.randn(2, 3, 9),)] * dynamic, fires=None, dynamic=dynamic)
+    (kernel,) = result.kernels
+    assert ("return decomps::gather_lanes<" in kernel.source) == HAS_VECTORS
+    assert "tmpbuf" not in kernel.source  # nor in a last, partial vector
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x[..., ::2].relu().amax(-1),
+        lambda x: F.pad(x, (2, 2), "reflect").sum(-1),
+        lambda x: F.avg_pool1d(x.relu(), 2, 8, 1),
+    ],
+    ids=["no op of ours", "no branch", "masked taps"],
+)
+def test_other_loops_that_gather_are_stocks(fn):
+    with compiling("generated"):
+        assert not any("decomps::" in kernel.source for kernel in run(fn, torch.randn(2, 3, 370)).kernels)
+
+
+def test_a_result_of_ours_is_transposed_in_tiles_of_changing_size():
+    first, *later = ((torch.randn(2, 3, *size),) for size in [(40, 57), (33, 45), (2, 41), (47, 35)])
+    fn = lambda x: F.pad(x, (1, 1, 1, 1), "circular").mT.contiguous()
+    result = check(fn, *first, also=later, fires="padding", dynamic=True)
+    assert any("decomps::transpose_part(in" in kernel.source for kernel in result.kernels) == HAS_VECTORS

@@ -183,9 +183,28 @@ def test_the_lines_of_tall_windows_are_merged_first(dynamic):
     assert "kernel=[1, 3]" in found[0] and "kernel=[1, 1, 3]" in found[0]
 
 
-def test_sequences_with_long_strides_are_atens():
-    result = check(lambda x: F.max_pool1d(x, 7, 5, 3), special_values(2, 3, 91), fires=None)
-    assert "long stride" in result.reasons[0] and result.aten_calls and not result.kernels
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_the_planes_of_a_volumes_large_windows_are_merged_before_their_lines(layout):
+    with graphs.changes("pool_lines_first") as found:
+        check(lambda x: F.max_pool3d(x, 5, 4, 2), layout(special_values(1, 4, 9, 10, 41)), fires="C++ max pooling")
+    assert "Stored(" in found[0] and "kernel=[1, 1, 5]" in found[0]
+
+
+@on_each_vector_unit
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+def test_lines_are_sorted_at_long_strides(dynamic):
+    def fn(line, image):
+        return F.max_pool1d(line, 7, 5, 3, return_indices=True), F.unfold(image, (2, 9), stride=(3, 13)).sin()
+
+    first, second = ((special_values(2, 3, 191 + n).requires_grad_(), leaf(2, 2, 7, 140 + n)) for n in (0, 57))
+    assert_gathers(check(fn, *first, also=[second] * dynamic, fires=None, dynamic=dynamic), 4)
+
+
+def test_only_the_windows_that_a_stepped_slice_keeps_are_pooled():
+    fn = lambda x: F.max_pool2d(x, 3, 2, 1, ceil_mode=True)[..., 1::2, 2::3] * 2
+    with graphs.changes("fold_crop") as found:
+        check(fn, special_values(2, 3, 22, 90), fires="C++ max pooling")
+    assert "stride=[4, 6]" in found[0]
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
@@ -237,12 +256,22 @@ def test_a_circular_padding_of_narrow_pixels_gives_its_readers_planes():
     assert result.strategies == [f"C++ circular padding, {Lines.PLANAR.value}"]
 
 
-def test_a_declined_unfold_of_changing_sizes_is_atens():
+def test_a_declined_unfold_of_changing_sizes_is_not_read_by_dividing():
     first, second = ((torch.randn(2, 3, 9, width),) for width in (20, 31))
-    result = checked_on(
-        "generated", lambda x: F.unfold(x, 2, stride=8), *first, also=[second], fires=None, dynamic=True
-    )
-    assert result.aten_calls == ["aten.im2col"]
+    fn = lambda x: F.unfold(x, 2, stride=8).sum(1)
+    result = checked_on("generated", fn, *first, also=[second], fires=None, dynamic=True)
+    assert not result.aten_calls and "div_floor_integer(static_cast<int64_t>(x" not in result.kernels[0].source
+
+
+@pytest.mark.parametrize(("width", "is_atens"), [(1, False), (2, True)])
+def test_an_unfold_of_mostly_padding_is_atens_unless_a_line_has_one_window(width, is_atens):
+    result = checked_on("generated", lambda x: F.unfold(x, 7, padding=3), torch.randn(2, 3, 40, width), fires=None)
+    assert result.aten_calls == ["aten.im2col"] * is_atens
+
+
+def test_a_fold_with_few_windows_in_a_line_takes_its_planes_together():
+    fn = lambda x: F.fold(x.sin(), (40, 7), (3, 5), (2, 1), (1, 0), (1, 2))
+    assert_gathers(check(fn, leaf(4, 60, 76), fires="short lines"), 1)
 
 
 def test_a_cropped_padding_of_changing_sizes_stores_nothing():
@@ -253,8 +282,8 @@ def test_a_cropped_padding_of_changing_sizes_stores_nothing():
 @pytest.mark.parametrize("width", [32, 33])
 def test_a_fold_is_a_copy_only_if_its_windows_tile_the_image(width):
     fn = lambda x: (F.unfold(x, (3, 8), stride=(3, 8)).sin(), x.unfold(3, 8, 8).sin(), x[0].unfold(1, 2, 2).sin())
-    result = checked_on("generated", fn, leaf(2, 3, 6, width), fires=None)
-    assert sum("a copy" in each for each in result.strategies) == (3 if width == 32 else 1)
+    result = checked_on("generated", lambda x: (*fn(x), x.unfold(3, 2, 2).sin()), leaf(2, 3, 6, width), fires=None)
+    assert sum("a copy" in each for each in result.strategies) == (4 if width == 32 else 1)
 
 
 DECLINED = {
@@ -263,7 +292,6 @@ DECLINED = {
     "a circular crop": (lambda x: F.pad(x, (2, -1, 1, 0), mode="circular"), "it crops"),
     "dilation and padding": (lambda x: F.max_pool2d(x, 2, 1, 1, dilation=2), "wholly in the padding"),
     "adaptive windows of short lines": (lambda x: F.adaptive_max_pool2d(x.mT.contiguous(), (5, 4)), "short"),
-    "flat adaptive windows": (lambda x: F.adaptive_max_pool2d(channels_last(x.repeat(1, 11, 1, 1)), 4), "few lines"),
     "a huge stride": (lambda x: F.unfold(x, 2, stride=10**9), "far apart"),
     "positions of doubles": (lambda x: F.adaptive_max_pool2d(x.double().mT, (5, 4), return_indices=True), "float64"),
 }

@@ -73,15 +73,33 @@ template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t co
   }
 }
 
-// Inductor gathers into an array, whose load then waits for all of those stores.
-template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at) {
+// Inductor gathers into an array, whose load then waits for all of those stores. The lanes beyond `count` are zero.
+template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at, int64_t count = V::size()) {
+  const auto lane = [&](int l) DECOMPS_LAMBDA { return l < count ? at(l) : 0.f; };
   float lanes[V::size()];
   if constexpr (sizeof(V) == WIDEST_BYTES) {
-    const auto gathered = from_lanes<float, V::size()>(at);
+    const auto gathered = from_lanes<float, V::size()>(lane);
     return read<V>(&gathered);
   }
-  UNROLLED(l, V::size()) lanes[l] = at(l);
+  UNROLLED(l, V::size()) lanes[l] = lane(l);
   return V::loadu(lanes);
+}
+
+// Part of a tile, whose size is known only when it runs. torch's version takes longer than for a whole tile.
+DECOMPS_INLINE void transpose_part(const float* from, int64_t from_pitch, float* to, int64_t pitch, int rows,
+                                   int columns) {
+  const bool has_blocks = rows >= LANES && columns >= LANES;
+  for (int i = 0; !has_blocks && i < rows; i++)
+    UNROLLED_BY(4, j, columns) to[j * pitch + i] = from[i * from_pitch + j];
+  // The last blocks overlap the ones before.
+  for (int i = 0; has_blocks && i < rows; i += LANES)
+    for (int j = 0; j < columns; j += LANES) {
+      const int row = std::min(i, rows - LANES), column = std::min(j, columns - LANES);
+      Floats block[LANES];
+      UNROLLED(l, LANES) block[l] = load<float>(from + (row + l) * from_pitch + column);
+      transpose(block);
+      UNROLLED(l, LANES) store(to + (column + l) * pitch + row, block[l]);
+    }
 }
 
 // The elements from `first` downwards.

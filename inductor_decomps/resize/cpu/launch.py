@@ -9,6 +9,8 @@ from ...codegen.cpp import cpp_kernel
 from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
+from ...graph.cost import estimate
+from ...graph.slices import sliced
 from .. import formulas, gather
 from ..placements import Axis
 from ..resampling import LANES, TAP_GROUP, Filtering, Resampling, Separable, StoredTable, constant_table
@@ -93,9 +95,17 @@ def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: i
     )
 
 
+def _is_read_out_of_order(rank: int) -> bool:
+    """Whether its readers' own loop follows anyway: they take stepped slices of it, or transpose a sequence."""
+    steps = (sliced(user) for user in current_node().users)
+    is_transposed = rank == 1 and all(user.target is torch.ops.aten.permute.default for user in current_node().users)
+    return is_transposed or all(span and estimate(span.step) > 1 for span in steps)
+
+
 def resample(r: Resampling) -> tuple[TensorBox, str]:
     shape = r.shape()
-    if schedule.picks_few(shape) and all(r.constants):
+    is_gathered = schedule.picks_few(shape) or (shape.picks and _is_read_out_of_order(len(r.size)))
+    if is_gathered and all(r.constants):
         return gather.resample(r, r.constants)[0], "C++ gather of the few pixels that it keeps"
     source = None if shape.picks and shape.inner >= LANES else _addressable(r)
     passes = schedule.passes(shape, source is not None, r.keeps(-1))

@@ -98,8 +98,9 @@ def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
 
 
 def picks_few(shape: Shape) -> bool:
-    """Whether to gather each output by itself. The passes compute whole lines of a producer."""
-    return shape.picks and shape.inner < LANES and shape.steps[-1] >= FEWEST_SKIPPED
+    """Whether to gather each output by itself. The passes compute whole lines of a producer, and start each one."""
+    is_short = min(shape.source[-1], shape.size[-1]) * shape.inner < LANES and math.prod(shape.steps) > 1
+    return shape.picks and shape.inner < LANES and (shape.steps[-1] >= FEWEST_SKIPPED or is_short)
 
 
 def byte_channels(shape: Shape) -> int:

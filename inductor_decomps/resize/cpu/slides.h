@@ -80,13 +80,17 @@ struct Repeats {
 // With a stride, this many outputs at a time take the stored rows.
 constexpr int64_t LONGEST_STORED_RUN = 256;
 
+// At a stride up to this, with this many taps for each step of it, it is less work to filter at every pixel and to
+// drop the outputs between.
+constexpr int64_t LONGEST_DROPPED_STRIDE = 4, TAPS_FOR_A_STEP = 4;
+
 // What tile.h asks of a `Table`.
 template <class T> struct SlidingTable {
   Repeats start;
   int64_t pitch, taps, sources, outputs;
   const FilledTable<T>* filled;  // for each channel, or for all
   bool is_shared;
-  int64_t alike_from, alike_to;  // the outputs whose rows are the same, one pixel apart
+  int64_t alike_from, alike_to;  // the outputs whose rows are the same, `start.advance` pixels apart
 
   static DECOMPS_INLINE SlidingTable none() {
     return {{Table<T>::none().start, 0, 0, 1, 1}, Table<T>::none().pitch, 1, 1, 1, nullptr, true, 0, 0};
@@ -116,10 +120,20 @@ template <class T> struct SlidingTable {
     };
     const int64_t last = first + width, from = std::clamp(alike_from, first, last);
     const int64_t until = std::clamp(alike_to, from, last);
-    if (until - from < LANES) return by_rows(first, last);
+    const int64_t stride = start.advance;
+    const bool drops = inner == 1 && stride <= LONGEST_DROPPED_STRIDE && taps >= TAPS_FOR_A_STEP * stride;
+    if (until - from < LANES || (stride > 1 && !drops)) return by_rows(first, last);
     by_rows(first, from);  // first, since it may write too far
-    mix_widely(table, start.row(from), Rows<S>{line + start[from] * inner, inner}, (until - from) * inner,
-               to + (from - first) * inner, false, ahead);
+    if (stride == 1) {
+      mix_widely(table, start.row(from), Rows<S>{line + start[from] * inner, inner}, (until - from) * inner,
+                 to + (from - first) * inner, false, ahead);
+    }
+    for (int64_t i = from; stride > 1 && i < until; i += LONGEST_STORED_RUN) {
+      T every[LONGEST_STORED_RUN * LONGEST_DROPPED_STRIDE];
+      const int64_t count = std::min(LONGEST_STORED_RUN, until - i);
+      mix_widely(table, start.row(from), Rows<S>{line + start[i], 1}, (count - 1) * stride + 1, every, false, ahead);
+      UNROLLED_BY(4, n, count) to[i - first + n] = every[n * stride];
+    }
     if (until < last) by_rows(until / LANES * LANES, last);
   }
 };
@@ -178,7 +192,10 @@ template <class T, bool Transposed> class FilledSlide {
     shortened.source -= repeats * stride, shortened.windows -= repeats;
     rows = Transposed ? shortened.source : shortened.windows;
     for (int64_t c = 0; c < channels; c++) fill(filled[c], shortened, taps + c * slide.kernel, fixed_taps, group);
-    if (stride > 1) return;
+    if (stride > 1) {
+      if (!Transposed && slide.source + slide.before >= slide.kernel) alike_from = first, alike_to = last;
+      return;
+    }
     alike_from = alike_to = repeats ? head : rows / 2;
     while (alike_from > 0 && is_like_the_next(alike_from - 1)) alike_from--;
     while (alike_to + 1 < rows && is_like_the_next(alike_to)) alike_to++;

@@ -1,18 +1,23 @@
-"""Shrinks a permuted image, such as a volume in Fortran order, with its axes in the order that they have in memory."""
+"""Changes the order of a resize's axes, so that the lines which its kernel reads are dense and long."""
 
 import math
 
 from torch import Tensor
 from torch.fx import Node
 
+from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate
+from ...graph.cost import estimate, is_wide
 from ...graph.nodes import same, value
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ..claims import SHORTEST_LINE
 from ..cpu.schedule import MOST_SPLIT_CHANNELS
 from ..ops import Resample
+from ..resampling import LANES
 
 IN_MEMORY_ORDER = "axes taken in memory order"
+# Lines this short are cheaper to transpose than to start.
+FEW_COLUMNS = 3
 
 
 @rewrite(Resample)
@@ -34,6 +39,29 @@ def follow_memory_order(node: Node) -> Outcome:
     folds = folds and (same(image.shape[1], 1) or same(image.stride(1), image.shape[0]))
     gains = folds or order[-1] != len(order) - 1
     return Replacement(node, traced(_in_order, resize, order, folds), IN_MEMORY_ORDER) if gains else None
+
+
+@rewrite(Resample)
+def resize_along_long_axis(node: Node) -> Outcome:
+    """Resample(x)  ->  Resample(x.mT).mT, for a tall image of a few columns, in which C++ would only start lines.
+
+    Axes can change places unless the result is rounded after each, as uint8 is.
+    """
+    resize: Resample[Node] = Resample.read(node)
+    image, result = value(resize.image), value(node)
+    if image.dim() < 4 or uses_triton(image.device) or not (image.is_floating_point() or resize.picks):
+        return None
+    heights, widths = ([estimate(each.shape[dim]) for each in (image, result)] for dim in (-2, -1))
+    is_narrow = min(widths) <= FEW_COLUMNS and max(widths) < LANES and min(heights) >= SHORTEST_LINE
+    if not is_narrow or (estimate(image.stride(1)) == 1 and is_wide(image.shape[1])):
+        return None
+    return Replacement(node, traced(_down_the_image, resize), "lines taken down the image")
+
+
+def _down_the_image(resize: Resample[Tensor]) -> Tensor:
+    """The copy is ours, since stock's loop would transpose a whole tile for these few columns."""
+    *outer, lines, columns = range(resize.image.dim() - 2)
+    return Stored(_in_order(resize, [*outer, columns, lines], False)).run()
 
 
 def _in_order(resize: Resample[Tensor], order: list[int], folds: bool) -> Tensor:

@@ -3,9 +3,11 @@
 from torch.fx import Node
 
 from ...graph.builder import Builder
-from ...graph.nodes import same, value_of
+from ...graph.cost import at_most, static_size
+from ...graph.nodes import same, value, value_of
 from ...graph.parts import computing_only_parts, cut
 from ...graph.slices import Span
+from ..claims import SHORTEST_LINE
 from ..ops import Resample, SeparableFilter
 
 
@@ -35,7 +37,15 @@ def _with_fewer_windows(builder: Builder, call: SeparableFilter[Node], axis: int
     at, before, lengths = call.dims.index(axis), [*map(value_of, call.before)], list(call.lengths)
     before[at] -= span.start * call.strides[at]
     lengths[at] = span.length
-    return call.replace(before=before, lengths=lengths)
+    call = call.replace(before=before, lengths=lengths)
+    reach = (span.length - 1) * call.strides[at] + value(call.taps[at]).shape[1] - before[at]
+    if axis < value(call.image).dim() - 1 or not 0 < (static_size(reach) or 0) < SHORTEST_LINE:
+        return call
+    # The lowering sees how short the lines are only if the image ends where the last window does.
+    is_inside = call.modes[at] == "constant" and at_most(reach, value(call.image).shape[axis])
+    return (
+        call.replace(image=cut(builder, call.image, axis, span._replace(start=0, length=reach))) if is_inside else call
+    )
 
 
 of_resizes = computing_only_parts(Resample, _can_crop, _cropped, fuses=True)

@@ -47,6 +47,11 @@ def checked_index(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dt
     return _kernel("check", dtype, index.size, raises_index_error=True, **given)
 
 
+def checked_lines(index: Operand, size: sympy.Expr, wraps: bool, dtype: torch.dtype) -> TensorBox:
+    """The same for an index of two dimensions, which is computed a line at a time."""
+    return _kernel("check_lines", dtype, index.size, raises_index_error=True, index=index, limit=size, wraps=wraps)
+
+
 def split_edges(offsets: TensorBox, edges: sympy.Expr, dtype: torch.dtype) -> tuple[TensorBox, TensorBox]:
     index, given = inductor.empty(offsets.get_device(), dtype, [edges]), Operand.stored(offsets)
     arguments = {"offsets": given, "edges": edges, "index": index}

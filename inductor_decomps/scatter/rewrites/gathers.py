@@ -10,8 +10,8 @@ from torch.fx import Node
 
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
-from ...graph.cost import at_most, estimate, is_wide
-from ...graph.nodes import arguments, calls, is_fresh, same, value
+from ...graph.cost import BROADCAST_RATIO, at_most, estimate, is_wide
+from ...graph.nodes import arguments, calls, is_fresh, is_pointwise, same, value
 from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
 from ...graph.views import long_axes, without_copies
 from ..decompose import checked, joined
@@ -59,6 +59,8 @@ def check_and_flatten_gather(node: Node) -> Outcome:
     if node.target is not aten.gather.default or len(repeated) == result.dim() - 1:
         # Stock's `embedding` takes a negative index, which eager refuses.
         fits = width >= CHECK_IS_FREE or node.target is aten.embedding.default or bool(calls(node.graph, Scatter))
+        # Stock computes a row again each time that it is read.
+        fits |= is_pointwise(source) and estimate(result.numel()) >= BROADCAST_RATIO * estimate(value(source).numel())
         by_one, note = functools.partial(_by_one, wraps=node.target is aten.index.Tensor), ""
     elif set(long_axes(shape)) - set(repeated) <= set(range(dims[0] + 1)) and is_wide(*shape[dims[0] + 1 :]):
         fits, by_one, note = can_flatten(), _by_batches, FLATTENED

@@ -32,6 +32,7 @@ from ...graph.nodes import (
     value,
 )
 from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
+from ...graph.slices import sliced
 from ...graph.views import (
     REGROUPING,
     axis_after,
@@ -121,13 +122,19 @@ def _elements_gathered(source: Node) -> Any:
 def gather_rows_of_planes(node: Node) -> Outcome:
     """x.gather(2, i[:, None].expand(-1, C, -1))  ->  Gather(x.mT.flatten(0, 1), b * N + i).view(B, E, C).mT
 
-    The gathers from `x` must together take enough to repay a copy of it.
+    The gathers from `x` must together take enough to repay a copy of it, and most of this one must be read.
     """
     gather: Gather[Node] = Gather.read(node)
     if (axis := _shared_axis(gather.source, gather.dim, gather.index)) is None:
         return None
-    pays = repays(value(gather.source).numel(), _elements_gathered(gather.source))
+    pays = not _is_cropped(node) and repays(value(gather.source).numel(), _elements_gathered(gather.source))
     return Replacement(node, traced(_gathered_rows, gather, axis), CHANNELS_LAST) if pays else None
+
+
+def _is_cropped(node: Node) -> bool:
+    """Whether slices read little of it. Their loops then gather only that, but a transposed copy is made whole."""
+    read = sum(estimate(value(user if sliced(user) else node).numel()) for user in users(node))
+    return COPIED_ROWS_FOR_A_READ * read <= estimate(value(node).numel())
 
 
 def _gathered_rows(gather: Gather[Tensor], axis: int) -> Tensor:

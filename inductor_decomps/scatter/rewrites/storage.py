@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
 from ...codegen.trace import OP_COSTS
+from ...graph.broadcasts import with_stored_broadcasts
 from ...graph.builder import Builder
 from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, element_cost, estimate, is_wide, static_size, stored_bytes
 from ...graph.nodes import (
@@ -29,7 +30,7 @@ from ...graph.nodes import (
 )
 from ...graph.recompute import recomputed
 from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
-from ..ops import AddRows, EdgeSums, Gather, SegmentReduce, StoredAcrossEdges, StreamReduce
+from ..ops import AddRows, CheckedIndex, EdgeSums, Gather, SegmentReduce, StoredAcrossEdges, StreamReduce
 from .queries import gathers_behind, is_row_gather, values_of
 
 aten = torch.ops.aten
@@ -51,6 +52,22 @@ def recompute_messages(graph: Graph) -> Iterator[Outcome]:
     values = [each for node in calls(graph, SegmentReduce, StreamReduce, AddRows) for each in values_of(node)]
     spread = [StreamReduce.read(node).index for node in calls(graph, StreamReduce)]
     yield recomputed([*values, *spread, *consumers(calls(graph, Gather), is_cheap)])
+
+
+@graph_rewrite(CheckedIndex)
+def store_lines_of_positions(graph: Graph) -> Iterator[Outcome]:
+    """CheckedIndex(f(y)[:, None] + g(x))  ->  CheckedIndex(Stored(f(y))[:, None] + Stored(g(x)))
+
+    As in a resize by hand. Inductor would compute both again for each pixel, and store the whole sum in 64 bits.
+    """
+    for node in calls(graph, CheckedIndex):
+        if not uses_triton(value(node).device):
+            yield from with_stored_broadcasts(_full_size_steps(operand(node)))
+
+
+def _full_size_steps(root: Node) -> set[Node]:
+    is_full_size = lambda step: estimate(value(step).numel()) >= estimate(value(root).numel())
+    return {*filter(is_full_size, producers([root], lambda step: is_cheap(step) and is_full_size(step)))}
 
 
 def _row_gathers(node: Node) -> int:

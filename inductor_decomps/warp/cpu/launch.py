@@ -9,7 +9,7 @@ import torch
 
 from ...codegen.cpp import cpp_kernel
 from ...codegen.devices import thread_count
-from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, Min, TensorBox, hint, known, pointwise, static
+from ...codegen.inductor import CeilDiv, FloorDiv, Layout, Max, Min, TensorBox, hint, known, lower, pointwise, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ..operands import Sampling
@@ -52,12 +52,22 @@ def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines
         in_place = image is not None and image.is_unit_stride(1) and not plan.copies
         image = image if in_place else Strided.copy_of(tensor, channels_last=True)
         return _tiling(warp, plan, sums_lines) | {"image": image, "order": "channels across the lanes"}
-    image, channels = image or Strided.copy_of(tensor, is_last), static(warp.channels) or CHANNELS_IN_A_VECTOR
+    image, channels = image or _stored(tensor, is_last), static(warp.channels) or CHANNELS_IN_A_VECTOR
     found = _tiling(warp, plan) | {"image": image}
     if channels < CHANNELS_IN_A_VECTOR and image.is_unit_stride(1) and image.strides[-1] == channels:
         found |= {"interleaved": channels, "block": channels, "in_runs": _has_runs(image, channels)}
         return found | {"order": "interleaved channels"}
     return found | {"order": "points across the lanes", "in_runs": _has_runs(image, 1)}
+
+
+def _stored(tensor: TensorBox, channels_last: bool) -> Strided:
+    """A copy of a computed image. One that is transposed stays so, since the kernel takes any strides."""
+    *outer, lines, columns = range(len(tensor.get_size()))
+    if channels_last or not Operand(tensor).is_dense_along(lines):
+        return Strided.copy_of(tensor, channels_last)
+    order = [*outer, columns, lines]
+    copy = Strided.copy_of(lower(torch.ops.aten.permute.default, tensor, order), False)
+    return dataclasses.replace(copy, size=[copy.size[d] for d in order], strides=[copy.strides[d] for d in order])
 
 
 def _has_runs(image: Strided, pixel: int) -> bool:

@@ -15,43 +15,51 @@ struct Adaptive {
   Axis depths, lines, columns;
 };
 
-// The best value so far and its position, in each lane. As in eager, the first of equals wins, but the last NaN.
-struct Winners {
-  Floats value;
-  Ints position;
-
-  // In any order.
-  DECOMPS_INLINE void offer(Winners other) {
-    const Ints is_later = other.position > position, is_nan = other.value != other.value;
-    const Ints wins =
-        (other.value > value) | ((other.value == value) & ~is_later) | (is_nan & ((value == value) | is_later));
-    value = choose(wins, other.value, value), position = choose(wins, other.position, position);
-  }
-};
-
 constexpr float LOWEST = -std::numeric_limits<float>::infinity();
-// Each offer waits for the one before. In a window this wide it pays to find the maximum first, and offer only that.
-constexpr int LONG_WINDOW = 16 * LANES;
+constexpr int32_t NOWHERE = std::numeric_limits<int32_t>::max();
+// In a window of this many vectors it pays to skip those that do not hold its maximum.
+constexpr int LONG_WINDOW = 16;
 
-// Of all but the last few values, and NaNs aside.
-DECOMPS_INLINE float largest_of(const float* values, int64_t count) {
-  constexpr int N = 4;
-  Floats best[N];
-  UNROLLED(n, N) best[n] = all(LOWEST);
-  for (int64_t i = 0; i + N * LANES <= count; i += N * LANES)
-    UNROLLED(n, N) {
-      const Floats next = load<float>(values + i + n * LANES);
-      best[n] = choose(next > best[n], next, best[n]);
-    }
-  float largest = LOWEST;
-  UNROLLED(n, N)
-    UNROLLED(l, LANES) largest = std::max(largest, best[n][l]);
-  return largest;
+// Gives every lane the result of all.
+template <class V, class Combine> DECOMPS_INLINE V across_lanes(V v, Combine combine) {
+  UNROLLED(step, 3) v = combine(v, permute(v, Ints{0, 1, 2, 3, 4, 5, 6, 7} ^ (1 << step)));
+  return v;
+}
+
+// In each lane, the largest of `values(i)`, or NaN if there is one. If `IsShared`, all lanes hold one window.
+template <bool IsShared, class Values> DECOMPS_INLINE Floats largest_of(int64_t count, Values values) {
+  Floats even = all(LOWEST), odd = even;  // each maximum waits for the one before
+  Ints nans = {};
+  for (int64_t i = 0; i < count; i += 2) {
+    const Floats a = values(i), b = values(std::min(i + 1, count - 1));
+    even = at_least(a, even), odd = at_least(b, odd), nans |= (a != a) | (b != b);
+  }
+  Floats largest = at_least(even, odd);
+  if (IsShared) {
+    largest = across_lanes(largest, [](Floats a, Floats b) DECOMPS_LAMBDA { return at_least(a, b); });
+    nans = all(-int32_t(lanes_set(nans) != 0));
+  }
+  return choose(nans, all(std::numeric_limits<float>::quiet_NaN()), largest);
+}
+
+// Where that lies. As in eager, the first of equals wins, but the last NaN, whose position is inverted meanwhile.
+template <bool IsShared, class Values, class Positions>
+DECOMPS_INLINE Ints position_of(Floats largest, int64_t count, Values values, Positions positions) {
+  const auto least = [](Ints a, Ints b) DECOMPS_LAMBDA { return at_most(a, b); };
+  Ints first = all(NOWHERE);
+  for (int64_t i = 0; i < count; i++) {
+    const Floats next = values(i);
+    if (IsShared && count >= LONG_WINDOW && !lanes_set(~(next < largest))) continue;
+    first = least(first, choose(next != next, ~positions(i), choose(next == largest, positions(i), all(NOWHERE))));
+  }
+  if (IsShared) first = across_lanes(first, least);
+  return choose(first < 0, ~first, first);
 }
 
 // `index` is nullptr if nothing needs the winners' positions.
 template <class Sizes, class Read, class Write, class Index>
 void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, Index index) {
+  constexpr bool HAS_INDEX = std::is_pointer_v<Index>;
   const auto strips = [=]() DECOMPS_LAMBDA {
     const Adaptive a = sizes();
     const int64_t elements = a.columns.size * a.inner * ceil_div(a.lines.size, a.lines.windows);
@@ -84,43 +92,42 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
               auto origin = starts ? first - Widest<int32_t>{} : decomps::read<Widest<int32_t>>(&origins[i]);
               for (int32_t k = starts; k < count; k++)
                 keep_larger(value, origin, &lines[k * pitch + i], first + k * int32_t(a.columns.size));
-              std::memcpy(&best[i], &value, sizeof value), std::memcpy(&origins[i], &origin, sizeof origin);
+              std::memcpy(&best[i], &value, sizeof value);
+              if (HAS_INDEX) std::memcpy(&origins[i], &origin, sizeof origin);
             }
           }
         }
-        const auto column = [&](int32_t x, int64_t c, Ints lanes) DECOMPS_LAMBDA {
-          const Ints origin = has_one_line ? all(origin_of_line) : load<int32_t>(&origins[x * a.inner + c]);
-          return Winners{load<float>(&best[x * a.inner + c]), origin + x + lanes};
+        const auto origin = [&](int64_t at) DECOMPS_LAMBDA {
+          return has_one_line ? all(origin_of_line) : load<int32_t>(&origins[at]);
+        };
+        const auto pool = [&](auto is_shared, int64_t to, int64_t count, auto taps, auto places) DECOMPS_LAMBDA {
+          const Floats largest = largest_of<is_shared>(count, taps);
+          store(&values[to], largest);
+          if (HAS_INDEX) store(&winners[to], position_of<is_shared>(largest, count, taps, places));
         };
         for (int64_t window = 0; window < a.columns.windows; window++) {
-          const int32_t left = a.columns.start(window), right = a.columns.end(window);
-          for (int64_t c = 0; c < a.inner; c += LANES) {
-            Winners found = column(left, c, Ints{});
-            if (a.inner > 1) {
-              for (int32_t x = left + 1; x < right; x++) found.offer(column(x, c, Ints{}));
-            } else {  // the lanes take the window's columns, and those beyond it repeat the first
-              const Ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
-              const Winners head = {all(found.value[0]), all(found.position[0])};
-              const Floats largest = all(right - left >= LONG_WINDOW ? largest_of(&best[left], right - left) : LOWEST);
-              found = head;  // in case the first columns are skipped
-              for (int32_t x = left; x < right; x += LANES) {
-                if (right - left >= LONG_WINDOW && !lanes_set(~(load<float>(&best[x]) < largest))) continue;
-                const Winners next = column(x, 0, lanes);
-                const Ints inside = lanes < right - x;
-                const Winners kept = {choose(inside, next.value, head.value),
-                                      choose(inside, next.position, head.position)};
-                if (x == left) found = kept;
-                else found.offer(kept);
-              }
-              UNROLLED(step, 3)
-                found.offer({permute(found.value, lanes ^ (1 << step)), permute(found.position, lanes ^ (1 << step))});
+          const int32_t left = a.columns.start(window), length = a.columns.end(window) - left;
+          if (a.inner > 1) {  // the lanes take a pixel's channels
+            for (int64_t c = 0; c < a.inner; c += LANES) {
+              const auto taps = [&](int32_t i) DECOMPS_LAMBDA { return load<float>(&best[(left + i) * a.inner + c]); };
+              const auto places = [&](int32_t i) DECOMPS_LAMBDA { return origin((left + i) * a.inner + c) + left + i; };
+              pool(std::false_type{}, window * a.inner + c, length, taps, places);
             }
-            store(&values[window * a.inner + c], found.value), store(&winners[window * a.inner + c], found.position);
+          } else if (const Ints lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+                     length < LANES) {  // spare lanes repeat the last column
+            const Ints own = at_most(lanes, all(length - 1));
+            const auto taps = [&](int32_t) DECOMPS_LAMBDA { return permute(load<float>(&best[left]), own); };
+            const auto places = [&](int32_t) DECOMPS_LAMBDA { return permute(origin(left), own) + left + own; };
+            pool(std::true_type{}, window, 1, taps, places);
+          } else {  // the last vector overlaps the one before
+            const auto column = [&](int32_t i) DECOMPS_LAMBDA { return left + std::min(i * LANES, length - LANES); };
+            const auto taps = [&](int32_t i) DECOMPS_LAMBDA { return load<float>(&best[column(i)]); };
+            const auto places = [&](int32_t i) DECOMPS_LAMBDA { return origin(column(i)) + column(i) + lanes; };
+            pool(std::true_type{}, window, ceil_div(length, LANES), taps, places);
           }
         }
         write(s.batch, s.channel, s.depth, line, values.get());
-        if constexpr (std::is_pointer_v<Index>)
-          copy(index + strips().number(s, line) * outputs, winners.get(), outputs);
+        if constexpr (HAS_INDEX) copy(index + strips().number(s, line) * outputs, winners.get(), outputs);
       }
     }
   });

@@ -1,12 +1,13 @@
 """Launches the C++ kernels of padding and of windows, which work a line at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
 
 from ... import decisions
-from ...codegen import inductor
+from ...codegen import inductor, short_lines
 from ...codegen.cpp import cpp_kernel
 from ...codegen.devices import compute_dtype
 from ...codegen.inductor import Index, TensorBox, current_node, hint
@@ -14,6 +15,7 @@ from ...codegen.kernel import dense_layout, in_memory_order
 from ...codegen.operand import Operand
 from ...codegen.padding import Pad
 from ...graph.cost import WIDE_ROW
+from ..claims import LONG_LINE
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unfold
 from . import schedule
 from .schedule import Lines
@@ -43,12 +45,21 @@ def _kernel(name: str, what: str, source: Operand, size: Index, lines: Lines, **
         interleaved=interleaved,
         by_pixel=lines is Lines.PIXELS,
         inner=source.size[1] if interleaved else sympy.S.One,
+        is_narrow=interleaved and hint(source.size[1]) < WIDE_ROW,
         dtype=compute_dtype(source.dtype),
         **arguments,
     )
 
 
 def pad(call: Pad[TensorBox]) -> TensorBox:
+    if short_lines.takes_pixels(call.image, call.size(call.image.get_size())[-1]):
+        return short_lines.in_pixels(
+            "window", call.image, lambda image: [_pad(call.replace(image=image, channels_last=True))]
+        )[0]
+    return _pad(call)
+
+
+def _pad(call: Pad[TensorBox]) -> TensorBox:
     image = Operand(call.image)
     size = call.size(image.size)
     unpadded = size if call.transposed else image.size
@@ -70,10 +81,32 @@ def fold(call: Fold[TensorBox]) -> TensorBox:
     return _kernel("windows", "fold", taps, size, lines, axes=call.axes, algorithm="fold")
 
 
-def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
+def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[TensorBox | None]:
+    if isinstance(call, AdaptiveMaxPool):
+        call = _as_one_line(call)
+    if short_lines.takes_pixels(call.image, call.windows[-1]):
+        return short_lines.in_pixels(
+            "window", call.image, lambda image: _max_pool(call.replace(image=image, channels_last=True))
+        )
+    return _max_pool(call)
+
+
+def _as_one_line(call: AdaptiveMaxPool[TensorBox]) -> AdaptiveMaxPool[TensorBox]:
+    """One long line fills the vectors, if there is one window and each line goes on where the one before ends."""
+    image, rank = Operand(call.image), len(call.windows)
+    if any(count != 1 for count in call.windows) or hint(image.size[-1]) >= LONG_LINE:
+        return call
+    if not all(image.is_flat(dim, dim + 1) for dim in range(2, rank + 1)):
+        return call
+    size = [*image.size[:2], *[1] * (rank - 1), sympy.prod(image.size[2:])]
+    return call.replace(image=inductor.lower(torch.ops.aten.view.default, call.image, size))
+
+
+def _max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox | None]:
     image = Operand(call.image)
     size = [*image.size[:2], *call.windows]
-    lines = _lines(image, _is_interleaved(image, call.channels_last), isinstance(call, MaxPool))
+    has_wide_pixels = hint(size[1]) >= WIDE_ROW and image.is_dense_along(1)  # its smaller result can be transposed
+    lines = _lines(image, has_wide_pixels or _is_interleaved(image, call.channels_last), isinstance(call, MaxPool))
     arguments: dict[str, Any]
     if isinstance(call, MaxPool):
         name, arguments = "windows", {"axes": call.axes, "algorithm": "max_pool"}

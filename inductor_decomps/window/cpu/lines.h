@@ -54,4 +54,10 @@ DECOMPS_INLINE void keep_larger(Widest<float>& best, Widest<int32_t>& winner, co
   best = next != next ? next : next > best ? next : best;
 }
 
+// The same without positions. Keeping the NaNs apart leaves one instruction between a step and the next.
+DECOMPS_INLINE void keep_largest(Widest<float>& best, Widest<float>& nans, const float* values) {
+  const auto next = read<Widest<float>>(values);
+  best = at_least(next, best), nans = next != next ? next : nans;
+}
+
 }  // namespace decomps::window

@@ -1,5 +1,6 @@
 // Padding that repeats an image's own pixels, and its gradient. See codegen/boundaries.py.
 // `read(batch, channel, depth, line, to)` computes a line of the operand, and `write` takes one of the result.
+// The steps capture those two by value, so that the sizes which they hold stay in registers.
 #include "window/cpu/lines.h"
 
 namespace decomps::window {

@@ -6,7 +6,8 @@
 
 namespace decomps::window {
 
-// Up to this stride, a line's pixels are sorted in registers.
+// Up to this stride, a line's pixels are sorted by shuffling whole vectors of them, and beyond it by transposing
+// blocks.
 constexpr int LONGEST_SHUFFLED_STRIDE = 4;
 
 // With a STRIDE of 1, lines stay as they are.
@@ -29,10 +30,11 @@ template <int STRIDE> struct Windows {
   int64_t batches, channels, inner;
   Axis depths, lines, columns;
 
+  // The pixels of a padded line up to the end of its last window.
+  DECOMPS_INLINE int64_t reach() const { return (columns.windows - 1) * columns.stride + columns.span(); }
   // The pixels of a sorted line that share a remainder.
   DECOMPS_INLINE int64_t run() const {
-    const int64_t read = ((columns.windows - 1) * columns.stride + columns.span() - 1) / STRIDE + 1;
-    const int64_t pixels = std::max(read, ceil_div(columns.padding + columns.size, STRIDE));
+    const int64_t pixels = ceil_div(std::max(reach(), columns.padding + columns.size), STRIDE);
     return inner == 1 ? round_up(pixels, 2 * LANES) : pixels;
   }
   DECOMPS_INLINE int64_t pitch() const { return STRIDE * run() * inner; }
@@ -43,17 +45,44 @@ template <int STRIDE> struct Windows {
     return threads_for(batches * channels * depths.windows * lines.windows * width() * taps / 2, most);
   }
 
+  // Only the remainders at which a tap lies are sorted. `line` has room for a vector beyond its pitch.
   template <class T> DECOMPS_INLINE void sort(const T* line, T* sorted) const {
-    if constexpr (STRIDE <= LONGEST_SHUFFLED_STRIDE)
-      if (inner == 1) return deinterleave<STRIDE, sizeof(T) == 4 ? WIDEST_LANES<T> : LANES>(line, run(), sorted, run());
-    for (int64_t first = 0; first < STRIDE * run(); first += STRIDE)
-      UNROLLED_BY(8, k, STRIDE) copy(sorted + start_of(k) + first / STRIDE * inner, line + (first + k) * inner, inner);
+    const int64_t remainders = std::min<int64_t>(columns.span(), STRIDE), pixels = ceil_div(reach(), STRIDE);
+    if (inner > 1) {
+      for (int64_t i = 0; i < pixels; i++)
+        UNROLLED_BY(8, k, remainders) copy(sorted + start_of(k) + i * inner, line + (i * STRIDE + k) * inner, inner);
+    } else if constexpr (STRIDE <= LONGEST_SHUFFLED_STRIDE) {
+      deinterleave<STRIDE, sizeof(T) == 4 ? WIDEST_LANES<T> : LANES>(line, run(), sorted, run());
+    } else {
+      constexpr int BLOCK = 4, L = sizeof(T) == 4 ? WIDEST_LANES<T> : LANES;
+      int32_t offsets[L];
+      UNROLLED(l, L) offsets[l] = l * STRIDE;
+      for (int64_t i = 0; i < pixels; i += L)
+        UNROLLED_BY(2, block, ceil_div(remainders, BLOCK)) {
+          Vec<T, L> rows[BLOCK];
+          Convert<T, T, L>::template runs<BLOCK>(line + i * STRIDE + block * BLOCK, offsets, rows);
+          UNROLLED(k, BLOCK)
+            if (block * BLOCK + k < remainders) store(sorted + start_of(block * BLOCK + k) + i, rows[k]);
+        }
+    }
   }
   template <class T> DECOMPS_INLINE void unsort(const T* sorted, T* line) const {
-    if constexpr (STRIDE <= LONGEST_SHUFFLED_STRIDE)
-      if (inner == 1) return interleave<STRIDE, sizeof(T) == 4 ? WIDEST_LANES<T> : LANES>(sorted, run(), run(), line);
-    for (int64_t first = 0; first < columns.padding + columns.size; first += STRIDE)
-      UNROLLED_BY(8, k, STRIDE) copy(line + (first + k) * inner, sorted + start_of(k) + first / STRIDE * inner, inner);
+    const int64_t pixels = ceil_div(columns.padding + columns.size, STRIDE);
+    if (inner > 1) {
+      for (int64_t i = 0; i < pixels; i++)
+        UNROLLED_BY(8, k, STRIDE) copy(line + (i * STRIDE + k) * inner, sorted + start_of(k) + i * inner, inner);
+    } else if constexpr (STRIDE <= LONGEST_SHUFFLED_STRIDE) {
+      interleave<STRIDE, sizeof(T) == 4 ? WIDEST_LANES<T> : LANES>(sorted, run(), run(), line);
+    } else {
+      // The last block may run into the next stride's pixels, so it goes first.
+      for (int64_t i = 0; i < pixels; i += LANES)
+        for (int first = (STRIDE - 1) / LANES * LANES; first >= 0; first -= LANES) {
+          Vec<T> block[LANES];
+          UNROLLED(k, LANES) block[k] = load<T>(sorted + start_of(std::min(first + k, STRIDE - 1)) + i);
+          transpose(block);
+          UNROLLED(l, LANES) store(line + (i + l) * STRIDE + first, block[l]);
+        }
+    }
   }
 };
 
@@ -63,14 +92,15 @@ template <class T, class Sizes, class Read, class Each>
 DECOMPS_INLINE void over_windows(Sizes sizes, Tasks tasks, Strips strips, T padding, Read read, Each each) {
   const auto w = sizes();
   const int64_t held = (strips.height - 1) * w.lines.stride + w.lines.span(), first = w.columns.padding * w.inner;
-  Scratch<T> sorted(w.depths.kernel * held * w.pitch() + WIDEST_LANES<T>), line(w.pitch());
+  Scratch<T> sorted(w.depths.kernel * held * w.pitch() + WIDEST_LANES<T>), line(w.SORTS * (w.pitch() + LANES));
   fill(sorted.get(), w.depths.kernel * held * w.pitch() + WIDEST_LANES<T>, padding);
-  fill(line.get(), w.pitch(), padding);
+  fill(line.get(), w.SORTS * (w.pitch() + LANES), padding);
   for (int64_t task; tasks.next(task);) {
     const Strip s = strips[task];
     const int64_t top = w.lines.pixel(s.top, 0), bottom = w.lines.pixel(s.bottom - 1, 0) + w.lines.span();
     for (int64_t tap = 0; tap < w.depths.kernel; tap++) {
       for (int64_t depth = w.depths.pixel(s.depth, tap), at = top; at < bottom; at++) {
+        if (w.lines.span() < w.lines.stride && (at - top) % w.lines.stride >= w.lines.span()) continue;
         T* const to = &sorted[(tap * held + at - top) * w.pitch()];
         if (depth < 0 || depth >= w.depths.size || at < 0 || at >= w.lines.size) {
           fill(to, w.pitch(), padding);
@@ -126,14 +156,16 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
         const int32_t origin = flat(w.depths.pixel(s.depth, 0), w.lines.pixel(line, 0), 0);
         const int32_t first_tap = flat(w.depths.first_tap(s.depth), w.lines.first_tap(line), 0);
         const auto pool = [&](int64_t i, int64_t from) DECOMPS_LAMBDA {
-          auto best = LOWEST - Widest<float>{};
+          auto best = LOWEST - Widest<float>{}, nans = best;
           auto winner = decomps::read<Widest<int32_t>>(&first_taps[i]) + first_tap;
           UNROLLED_BY(1, z, w.depths.kernel)
             UNROLLED_BY(3, y, w.lines.kernel)
               UNROLLED_BY(3, x, w.columns.kernel) {
                 const int32_t offset = flat(z * w.depths.dilation, y * w.lines.dilation, x * w.columns.dilation);
-                keep_larger(best, winner, taps(line, z, y, x) + from, offset);
+                if constexpr (std::is_pointer_v<Index>) keep_larger(best, winner, taps(line, z, y, x) + from, offset);
+                else keep_largest(best, nans, taps(line, z, y, x) + from);
               }
+          best = nans != nans ? nans : best;
           winner += decomps::read<Widest<int32_t>>(&origins[i]) + origin;
           std::memcpy(&values[i], &best, sizeof best);
           if constexpr (std::is_pointer_v<Index>) std::memcpy(&winners[i], &winner, sizeof winner);
@@ -162,9 +194,9 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
   };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
-    const auto add_tap = add;
+    const auto add_tap = add;  // a copy, so that its captures stay in registers
     const Strips all = strips();
-    Scratch<T> sums(all.height * w.pitch()), unsorted(w.pitch());
+    Scratch<T> sums(all.height * w.pitch()), unsorted(w.pitch() + LANES);
     for (int64_t task; tasks.next(task);) {
       const Strip s = all[task];
       fill(sums.get(), (s.bottom - s.top) * w.pitch(), T(0));

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ... import decisions
+from ...codegen import short_lines
 from ...codegen.copies import Stored
 from ...codegen.declining import leave_to_aten
 from ...codegen.devices import uses_triton
@@ -17,7 +18,7 @@ from ...codegen.layouts import empty_image
 from ...graph.cost import estimate, is_wide
 from ...hooks.internals import suggest_memory_format
 from .. import claims, reductions
-from ..images import batched, is_channels_last, pooled_windows, why_no_pixel, why_no_positions
+from ..images import as_pixels, batched, is_channels_last, pooled_windows, takes_pixels, why_no_pixel, why_no_positions
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
 from .declining import GATHERS_ON_A_GPU, gradient_to_aten, to_aten, to_stock
 
@@ -31,7 +32,10 @@ def _why_no_forward_kernel(image: Tensor, rank: int) -> str | None:
 def _why_not_by_lines(windows: Windows[Any], image: Tensor) -> str | None:
     if (reason := why_no_pixel(windows)) or uses_triton(image.device):
         return reason
-    return claims.why_not_by_lines(windows, image.shape[1] if is_channels_last(image, len(windows.size)) else 1)
+    rank, is_global = len(windows.size), estimate(math.prod(windows.windows)) == 1
+    if not is_global and takes_pixels(image, rank, windows.windows[-1]):
+        return claims.why_not_by_lines(windows, short_lines.PLANES_OF_A_PIXEL)
+    return claims.why_not_by_lines(windows, image.shape[1] if is_channels_last(image, rank) else 1)
 
 
 def _pooled(call: MaxPool[Tensor] | AdaptiveMaxPool[Tensor], image: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,13 +102,22 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
         return gradient_to_aten(
             reason, op, grad, _result_like(image, windows.size, is_channels_last(image, rank)), *args
         )
-    taps, channels_last = _gradient_of_taps(windows, grad, index), is_channels_last(image, rank)
-    if channels_last and is_wide(image.shape[1]) and all(axis.is_tiled for axis in windows.axes):
+    if takes_pixels(image, rank, windows.windows[-1]):
+        decisions.decomposed("window", short_lines.NOTE, op)
+        grad, index = (as_pixels(batched(each, rank + 2)) for each in (grad, index.int()))
+        return _placed(op, windows, grad, index, channels_last=True).reshape(image.shape).contiguous()
+    result = _placed(op, windows, grad, index, channels_last=is_channels_last(image, rank))
+    return result if image.dim() == rank + 2 else result[0]
+
+
+def _placed(op: Any, windows: Windows[Any], grad: Tensor, index: Tensor, channels_last: bool) -> Tensor:
+    """Each window's gradient, added to the pixel that won it. The result is a batch."""
+    taps, rank = _gradient_of_taps(windows, grad, index), len(windows.size)
+    if channels_last and is_wide(taps.shape[1]) and all(axis.is_tiled for axis in windows.axes):
         decisions.decomposed("window", "gradient placed by a comparison, since the windows tile the image", op)
         order = [dim for axis in range(2, rank + 2) for dim in (axis + rank, axis)]
-        return Stored(taps.permute(0, *order, 1)).run().view(image.movedim(1, -1).shape).movedim(-1, 1)
-    result = Fold(*windows.geometry, taps, channels_last).run()
-    return result if image.dim() == rank + 2 else result[0]
+        return Stored(taps.permute(0, *order, 1)).run().view(-1, *windows.size, taps.shape[1]).movedim(-1, 1)
+    return Fold(*windows.geometry, taps, channels_last).run()
 
 
 def _even_kernel(image: Tensor, size: Sequence[int]) -> list[int] | None:
@@ -129,12 +142,12 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
         reason = "its result may be empty"
     if reason:  # stock finds the wrong positions in a transposed image
         return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
-    if is_global and image.is_contiguous() and estimate(image.shape[-1]) < claims.LONG_LINE:
-        image = image.view(*image.shape[:-rank], *[1] * (rank - 1), -1)  # one long line fills the vectors
-    if kernel := _even_kernel(image, size):
+    if not is_global and (kernel := _even_kernel(image, size)):
         windows = pooled_windows(rank, image, kernel)
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
-    if reason := claims.why_not_adaptive(image.shape, size, channels_last):
+    has_pixels = is_channels_last(image, rank) or takes_pixels(image, rank, size[-1])
+    fills_vectors = has_pixels or (is_global and image.is_contiguous())
+    if not fills_vectors and (reason := claims.why_not_adaptive(image.shape[-1])):
         return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
     return _pooled(AdaptiveMaxPool(batched(image, rank + 2), [*size], channels_last), image)
 

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ... import decisions
+from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate
+from ...codegen.short_lines import NOTE, PLANES_OF_A_PIXEL, suits_pixels
+from ...graph.cost import estimate, static_size
 from .. import claims
-from ..images import batched, why_unfit, windows_of
+from ..images import as_pixels, batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
 from .declining import GATHERS_ON_A_GPU, to_aten, to_stock
 
@@ -24,20 +27,21 @@ def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any
     slower = GATHERS_ON_A_GPU if uses_triton(image.device) else claims.why_not_by_lines(windows)
     call = aten.im2col.default, image, kernel, dilation, padding, stride
     shape = *image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows)
-    if reason := why_unfit(image) or slower or claims.why_sparse(windows):
-        # Stock's loop would divide by a dynamic size for each element, or mask most of them.
-        is_slow = windows.is_dynamic or claims.share_inside(windows) < claims.LEAST_INSIDE
-        if is_slow and not (why_unfit(image) or uses_triton(image.device)):
-            return to_aten(reason, image.new_empty(shape), *call)
+    if not (reason := why_unfit(image) or slower or claims.why_sparse(windows)):
+        return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
+    if why_unfit(image) or uses_triton(image.device):
         return to_stock(reason, *call)
-    return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
+    if claims.masks_most_lanes(windows):
+        return to_aten(reason, image.new_empty(shape), *call)
+    columns = to_stock(reason, *call)
+    if static_size(windows.windows[-1]) is None:  # a reader's loop would divide by a changing size for each element
+        return Stored(columns.view(*image.shape[:-2], *windows.kernel, *windows.windows)).run().view(shape)
+    return columns
 
 
-def _only_moves(windows: Windows[Any], inner: Any = 1) -> bool:
-    return (
-        all(axis.is_tiled for axis in windows.axes)
-        and estimate(windows.kernel[-1] * inner) >= claims.SHORTEST_COPIED_RUN
-    )
+def _only_moves(windows: Windows[Any], run: Any) -> bool:
+    """`run` is the length of the pieces that a copy would write."""
+    return all(axis.is_tiled for axis in windows.axes) and estimate(run) >= claims.SHORTEST_COPIED_RUN
 
 
 def _why_no_fold(windows: Windows[Any], taps: Tensor, inner: Any = 1) -> str | None:
@@ -50,16 +54,21 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
         return to_stock(reason, *call)
     windows = windows_of(size, kernel, stride, dilation, padding)
     channels = columns.shape[-2] // math.prod(windows.kernel)
-    if _only_moves(windows):
+    if _only_moves(windows, windows.kernel[-1]):
         decisions.decomposed("window", TILES, call[0])
         tiles = columns.reshape(*columns.shape[:-2], channels, *windows.kernel, *windows.windows)
         image = tiles.movedim((-4, -3), (-3, -1)).clone(memory_format=torch.contiguous_format)
         return image.view(*columns.shape[:-2], channels, *size)
-    if reason := _why_no_fold(windows, columns):
+    reason, taps = _why_no_fold(windows, columns), batched(columns, 3)
+    fits = suits_pixels([*map(estimate, (taps.shape[0], channels, *size))], estimate(windows.windows[-1]))
+    if reason and (not fits or _why_no_fold(windows, columns, PLANES_OF_A_PIXEL)):
         return to_aten(reason, columns.new_empty(*columns.shape[:-2], channels, *size), *call)
-    taps = batched(columns, 3)
     taps = taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows)
-    image = Fold(*windows.geometry, taps, False).run()
+    if reason:
+        decisions.decomposed("window", NOTE, call[0])
+        image = Fold(*windows.geometry, as_pixels(taps), True).run().reshape(*taps.shape[:2], *size).contiguous()
+    else:
+        image = Fold(*windows.geometry, taps, False).run()
     return image if columns.dim() == 3 else image[0]
 
 
@@ -72,10 +81,15 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     windows = windows_of([shape[dim]], [kernel], [stride], [1], [0])
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
     grad = grad.expand(*shape[:dim], *windows.windows, *shape[dim + 1 :], kernel)  # `istft` lets it broadcast
-    if _only_moves(windows, inner):
+    if _only_moves(windows, shape[dim] if estimate(inner) == 1 else kernel * inner):
         decisions.decomposed("window", TILES, call[0])
         return grad.movedim(-1, dim + 1).clone(memory_format=torch.contiguous_format).view(shape)
-    if reason := _why_no_fold(windows, grad, inner):
+    reason = _why_no_fold(windows, grad, inner)
+    if reason and kernel == stride:  # the pixels after the last window get nothing
+        decisions.decomposed("window", TILES, call[0])
+        covered = grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
+        return F.pad(covered, [0, 0] * (len(shape) - 1 - dim) + [0, shape[dim] - covered.shape[dim]]).contiguous()
+    if reason:
         return to_aten(reason, grad.new_empty(shape), *call)
     taps = grad.reshape(outer, *windows.windows, inner, kernel).permute(0, 2, 3, 1)
     return Fold(*windows.geometry, taps, True).run().mT.reshape(shape)

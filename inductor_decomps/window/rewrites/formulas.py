@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 from ...codegen.boundaries import source_of
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
+from ...codegen.trace import OP_COSTS
 from ...graph.cost import at_most, element_cost, estimate
 from ...graph.nodes import (
     REDUCTIONS,
@@ -59,13 +60,19 @@ def _is_cropped(node: Node) -> bool:
 
 
 def _is_costly(image: Node) -> bool:
-    return any(element_cost(step) >= claims.COSTLY_STEP for step in filter(is_cheap, producers([image], is_cheap)))
+    return any(element_cost(step) >= OP_COSTS["exp"] for step in filter(is_cheap, producers([image], is_cheap)))
 
 
 def _is_read_flat(node: Node, windows: list[Any]) -> bool:
     """Whether an op reads an `unfold` with its windows in one dimension, as `F.unfold` gives them."""
     read = (view for view in consumers([node], is_view) if not all(map(is_view, users(view))))
     return any(not same(value(view).shape[-2:], [*map(value_of, windows)]) for view in read)
+
+
+def _divides_too_often(call: Unfold[Node], node: Node) -> bool:
+    """Of a formula that is read flat. Storing many copies of each pixel would cost as much, and take the memory."""
+    is_cheaper_stored = call.overlap <= claims.MOST_STORED_OVERLAP or _is_costly(call.image)
+    return call.is_dynamic or (is_cheaper_stored and not _is_cropped(node))
 
 
 def _padded(pad: Pad[Tensor]) -> Tensor:
@@ -90,9 +97,9 @@ def _unfolded(call: Unfold[Tensor]) -> Tensor:
 def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
     """Pad(x)[..., a:b] * 2  ->  x[..., sources][..., a:b] * 2, which reads only the crop.
 
-    Not for a gradient. Nor where a division for each element would cost more than storing it: for most of a circular
-    padding, or for an `unfold` of changing sizes that is read flat. Nor for most of a padding of a costly function,
-    which the formula's loop would compute without vectors.
+    Not for a gradient. Nor where a division for each element would cost more than storing it, as for most of a circular
+    padding, or of an `unfold` that is read flat. Nor for most of a padding of a costly function, which the kernel
+    computes in whole vectors.
     """
     for node in calls(graph, Pad, Unfold):
         call = Primitive.read(node)
@@ -100,7 +107,7 @@ def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
             continue
         if isinstance(call, Pad) and (call.mode == "circular" or _is_costly(call.image)) and not _is_cropped(node):
             continue
-        if isinstance(call, Unfold) and call.is_dynamic and _is_read_flat(node, call.windows):
+        if isinstance(call, Unfold) and _is_read_flat(node, call.windows) and _divides_too_often(call, node):
             continue
         if not _is_stored_anyway(node):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")

@@ -6,9 +6,10 @@ from torch.fx import Node
 
 from ...graph.builder import Builder
 from ...graph.cost import estimate, static_size
-from ...graph.nodes import same, value, value_of
+from ...graph.nodes import value, value_of
 from ...graph.parts import computing_only_parts, cut
 from ...graph.slices import Span
+from ..claims import LONGEST_STRIDE
 from ..ops import AdaptiveMaxPool, MaxPool
 
 
@@ -21,7 +22,10 @@ def _with_fewer_planes(builder: Builder, pool: Any, axis: int, span: Span) -> An
 
 
 def _can_narrow(pool: MaxPool[Node], axis: int, span: Span) -> bool:
-    return axis < 2 or (same(span.step, 1) and static_size(span.start) is not None)
+    if axis < 2:
+        return True
+    step = static_size(span.step)
+    return step is not None and step * pool.stride[axis - 2] <= LONGEST_STRIDE and static_size(span.start) is not None
 
 
 def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> MaxPool[Node]:
@@ -29,12 +33,13 @@ def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> M
     if axis < 2:
         return _with_fewer_planes(builder, pool, axis, span)
     own, first = pool.axes[axis - 2], estimate(span.start)
-    start = first * own.stride - own.padding
-    reach = start + (span.length - 1) * own.stride + own.span
-    image = cut(builder, pool.image, axis, span._replace(start=max(start, 0), length=reach - max(start, 0)))
+    start, stride = first * own.stride - own.padding, list(pool.stride)
+    stride[axis - 2] *= estimate(span.step)
+    reach = start + (span.length - 1) * stride[axis - 2] + own.span
+    image = cut(builder, pool.image, axis, span._replace(start=max(start, 0), length=reach - max(start, 0), step=1))
     size, windows, padding = [*map(value_of, pool.size)], list(pool.windows), list(pool.padding)
     size[axis - 2], windows[axis - 2], padding[axis - 2] = value(image).shape[axis], span.length, max(-start, 0)
-    return pool.replace(image=image, size=size, windows=windows, padding=padding)
+    return pool.replace(image=image, size=size, windows=windows, stride=stride, padding=padding)
 
 
 of_pools = computing_only_parts(MaxPool, _can_narrow, _narrowed)

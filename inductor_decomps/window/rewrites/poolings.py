@@ -1,18 +1,18 @@
 """Chooses again how to carry out a max pooling, once it is known whether anything reads its positions."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Node
 
-from ...codegen.declining import AtenExtremes, leave_to_aten, unpacked
-from ...codegen.padding import window_count
+from ...codegen.copies import Stored
+from ...codegen.declining import AtenExtremes, unpacked
 from ...graph.cost import estimate
-from ...graph.nodes import base_of, calls, is_cheap, only_result, same, value, value_of
-from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
+from ...graph.nodes import base_of, is_cheap, only_result, same, value, value_of
+from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...hooks.internals import tree_leaves
 from .. import claims, reductions
 from ..cpu.schedule import WIDE_PIXEL
@@ -109,56 +109,39 @@ def pool_long_tiles(node: Node) -> Outcome:
 
 @rewrite(MaxPool)
 def pool_by_maxima(node: Node) -> Outcome:
-    """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps of wide pixels, if no position is read."""
+    """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps, if no position is read.
+
+    Each tap must load whole vectors: of a wide pixel's channels, or of a line at a stride of one with no padding.
+    """
     call: MaxPool[Node] = MaxPool.read(node)
     has_wide_pixels = call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
-    if not (values := only_result(node)) or not has_wide_pixels or math.prod(call.kernel) > claims.MOST_MAXIMA:
+    is_dense = call.stride[-1] == 1 and not any(call.padding) and not is_cheap(base_of(call.image))
+    if not (values := only_result(node)) or math.prod(call.kernel) > claims.MOST_MAXIMA:
         return None
-    return Replacement(values, traced(reductions.largest_of_windows, call))
+    return Replacement(values, traced(reductions.largest_of_windows, call)) if has_wide_pixels or is_dense else None
 
 
-@rewrite(MaxPool)
+@rewrite(MaxPool, repeats=True)
 def pool_lines_first(node: Node) -> Outcome:
     """MaxPool(x, (5, 5))[0]  ->  MaxPool(maximum(x[..., 0::5, :], ...), (1, 5))[0], if no position is read.
 
-    The kernel sorts each line that it reads, and now reads one for each line of windows.
+    The kernel copies each line that it reads, and now reads one for each line of windows. A volume's windows may have
+    too many lines for one loop; the maximum over their planes is then stored first.
     """
     call: MaxPool[Node] = MaxPool.read(node)
-    if not (values := only_result(node)) or estimate(value(call.image).stride(-1)) != 1:
+    if not (values := only_result(node)) or not (call.channels_last or estimate(value(call.image).stride(-1)) == 1):
         return None
-    return Replacement(values, traced(_lines_first, call)) if claims.skips_many_lines(call) else None
+    merged = next((count for count in range(len(call.size) - 1, 0, -1) if claims.skips_many_lines(call, count)), 0)
+    return Replacement(values, traced(_lines_first, call, merged)) if merged else None
 
 
-def _lines_first(call: MaxPool[Tensor]) -> Tensor:
-    lines, last = reductions.largest_of_lines(call), call.axes[-1]
-    plain = [1] * (len(call.size) - 1)
-    how = [*plain, last.kernel], [*plain, last.stride], [*plain, last.dilation], [0] * len(plain) + [last.padding]
-    return MaxPool([*lines.shape[2:]], call.windows, *how, lines, call.channels_last).run()[0]
-
-
-def _suits_aten(call: MaxPool[Node]) -> bool:
-    image, last = value(call.image), call.axes[-1]
-    is_sequence = image.dim() == 4 and same(image.shape[2], 1) and call.padding[0] == 0 and image.is_contiguous()
-    if not is_sequence or is_cheap(base_of(call.image)) or last.stride <= claims.LONGEST_SHUFFLED_STRIDE:
-        return False
-    return same(value_of(last.windows), window_count(value_of(last.size), last.span, last.stride, last.padding))
-
-
-@graph_rewrite(MaxPool)
-def pool_sequences_by_aten(graph: Graph) -> Iterator[Outcome]:
-    """MaxPool(x, (1, 16))[0]  ->  ATen's max_pool1d, if `x` is stored, no window is cut and no position is read."""
-    for node in calls(graph, MaxPool):
-        call: MaxPool[Node] = MaxPool.read(node)
-        if (values := only_result(node)) and _suits_aten(call):
-            yield Miss("it pools a sequence at a long stride", node, "ATen's kernel runs.")
-            yield Replacement(values, traced(_by_aten, call))
-
-
-def _by_aten(call: MaxPool[Tensor]) -> Tensor:
-    last, sequences = call.axes[-1], call.image.squeeze(2)
-    args = sequences, [last.kernel], [last.stride], [last.padding], [last.dilation]
-    like = sequences.new_empty(*sequences.shape[:2], last.windows)
-    return leave_to_aten(torch.ops.aten.max_pool1d.default, args, {}, like).unsqueeze(2)
+def _lines_first(call: MaxPool[Tensor], merged: int) -> Tensor:
+    lines = reductions.largest_of_lines(call, merged)
+    if merged < len(call.size) - 1:
+        lines = Stored(lines.movedim(1, -1)).run().movedim(-1, 1) if call.channels_last else Stored(lines).run()
+    plain = {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0}
+    rest = {name: [entry] * merged + getattr(call, name)[merged:] for name, entry in plain.items()}
+    return call.replace(image=lines, size=[*lines.shape[2:]], **rest).run()[0]
 
 
 @rewrite(AdaptiveMaxPool)

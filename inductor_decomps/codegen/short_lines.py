@@ -1,0 +1,59 @@
+"""Fills the vectors of a C++ kernel whose lines are short, by giving it several planes as the channels of a pixel.
+
+A line of a few elements costs more to start than to compute. Transposing the image, and then the result, costs less.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .. import decisions
+from .copies import Stored, lower_stored
+from .devices import uses_triton
+from .inductor import FloorDiv, TensorBox, current_node, hint, lower, static
+from .operand import Operand
+
+aten = torch.ops.aten
+
+NOTE = "planes taken together, since they have short lines"
+# The shorter of the image's lines and the result's has fewer elements than the first, and the longer than the second.
+SHORT_LINE, LONGEST_SHORT_LINE = 16, 32
+# The images of a batch are joined until a pixel has the first number of planes. With under the second, it is no use.
+PLANES_OF_A_PIXEL, FEWEST_PLANES = 16, 8
+# Fewer lines than this do not repay calling two more kernels.
+FEWEST_LINES = 512
+
+
+def images_joined(batch: Any, channels: int) -> Any:
+    """How many images give their planes to one pixel. `batch` is an int unless it may change."""
+    if channels >= PLANES_OF_A_PIXEL:
+        return 1
+    few = math.gcd(batch, PLANES_OF_A_PIXEL) if isinstance(batch, int) else 1
+    return few if few * channels >= PLANES_OF_A_PIXEL else batch
+
+
+def suits_pixels(shape: Sequence[int], width: int, start_cost: int = 1) -> bool:
+    """Given examples of the image's shape and the result's width. `start_cost` is a line's, against a pooling's."""
+    shorter, longer = sorted([shape[-1] / start_cost, width / start_cost])
+    is_large = shape[0] * shape[1] >= FEWEST_PLANES and math.prod(shape[:-1]) >= FEWEST_LINES
+    return is_large and shorter < SHORT_LINE and longer < LONGEST_SHORT_LINE
+
+
+def takes_pixels(image: TensorBox, width: Any, start_cost: int = 1) -> bool:
+    """While lowering, when it is known whether the image's channels lie side by side already."""
+    fits = suits_pixels([*map(hint, image.get_size())], hint(width), start_cost)
+    return fits and not uses_triton(image.get_device()) and not Operand(image).is_dense_along(1)
+
+
+def in_pixels(rule: str, image: TensorBox, kernel: Callable[[TensorBox], Sequence[Any]]) -> list[Any]:
+    """The results of `kernel` for a channels-last copy of `image`, with their planes back in their own images."""
+    decisions.applied(rule, NOTE, current_node())
+    batch, channels, *size = image.get_size()
+    joined, rank = images_joined(static(batch) or batch, hint(channels)), len(size)
+    planes = lower(aten.view.default, image, [FloorDiv(batch, joined), joined * channels, *size])
+    pixels = lower_stored(Stored(lower(aten.permute.default, planes, [0, *range(2, rank + 2), 1])))
+    results = kernel(lower(aten.permute.default, pixels, [0, rank + 1, *range(1, rank + 1)]))
+    apart = lambda result: lower(aten.view.default, result, [batch, channels, *result.get_size()[2:]])
+    return [apart(result) if isinstance(result, TensorBox) else result for result in results]

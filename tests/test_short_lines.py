@@ -1,0 +1,75 @@
+"""A kernel whose lines are short takes several planes as the channels of a pixel."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from harness.compare import channels_last, check
+from inductor_decomps.codegen.short_lines import images_joined
+from tests.conftest import full
+from tests.scatter.support import checked_on
+from tests.window.test_values import leaf, special_values
+
+PIXELS = "short lines"
+
+
+def count(result):
+    return sum(PIXELS in strategy for strategy in result.strategies)
+
+
+def windows(x):
+    return (
+        *F.max_pool2d(x * 2, 3, 2, 1, return_indices=True),
+        *F.adaptive_max_pool2d(x, (4, 3), return_indices=True),
+        F.pad(x.flip(-1), (2, 1, 0, 3), "reflect"),
+    )
+
+
+def resizes(x):
+    return F.interpolate(x.relu(), (17, 9), mode="bicubic").sin(), F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+
+
+@pytest.mark.parametrize("planes", [(2, 19), pytest.param((8, 4), marks=full), (3, 3)], ids=str)
+def test_windows_have_eagers_values_positions_and_gradients(planes):
+    assert count(check(windows, special_values(*planes, 59, 5).requires_grad_(), fires=None)) == 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *(pytest.param(t, marks=full) for t in (torch.float64, torch.half))])
+def test_resizes_and_means_have_eagers_values_and_gradients(dtype):
+    assert count(check(resizes, leaf(8, 4, 19, 5, dtype=dtype), fires=None)) == 4
+
+
+@full
+@pytest.mark.parametrize("fn", [windows, resizes])
+def test_a_later_call_may_have_long_lines_and_few_planes(fn):
+    later = [(torch.randn(2, 2, 11, 70),), (torch.randn(40, 3, 6, 4),)]
+    result = check(fn, torch.randn(5, 3, 39, 7), also=later, fires=PIXELS, dynamic=True)
+    assert len(result.graphs) == 1
+
+
+def test_volumes_and_images_with_no_batch():
+    fn = lambda x: (F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1), F.pad(x, [1] * 6, "circular"))
+    assert count(checked_on("generated", fn, leaf(17, 8, 16, 4), fires=None)) == 6
+
+
+LEFT_ALONE = {
+    "few planes": torch.randn(2, 3, 99, 5),
+    "few lines": torch.randn(2, 16, 9, 5),
+    "long lines": torch.randn(2, 16, 19, 140),
+    "pixels already": channels_last(torch.randn(2, 16, 19, 5)),
+}
+
+
+@pytest.mark.parametrize("name", LEFT_ALONE)
+def test_what_is_not_copied(name):
+    assert count(checked_on("generated", lambda x: (windows(x), resizes(x)), LEFT_ALONE[name], fires=None)) == 0
+
+
+def test_a_resize_that_skips_most_pixels_or_rounds_bytes_copies_nothing():
+    fn = lambda x, photo: (F.interpolate(x, (2, 3), mode="bilinear"), F.interpolate(photo, (47, 9), mode="bilinear"))
+    photo = torch.randint(256, (4, 4, 39, 5), dtype=torch.uint8)
+    assert count(check(fn, torch.randn(2, 16, 40, 12), photo, fires="linear")) == 0
+
+
+def test_the_images_that_share_a_pixel_divide_the_batch():
+    assert [images_joined(*planes) for planes in [(64, 16), (64, 3), (24, 4), (6, 3), (7, 1)]] == [1, 16, 8, 6, 7]
