@@ -116,6 +116,11 @@ CASES = {
         lambda: (torch.rand(16, 64), torch.randint(64, (256,))),
         {},
     ),
+    "gather_by_lines": (
+        lambda x, rows, columns: x.gather(2, (rows * 8 + columns).view(2, 1, -1).expand(-1, 3, -1)),
+        lambda: (torch.rand(2, 3, 64), torch.randint(8, (2, 12, 1)), torch.randint(8, (2, 1, 16))),
+        {},
+    ),
     "sparse_matrix_product": (lambda x: (MATRIX @ x).relu(), lambda: (leaf(24, 16),), {}),
     "torch_scatter_max": (
         lambda x, index: torch_scatter.scatter_max(2 * x, index, 0, dim_size=24),
@@ -151,7 +156,13 @@ CASES = {
     ),
 }
 # Triton has no kernel of ours for these.
-ONLY_IN_CPP = ("resize_whole_pixels", "scatter_streamed", "scatter_attention_scores", "scatter_few_rows")
+ONLY_IN_CPP = (
+    "gather_by_lines",
+    "resize_whole_pixels",
+    "scatter_streamed",
+    "scatter_attention_scores",
+    "scatter_few_rows",
+)
 ONLY_IN_CPP += ("scatter_planes", "adaptive_max_pool")
 
 

@@ -73,3 +73,22 @@ def test_a_resize_that_skips_most_pixels_or_rounds_bytes_copies_nothing():
 
 def test_the_images_that_share_a_pixel_divide_the_batch():
     assert [images_joined(*planes) for planes in [(64, 16), (64, 3), (24, 4), (6, 3), (7, 1)]] == [1, 16, 8, 6, 7]
+
+
+def test_a_nearest_resize_copies_pixels_unless_it_is_only_reduced():
+    x = torch.randn(8, 4, 19, 4)
+    check(lambda x: F.interpolate(x, (40, 5)).sin(), x, fires=PIXELS)
+    assert len(check(lambda x: F.interpolate(x, (40, 5)).amax(-1), x, fires="C++ gather").kernels) == 1
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_batch_that_depends_on_data_may_be_empty(channels):
+    fn = lambda x, keep: F.interpolate(x[keep], (40, 9), mode="bilinear")
+    x, keep = torch.randn(20, channels, 30, 7), torch.arange(20) % 3 > 0
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert count(check(fn, x, keep, also=[(x, keep & False)], fires="linear")) == (channels == 16)
+
+
+def test_a_result_may_feed_a_cat():
+    fn = lambda x, skip: torch.cat([F.interpolate(x, scale_factor=2, mode="bilinear"), F.avg_pool2d(skip, 3, 1, 1)], 1)
+    assert count(check(fn, leaf(4, 24, 7, 7), leaf(4, 12, 14, 14), fires=None)) == 4

@@ -12,7 +12,7 @@ import torch
 from .. import decisions
 from .copies import Stored, lower_stored
 from .devices import uses_triton
-from .inductor import FloorDiv, TensorBox, current_node, hint, lower, static
+from .inductor import FloorDiv, TensorBox, current_node, hint, known, lower, static
 from .operand import Operand
 
 aten = torch.ops.aten
@@ -43,7 +43,9 @@ def suits_pixels(shape: Sequence[int], width: int, start_cost: int = 1) -> bool:
 
 def takes_pixels(image: TensorBox, width: Any, start_cost: int = 1) -> bool:
     """While lowering, when it is known whether the image's channels lie side by side already."""
-    fits = suits_pixels([*map(hint, image.get_size())], hint(width), start_cost)
+    batch, channels, *_ = size = image.get_size()
+    has_planes = known(batch > 0) or hint(channels) >= PLANES_OF_A_PIXEL  # an empty batch must not become a pixel
+    fits = has_planes and suits_pixels([*map(hint, size)], hint(width), start_cost)
     return fits and not uses_triton(image.get_device()) and not Operand(image).is_dense_along(1)
 
 
@@ -55,5 +57,9 @@ def in_pixels(rule: str, image: TensorBox, kernel: Callable[[TensorBox], Sequenc
     planes = lower(aten.view.default, image, [FloorDiv(batch, joined), joined * channels, *size])
     pixels = lower_stored(Stored(lower(aten.permute.default, planes, [0, *range(2, rank + 2), 1])))
     results = kernel(lower(aten.permute.default, pixels, [0, rank + 1, *range(1, rank + 1)]))
-    apart = lambda result: lower(aten.view.default, result, [batch, channels, *result.get_size()[2:]])
-    return [apart(result) if isinstance(result, TensorBox) else result for result in results]
+    return [_apart(each, batch, channels) if isinstance(each, TensorBox) and joined != 1 else each for each in results]
+
+
+def _apart(joined: TensorBox, batch: Any, channels: Any) -> TensorBox:
+    """It is transposed first, since a reader's loop would take only one image's channels at a time."""
+    return lower(aten.view.default, lower_stored(Stored(joined)), [batch, channels, *joined.get_size()[2:]])

@@ -24,8 +24,8 @@ LARGE_WINDOW = 100
 LONGEST_TILING_WINDOW = 8
 # Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
 FEWEST_TILED_CHANNELS = 16
-# With more taps than this at a stride, oneDNN's depthwise convolution is faster, given as many channels.
-LONGEST_STRIDED_FILTER = 16
+# Given many channels, oneDNN is faster for more taps than the first, at a stride or on lines shorter than the second.
+MOST_WASTED_TAPS, FILLED_LINE = 16, 64
 # A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
 LONGEST_FILLED_STRIDE = 4
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
@@ -65,9 +65,10 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
 
 
 def suits_onednn(call: SeparableFilter[Tensor]) -> bool:
-    """Of a convolution. Along one axis separating saves nothing, and at a stride ours computes too many outputs."""
+    """Of a convolution. Along one axis separating saves nothing, and ours may compute outputs that it drops."""
     *others, last = call.slides(call.image.shape)
-    is_long = last.stride > 1 and estimate(last.kernel) > LONGEST_STRIDED_FILTER and not call.transposed
+    is_wasteful = last.stride > 1 or estimate(last.windows) < FILLED_LINE
+    is_long = is_wasteful and estimate(last.kernel) > MOST_WASTED_TAPS and not call.transposed
     is_flat = all(estimate(slide.kernel) == 1 for slide in others)
     has_wide_pixels = estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
     return is_long and is_flat and has_wide_pixels and not uses_triton(call.image.device)

@@ -60,9 +60,12 @@ def _record(resize: Resample[TensorBox], strategy: str) -> None:
 @lowers(Resample)
 def _resample(resize: Resample[TensorBox]) -> TensorBox:
     device = cuda if uses_triton(resize.image.get_device()) else cpu
-    if _repays_a_copy(resize) and short_lines.takes_pixels(resize.image, resize.crop_size[-1]):
+    is_short = _repays_a_copy(resize) and short_lines.takes_pixels(resize.image, resize.crop_size[-1])
+    if is_short and not (resize.picks and cpu.is_gathered(Resampling(resize))):
         result, strategy = short_lines.in_pixels(
-            "resize", resize.image, lambda image: cpu.resample(Resampling(resize.replace(image=image), True, True))
+            "resize",
+            resize.image,
+            lambda image: cpu.resample(Resampling(resize.replace(image=image), True, True), may_fuse=False),
         )
     else:
         result, strategy = device.resample(Resampling(resize, *_layouts(resize.image)))

@@ -5,29 +5,22 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
 from torch._inductor import config
 from torch._inductor.async_compile import get_compile_threads
 from torch._inductor.codegen.cpp import CppKernelProxy, _get_loop_body
 from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 
-from .. import rules
 from ..codegen import headers, vectors
 from ..codegen.cpp import checked_call
 from ..codegen.devices import thread_count
 from ..codegen.inductor import hint, static
 from ..codegen.kernel import KERNEL_MARK, KernelNode
-from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
-from ..codegen.primitives import PRIMITIVES
-from ..codegen.trace import COSTLY_FUNCTIONS
-from ..graph.nodes import base_of, consumers, is_view, operand
+from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
 from ..hooks import patches
 from ..hooks.patches import Patch
 from .exceptions import with_exceptions_carried
-
-# With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
-MOST_GATHERS = 27
+from .our_loops import branches_on_gathers, does_our_work, has_a_formula, innermost_step, rearranges_our_result
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
@@ -55,95 +48,21 @@ def _has_our_kernels() -> bool:
     return any(isinstance(buffer, KernelNode) for buffer in V.graph.buffers)
 
 
-def _does_our_work(node: Any) -> bool:
-    """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
-    has_a_primitive = any(origin.target in PRIMITIVES for origin in node.node.get_origins())
-    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node) or _rearranges_our_result(node)
-
-
-def _saves_a_mask_for_us(node: Any) -> bool:
-    """Of what an op of ours takes or gives, as in `pool(x.relu())`. Stock stores masks many times slower than floats.
-
-    ATen's gradient keeps the relu's result and ours does not, so it is our doing that a mask is saved.
-    """
-    if node.node.get_dtype() != torch.bool:
-        return False
-    compared = [each for origin in node.node.get_origins() for each in origin.all_input_nodes]
-    sources = [base_of(operand(each)) for each in compared if each.target is torch.ops.aten.relu.default]
-    readers = [user for view in consumers(compared, is_view) for user in view.users]
-    return any(map(_is_of_our_families, [*compared, *sources, *readers]))
-
-
-def _masks_our_gradient(node: Any) -> bool:
-    """The backward's half of `_saves_a_mask_for_us`. Stock loads masks as slowly as it stores them."""
-    if not V.graph.is_backward or not any(
-        V.graph.get_dtype(read.name) == torch.bool for read in node.read_writes.reads
-    ):
-        return False
-    origins = node.node.get_origins()
-    sources = [base_of(each) for origin in origins for each in origin.all_input_nodes]
-    # A source's other readers count too: the gradient of a `cat` is cut into a part for ours and a part for this.
-    readers = [user for view in consumers([*origins, *sources], is_view) for user in view.users]
-    return any(map(_is_of_our_families, [*origins, *sources, *readers]))
-
-
-def _is_of_our_families(node: torch.fx.Node) -> bool:
-    has_our_gradient = node.target is torch.ops.aten.unfold.default
-    return node.target in PRIMITIVES or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
-
-
-def _innermost_step(move: Any) -> Any:
-    if not isinstance(move, MemoryDep) or move.is_indirect():
-        return None
-    return step_of(move.index, move.var_names[-1]) if move.var_names else 0
-
-
-def _has_gaps(move: Any) -> bool:
-    return _innermost_step(move) not in (0, 1)
-
-
-def _branches_on_gathers(nodes: Any) -> bool:
-    """Whether a loop reads with gaps, and has a step that scalar code turns into a branch or a call.
-
-    Inductor counts the gathers and goes scalar. But a branch on a `relu`'s sign or on a new maximum is mispredicted.
-    A gather under a mask, or by an index, gains too little.
-    """
-    if any(node._body.subblocks or node._body.indirect_vars for node in nodes):
-        return False
-    steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
-    gathers = sum(_has_gaps(read) for node in nodes for read in node.read_writes.reads)
-    return bool(steps & {*SLOW_AS_SCALARS, "max", "min"}) and 0 < gathers <= MOST_GATHERS
-
-
-def _has_a_formula(node: Any) -> bool:
-    """Whether a window, a padding or a resize is computed inside it, by the formula that stock has for it."""
-    ops = (str(origin.meta.get("original_aten")) for origin in node.node.get_origins())
-    return any(rules.rule_for(op) in ("resize", "window") or op == "aten.unfold.default" for op in ops)
-
-
-def _rearranges_our_result(node: Any) -> bool:
-    """Such a loop is there only because our kernel could not fuse it. One with an `exp` keeps stock's."""
-    if not node._body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS):
-        return False
-    reads = [read for read in node.read_writes.reads if isinstance(V.graph.name_to_buffer.get(read.name), KernelNode)]
-    return bool(reads) and any(map(_has_gaps, [*reads, *node.read_writes.writes]))
-
-
 class _Loops(CppKernelProxy):
     """Writes one loop nest: as stock does, unless it does work of ours."""
 
     is_ours = False
 
     def codegen_nodes(self, nodes: Any) -> None:
-        branches = _branches_on_gathers(nodes)
-        self.is_ours = any(map(_does_our_work, nodes)) or (branches and any(map(_has_a_formula, nodes)))
+        branches = branches_on_gathers(nodes)
+        self.is_ours = any(map(does_our_work, nodes)) or (branches and any(map(has_a_formula, nodes)))
         if not self.is_ours:
             return super().codegen_nodes(nodes)
         self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
         self.tile2d_kernel_cls = vectors.FasterLoops.tile2d_kernel_cls
         moves = [move for node in nodes for move in node.read_writes.reads_and_writes()]
-        settings = vectors.settings_for([*map(_innermost_step, moves)])
-        reduces_across = any(node.is_reduction() and _rearranges_our_result(node) for node in nodes)
+        settings = vectors.settings_for([*map(innermost_step, moves)])
+        reduces_across = any(node.is_reduction() and rearranges_our_result(node) for node in nodes)
         choose = _vectors_if_long if branches or reduces_across else _scalar_if_narrow
         with patches.wrapped({Patch.CPP_VECTORS: choose}), config.patch(settings):
             return super().codegen_nodes(nodes)

@@ -27,7 +27,7 @@ MOST_REDUCED_TAPS = 64
 LARGEST_REDUCED_PLANE = 256
 # Up to this many taps, one loop that compares each in turn is faster than reductions.
 MOST_UNROLLED_TAPS = 9
-# Up to this many, a loop of maxima over the channels of a pixel is faster than the kernel.
+# Up to this many, a loop of maxima is faster than the kernel, even if it must mask the padding.
 MOST_MAXIMA = 4
 # This many lines are merged into their maximum as they are read. With more, the loop takes long to compile.
 FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16

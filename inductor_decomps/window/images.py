@@ -13,6 +13,7 @@ from ..codegen.devices import DEVICES, FLOATS, uses_triton
 from ..codegen.padding import window_count
 from ..codegen.short_lines import images_joined, suits_pixels
 from ..graph.cost import estimate, static_size
+from ..graph.nodes import same
 from ..hooks.internals import suggest_memory_format
 from .ops import Windows
 
@@ -54,6 +55,12 @@ def as_pixels(planes: Tensor) -> Tensor:
     joined = images_joined(static_size(planes.shape[0]) or planes.shape[0], estimate(planes.shape[1]))
     planes = planes.reshape(-1, joined * planes.shape[1], *planes.shape[2:])
     return Stored(planes.movedim(1, -1)).run().movedim(-1, 1)
+
+
+def as_planes(pixels: Tensor, shape: Sequence[Any]) -> Tensor:
+    """The reverse, for a result of this shape."""
+    planes = pixels if same(pixels.shape, shape) else Stored(pixels).run().view(shape)
+    return planes.contiguous()
 
 
 def batched(tensor: Tensor, dims: int) -> Tensor:

@@ -39,6 +39,22 @@ def test_a_pooling_whose_positions_are_read_is_not_made_maxima():
         changes("pool_by_maxima", lambda x: F.max_pool2d(x, 2), channels_last(leaf(2, 16, 5, 9)))
 
 
+def test_a_whole_padding_of_changing_width_is_stored():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "reflect").sum(1), rand(2, 3, 40), dynamic=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_wide_pixels_are_padded_by_stock_even_if_they_are_stored(mode):
+    found = changes("keep_as_formula", lambda x: F.pad(x, (2, 1, 0, 2), mode), channels_last(rand(2, 16, 5, 9)))
+    assert "Pad(" in lines(found, "-") and "Pad(" not in lines(found, "+")
+
+
+def test_a_crop_of_an_unfold_of_changing_sizes_is_a_formula():
+    found = changes("keep_as_formula", lambda x: F.unfold(x, 3)[..., :8] + 1, rand(2, 4, 9, 20), dynamic=True)
+    assert "Unfold(" in lines(found, "-")
+
+
 def test_a_whole_circular_padding_is_stored():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(1), rand(2, 3, 40))
@@ -92,6 +108,7 @@ LEFT_ALONE = {
     "lines at a stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 2), (2, 3, 90), rand),
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
     "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),
+    "narrow lines in memory": ("pad_in_memory_order", lambda x: F.pad(x.mT, [1] * 4, "reflect"), (2, 3, 90, 7), rand),
     "a flat unfold": ("keep_as_formula", lambda x: F.unfold(x, 4, stride=4).sum(1), (2, 3, 8, 40), rand),
     "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).sum(1), (2, 3, 8, 40), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),

@@ -156,8 +156,10 @@ def test_functions_in_our_loops_are_within_three_ulps(name):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
-    fn = lambda x: F.pad(x.relu(), (2, 2), "reflect").amax(-1)
-    result = check(fn, torch.randn(2, 3, 41) - 2, also=[(torch.randn(2, 3, 9),)] * dynamic, fires=None, dynamic=dynamic)
+    fn = lambda x: F.pad(x, (2, 2), "reflect")[..., :9].relu().amax(-1)
+    result = check(
+        fn, torch.randn(2, 3, 41) - 2, also=[(torch.randn(4, 9, 50),)] * dynamic, fires=None, dynamic=dynamic
+    )
     (kernel,) = result.kernels
     assert ("return decomps::gather_lanes<" in kernel.source) == HAS_VECTORS
     assert "tmpbuf" not in kernel.source  # nor in a last, partial vector

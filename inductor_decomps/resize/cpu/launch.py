@@ -10,6 +10,7 @@ from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, st
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
 from ...graph.cost import estimate
+from ...graph.nodes import REDUCTIONS
 from ...graph.slices import sliced
 from .. import formulas, gather
 from ..placements import Axis
@@ -62,10 +63,10 @@ def _addressable(r: Separable) -> Strided | None:
     return Strided.copy_of(r.image, r.interleaved) if (static(held) or 0) > schedule.MOST_HELD_LINES else None
 
 
-def _copy_pixels(r: Resampling) -> TensorBox:
+def _copy_pixels(r: Resampling, may_fuse: bool) -> TensorBox:
     """Inductor's own loop fuses into anything, but is slow unless it knows the number of channels."""
     has_consumers = any(user.op != "output" for user in current_node().users)
-    if has_consumers and static(r.channels) and all(r.constants):
+    if may_fuse and has_consumers and static(r.channels) and all(r.constants):
         return gather.resample(r, r.constants)[0]
     arguments: Any = {"image": Operand(r.image), "tables": tables_of(r), "size": r.size, "dtype": r.dtype}
     return cpp_kernel("resize/cpu/pixels.cpp.jinja", r.layout(), **arguments)
@@ -95,22 +96,27 @@ def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: i
     )
 
 
-def _is_read_out_of_order(rank: int) -> bool:
-    """Whether its readers' own loop follows anyway: they take stepped slices of it, or transpose a sequence."""
-    steps = (sliced(user) for user in current_node().users)
-    is_transposed = rank == 1 and all(user.target is torch.ops.aten.permute.default for user in current_node().users)
-    return is_transposed or all(span and estimate(span.step) > 1 for span in steps)
+def is_gathered(r: Resampling) -> bool:
+    """Whether a nearest resize is computed inside its readers' loops, as in stock.
+
+    Such a loop follows anyway if they take stepped slices, transpose a sequence, or reduce short lines.
+    """
+    shape, readers = r.shape(), current_node().users
+    is_stepped = all(span and estimate(span.step) > 1 for span in map(sliced, readers))
+    is_transposed = len(r.size) == 1 and all(user.target is torch.ops.aten.permute.default for user in readers)
+    is_reduced = shape.size[-1] * shape.inner < LANES and all(user.target in REDUCTIONS for user in readers)
+    return shape.picks and all(r.constants) and (schedule.picks_few(shape) or is_stepped or is_transposed or is_reduced)
 
 
-def resample(r: Resampling) -> tuple[TensorBox, str]:
+def resample(r: Resampling, may_fuse: bool = True) -> tuple[TensorBox, str]:
+    """If it `may_fuse`, a nearest resize can be computed inside its readers' loops."""
     shape = r.shape()
-    is_gathered = schedule.picks_few(shape) or (shape.picks and _is_read_out_of_order(len(r.size)))
-    if is_gathered and all(r.constants):
-        return gather.resample(r, r.constants)[0], "C++ gather of the few pixels that it keeps"
+    if may_fuse and is_gathered(r):
+        return gather.resample(r, r.constants)[0], "C++ gather of the pixels that are read"
     source = None if shape.picks and shape.inner >= LANES else _addressable(r)
     passes = schedule.passes(shape, source is not None, r.keeps(-1))
     if passes is Passes.PIXELS:
-        return _copy_pixels(r), f"C++ {passes.value}"
+        return _copy_pixels(r, may_fuse), f"C++ {passes.value}"
     tiles = schedule.tiles(shape, passes)
     result = _in_passes(
         r,

@@ -80,7 +80,7 @@ def _why_slower(call: SeparableFilter[Any], taps: Sequence[factors.Taps], graph:
     if reason := claims.why_no_filter(call.replace(image=image, taps=examples)):
         return reason
     if claims.suits_onednn(call.replace(image=image, taps=examples)):
-        return "it strides along the lines of many channels, with many taps"
+        return "it has many taps along the short or strided lines of many channels"
     has_many_tables = any(estimate(each.shape[0]) > MOST_SPLIT_CHANNELS for each in taps)
     # Inductor makes the images of a network channels last.
     in_a_network = image.dim() > 3 and not all(map(_is_fixed_and_by_channel, calls(graph, FORWARD)))

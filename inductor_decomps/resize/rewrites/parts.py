@@ -38,14 +38,13 @@ def _with_fewer_windows(builder: Builder, call: SeparableFilter[Node], axis: int
     before[at] -= span.start * call.strides[at]
     lengths[at] = span.length
     call = call.replace(before=before, lengths=lengths)
-    reach = (span.length - 1) * call.strides[at] + value(call.taps[at]).shape[1] - before[at]
-    if axis < value(call.image).dim() - 1 or not 0 < (static_size(reach) or 0) < SHORTEST_LINE:
+    if axis < value(call.image).dim() - 1 or call.modes[at] != "constant":
         return call
-    # The lowering sees how short the lines are only if the image ends where the last window does.
-    is_inside = call.modes[at] == "constant" and at_most(reach, value(call.image).shape[axis])
-    return (
-        call.replace(image=cut(builder, call.image, axis, span._replace(start=0, length=reach))) if is_inside else call
-    )
+    # The lowering sees that the lines are short only if the image ends where the last window does.
+    reach = static_size((span.length - 1) * call.strides[at] + value(call.taps[at]).shape[1] - before[at]) or 0
+    if not 0 < reach < SHORTEST_LINE or not at_most(reach, value(call.image).shape[axis]):
+        return call
+    return call.replace(image=cut(builder, call.image, axis, span._replace(start=0, length=reach)))
 
 
 of_resizes = computing_only_parts(Resample, _can_crop, _cropped, fuses=True)

@@ -18,7 +18,16 @@ from ...codegen.layouts import empty_image
 from ...graph.cost import estimate, is_wide
 from ...hooks.internals import suggest_memory_format
 from .. import claims, reductions
-from ..images import as_pixels, batched, is_channels_last, pooled_windows, takes_pixels, why_no_pixel, why_no_positions
+from ..images import (
+    as_pixels,
+    as_planes,
+    batched,
+    is_channels_last,
+    pooled_windows,
+    takes_pixels,
+    why_no_pixel,
+    why_no_positions,
+)
 from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
 from .declining import GATHERS_ON_A_GPU, gradient_to_aten, to_aten, to_stock
 
@@ -105,7 +114,7 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     if takes_pixels(image, rank, windows.windows[-1]):
         decisions.decomposed("window", short_lines.NOTE, op)
         grad, index = (as_pixels(batched(each, rank + 2)) for each in (grad, index.int()))
-        return _placed(op, windows, grad, index, channels_last=True).reshape(image.shape).contiguous()
+        return as_planes(_placed(op, windows, grad, index, channels_last=True), image.shape)
     result = _placed(op, windows, grad, index, channels_last=is_channels_last(image, rank))
     return result if image.dim() == rank + 2 else result[0]
 

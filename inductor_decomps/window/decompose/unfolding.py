@@ -14,7 +14,7 @@ from ...codegen.devices import uses_triton
 from ...codegen.short_lines import NOTE, PLANES_OF_A_PIXEL, suits_pixels
 from ...graph.cost import estimate, static_size
 from .. import claims
-from ..images import as_pixels, batched, why_unfit, windows_of
+from ..images import as_pixels, as_planes, batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
 from .declining import GATHERS_ON_A_GPU, to_aten, to_stock
 
@@ -29,12 +29,11 @@ def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any
     shape = *image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows)
     if not (reason := why_unfit(image) or slower or claims.why_sparse(windows)):
         return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
-    if why_unfit(image) or uses_triton(image.device):
-        return to_stock(reason, *call)
-    if claims.masks_most_lanes(windows):
+    is_cpp = not (why_unfit(image) or uses_triton(image.device))
+    if is_cpp and claims.masks_most_lanes(windows):
         return to_aten(reason, image.new_empty(shape), *call)
-    columns = to_stock(reason, *call)
-    if static_size(windows.windows[-1]) is None:  # a reader's loop would divide by a changing size for each element
+    columns = to_stock(reason, *call).contiguous()  # as eager's are
+    if is_cpp and static_size(windows.windows[-1]) is None:  # a reader would divide by it for each element
         return Stored(columns.view(*image.shape[:-2], *windows.kernel, *windows.windows)).run().view(shape)
     return columns
 
@@ -66,7 +65,7 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
     taps = taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows)
     if reason:
         decisions.decomposed("window", NOTE, call[0])
-        image = Fold(*windows.geometry, as_pixels(taps), True).run().reshape(*taps.shape[:2], *size).contiguous()
+        image = as_planes(Fold(*windows.geometry, as_pixels(taps), True).run(), [*taps.shape[:2], *size])
     else:
         image = Fold(*windows.geometry, taps, False).run()
     return image if columns.dim() == 3 else image[0]

@@ -11,7 +11,7 @@ from ...codegen.boundaries import source_of
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...codegen.trace import OP_COSTS
-from ...graph.cost import at_most, element_cost, estimate
+from ...graph.cost import at_most, element_cost, estimate, static_size
 from ...graph.nodes import (
     REDUCTIONS,
     calls,
@@ -29,6 +29,7 @@ from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, traced
 from ...graph.slices import SPLITS
 from ...hooks.internals import unsafe_index
 from .. import claims
+from ..cpu.schedule import WIDE_PIXEL
 from ..ops import Unfold
 
 aten = torch.ops.aten
@@ -69,10 +70,18 @@ def _is_read_flat(node: Node, windows: list[Any]) -> bool:
     return any(not same(value(view).shape[-2:], [*map(value_of, windows)]) for view in read)
 
 
-def _divides_too_often(call: Unfold[Node], node: Node) -> bool:
-    """Of a formula that is read flat. Storing many copies of each pixel would cost as much, and take the memory."""
-    is_cheaper_stored = call.overlap <= claims.MOST_STORED_OVERLAP or _is_costly(call.image)
-    return call.is_dynamic or (is_cheaper_stored and not _is_cropped(node))
+def _has_wide_pixels(call: Any) -> bool:
+    """Of a padding. Stock's loop then finds each pixel once, and copies it in whole vectors."""
+    return isinstance(call, Pad) and call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
+
+
+def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
+    """If most of it is read. The formula would divide, reflect a changing size, or compute much, for each element."""
+    if isinstance(call, Pad):
+        return call.mode == "circular" or static_size(value(node).shape[-1]) is None or _is_costly(call.image)
+    # Storing many copies of each pixel would cost as much as dividing does, and take the memory.
+    is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or _is_costly(call.image)
+    return is_cheaper_stored and _is_read_flat(node, call.windows)
 
 
 def _padded(pad: Pad[Tensor]) -> Tensor:
@@ -97,18 +106,16 @@ def _unfolded(call: Unfold[Tensor]) -> Tensor:
 def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
     """Pad(x)[..., a:b] * 2  ->  x[..., sources][..., a:b] * 2, which reads only the crop.
 
-    Not for a gradient. Nor where a division for each element would cost more than storing it, as for most of a circular
-    padding, or of an `unfold` that is read flat. Nor for most of a padding of a costly function, which the kernel
-    computes in whole vectors.
+    Not for a gradient, nor where computing most of it in place costs more than storing it.
     """
     for node in calls(graph, Pad, Unfold):
-        call = Primitive.read(node)
+        call: Any = Primitive.read(node)
         if isinstance(call, Pad) and call.transposed:
             continue
-        if isinstance(call, Pad) and (call.mode == "circular" or _is_costly(call.image)) and not _is_cropped(node):
-            continue
-        if isinstance(call, Unfold) and _is_read_flat(node, call.windows) and _divides_too_often(call, node):
-            continue
-        if not _is_stored_anyway(node):
+        if _has_wide_pixels(call) and not _is_costly(call.image):
+            yield Miss("stock copies its wide pixels as fast", node, "Stock compiles it.")
+        elif not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
-            yield Replacement(node, traced(_padded if isinstance(call, Pad) else _unfolded, call))
+        else:
+            continue
+        yield Replacement(node, traced(_padded if isinstance(call, Pad) else _unfolded, call))

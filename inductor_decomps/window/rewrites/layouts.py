@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ...codegen.padding import Pad
+from ...codegen.short_lines import SHORT_LINE
 from ...graph.builder import inverse
 from ...graph.cost import estimate
 from ...graph.nodes import value
@@ -21,6 +22,8 @@ def pad_in_memory_order(node: Node) -> Outcome:
     sizes, strides = [*map(estimate, image.shape[2:])], [*map(estimate, image.stride()[2:])]
     order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
     if min(sizes) == 1 or min(strides) != 1 or order[-1] == len(order) - 1:
+        return None
+    if sizes[order[-1]] < min(SHORT_LINE, sizes[-1] // 4):  # its lines would be far shorter
         return None
     return Replacement(node, traced(_in_order, pad, order), "axes taken in memory order")
 

@@ -116,7 +116,8 @@ def pool_by_maxima(node: Node) -> Outcome:
     call: MaxPool[Node] = MaxPool.read(node)
     has_wide_pixels = call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
     is_dense = call.stride[-1] == 1 and not any(call.padding) and not is_cheap(base_of(call.image))
-    if not (values := only_result(node)) or math.prod(call.kernel) > claims.MOST_MAXIMA:
+    most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not any(call.padding) else claims.MOST_MAXIMA
+    if not (values := only_result(node)) or math.prod(call.kernel) > most:
         return None
     return Replacement(values, traced(reductions.largest_of_windows, call)) if has_wide_pixels or is_dense else None
 

@@ -1,0 +1,91 @@
+"""Which of Inductor's C++ loops do work of ours, and so may differ from stock's. A node is the scheduler's."""
+
+from typing import Any
+
+import torch
+from torch._inductor.dependencies import MemoryDep
+from torch._inductor.virtualized import V
+
+from .. import rules
+from ..codegen.kernel import KernelNode
+from ..codegen.loops import SLOW_AS_SCALARS, step_of
+from ..codegen.primitives import PRIMITIVES
+from ..codegen.trace import COSTLY_FUNCTIONS
+from ..graph.nodes import base_of, consumers, is_view, operand
+
+# With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
+MOST_GATHERS = 27
+
+
+def does_our_work(node: Any) -> bool:
+    """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
+    has_a_primitive = any(origin.target in PRIMITIVES for origin in node.node.get_origins())
+    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node) or rearranges_our_result(node)
+
+
+def _saves_a_mask_for_us(node: Any) -> bool:
+    """Of what an op of ours takes or gives, as in `pool(x.relu())`. Stock stores masks many times slower than floats.
+
+    ATen's gradient keeps the relu's result and ours does not, so it is our doing that a mask is saved.
+    """
+    if node.node.get_dtype() != torch.bool:
+        return False
+    compared = [each for origin in node.node.get_origins() for each in origin.all_input_nodes]
+    sources = [base_of(operand(each)) for each in compared if each.target is torch.ops.aten.relu.default]
+    readers = [user for view in consumers(compared, is_view) for user in view.users]
+    return any(map(_is_of_our_families, [*compared, *sources, *readers]))
+
+
+def _masks_our_gradient(node: Any) -> bool:
+    """The backward's half of `_saves_a_mask_for_us`. Stock loads masks as slowly as it stores them."""
+    if not V.graph.is_backward or not any(
+        V.graph.get_dtype(read.name) == torch.bool for read in node.read_writes.reads
+    ):
+        return False
+    origins = node.node.get_origins()
+    sources = [base_of(each) for origin in origins for each in origin.all_input_nodes]
+    # A source's other readers count too: the gradient of a `cat` is cut into a part for ours and a part for this.
+    readers = [user for view in consumers([*origins, *sources], is_view) for user in view.users]
+    return any(map(_is_of_our_families, [*origins, *sources, *readers]))
+
+
+def _is_of_our_families(node: torch.fx.Node) -> bool:
+    has_our_gradient = node.target is torch.ops.aten.unfold.default
+    return node.target in PRIMITIVES or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
+
+
+def innermost_step(move: Any) -> Any:
+    if not isinstance(move, MemoryDep) or move.is_indirect():
+        return None
+    return step_of(move.index, move.var_names[-1]) if move.var_names else 0
+
+
+def _has_gaps(move: Any) -> bool:
+    return innermost_step(move) not in (0, 1)
+
+
+def branches_on_gathers(nodes: Any) -> bool:
+    """Whether a loop reads with gaps, and has a step that scalar code turns into a branch or a call.
+
+    Inductor counts the gathers and goes scalar. But a branch on a `relu`'s sign or on a new maximum is mispredicted.
+    A gather under a mask, or by an index, gains too little.
+    """
+    if any(node._body.subblocks or node._body.indirect_vars for node in nodes):
+        return False
+    steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
+    gathers = sum(_has_gaps(read) for node in nodes for read in node.read_writes.reads)
+    return bool(steps & {*SLOW_AS_SCALARS, "max", "min"}) and 0 < gathers <= MOST_GATHERS
+
+
+def has_a_formula(node: Any) -> bool:
+    """Whether a window, a padding or a resize is computed inside it, by the formula that stock has for it."""
+    ops = (str(origin.meta.get("original_aten")) for origin in node.node.get_origins())
+    return any(rules.rule_for(op) in ("resize", "window") or op == "aten.unfold.default" for op in ops)
+
+
+def rearranges_our_result(node: Any) -> bool:
+    """Such a loop is there only because our kernel could not fuse it. One with an `exp` keeps stock's."""
+    if not node._body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS):
+        return False
+    reads = [read for read in node.read_writes.reads if isinstance(V.graph.name_to_buffer.get(read.name), KernelNode)]
+    return bool(reads) and any(map(_has_gaps, [*reads, *node.read_writes.writes]))
