@@ -9,6 +9,7 @@ from inductor_decomps.graph import driver, references
 from inductor_decomps.resize.cpu.schedule import Chunks
 from tests.conftest import full, full_on, on_each_vector_unit, reaches
 from tests.resize.support import image, only_full
+from tests.scatter.support import checked_on
 
 CLASSES = 13
 
@@ -209,5 +210,12 @@ def test_the_reference_gives_the_same_loss():
 
 
 def test_a_resize_that_picks_few_pixels_is_not_reported_as_stored():
-    result = check(lambda x: F.interpolate(x, (5, 20)).sum(1), torch.randn(2, 3, 9, 200), fires="few pixels")
+    result = check(lambda x: F.interpolate(x, (5, 20)).sum(1), torch.randn(2, 3, 9, 200), fires="C++ gather")
     assert (result.reasons, result.intermediate_bytes) == ([], 0)
+
+
+@pytest.mark.parametrize(("size", "is_stored"), [((9, 20), True), ((16, 40), False)])
+def test_a_nearest_resize_of_many_channels_is_stored_unless_it_enlarges_much(size, is_stored):
+    fn = lambda x: F.interpolate(x, size).square().mean()
+    result = checked_on("generated", fn, torch.randn(1, 128, 8, 20), fires="nearest")
+    assert any("enlarges too little" in reason for reason in result.reasons) == is_stored

@@ -15,7 +15,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ...graph.builder import Builder, inverse
-from ...graph.cost import estimate, static_size
+from ...graph.cost import estimate, repays, static_size
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, reached, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.safety import is_overwritten
@@ -34,6 +34,9 @@ MOST_KERNELS = 4
 MOST_IMAGES = 16
 # Shorter lines do not fill a vector.
 SHORTEST_LINE = 8
+# The kernel takes a short piece of each channel's line at a time. With this many, a nearest resize that enlarges
+# little is cheaper to store.
+MANY_CHANNELS = 128
 
 
 def _kernels(found: Consumers) -> list[list[Node]]:
@@ -49,19 +52,19 @@ def _enlarges(resize: Node) -> bool:
 
 
 def _is_gathered(resize: Node) -> bool:
-    """Whether it picks so few pixels that its readers' loops will compute it in place."""
+    """Whether it picks so few pixels, or has such short lines, that its readers' loops will compute it in place."""
     call: Resample[Node] = Resample.read(resize)
     is_static = all(static_size(size) is not None for size in (*value(call.image).shape[1:], *value(resize).shape[2:]))
-    return (
-        call.picks
-        and is_static
-        and estimate(value(call.image).shape[-1]) >= FEWEST_SKIPPED * estimate(value_of(call.size[-1]))
-    )
+    skips_most = estimate(value(call.image).shape[-1]) >= FEWEST_SKIPPED * estimate(value_of(call.size[-1]))
+    return call.picks and is_static and (skips_most or estimate(value(resize).shape[-1]) < SHORTEST_LINE)
 
 
 def _pays(found: Consumers) -> bool:
     if all(each.op == programs.ARGMAX and each.input is found.root for each in found.reductions.values()):
         return True
+    image, result = value(found.resize.image), value(found.root)
+    if found.resize.picks and estimate(image.shape[1]) >= MANY_CHANNELS and not repays(image.numel(), result.numel()):
+        return False
     return _enlarges(found.root) and estimate(found.sizes[-1]) >= SHORTEST_LINE and len(_kernels(found)) <= MOST_KERNELS
 
 
@@ -86,7 +89,7 @@ def _why_stored(found: Consumers) -> str | None:
     if not (found.is_closed and found.reductions):
         return None
     if not _pays(found):
-        return "it shrinks, has short lines, or would be computed too many times"
+        return "it enlarges too little, has short lines, or would be computed too many times"
     return "the graph overwrites an operand" if _reads_what_is_overwritten(found) else None
 
 
