@@ -419,4 +419,4 @@ def test_a_nearest_resize_that_keeps_few_pixels_gathers_them(layout):
         y = F.interpolate(x.relu(), (7, 5))
         return y, torch.cat([F.interpolate(x, (7, 5), mode="nearest-exact"), y], 1)
 
-    check(fn, image(2, 3, 4, 47, layout=layout, train=True), fires="the few pixels")
+    check(fn, image(2, 3, 4, 47, layout=layout, train=True), fires="C++ gather")
