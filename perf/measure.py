@@ -142,7 +142,7 @@ def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str,
         try:
             with turns, recorded() as graphs, decisions.collected() as made:
                 steps[name]()
-        except BackendCompilerFailed:
+        except (BackendCompilerFailed, AssertionError):  # stock asserts the wrong strides of some gradients
             if name != "stock":
                 raise
             del steps[name]  # its column stays empty

@@ -4,6 +4,7 @@ import math
 
 import sympy
 import torch
+from torch.fx import Node
 
 from .. import decisions
 from ..codegen import short_lines
@@ -13,6 +14,7 @@ from ..codegen.inductor import TensorBox, current_node, hint, static
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from ..graph.cost import estimate
+from ..graph.nodes import REDUCTIONS, reduced_dims, value
 from ..hooks.internals import suggest_memory_format
 from . import programs
 from .claims import START_COST
@@ -28,6 +30,13 @@ from .resampling import Filtering, Resampling
 MOST_SHRUNK = 8
 
 
+def _wants_planes(reader: Node) -> bool:
+    """A loop over the channels of narrow pixels takes one pixel at a time. A `softmax` begins with a planar copy."""
+    if reader.target in REDUCTIONS:
+        return reduced_dims(reader) == [1]
+    return reader.target is torch.ops.aten.clone.default and value(reader).is_contiguous()
+
+
 def _layouts(image: TensorBox) -> tuple[bool, bool]:
     """Whether the kernel's pixels are interleaved, and whether its result is channels last.
 
@@ -37,8 +46,11 @@ def _layouts(image: TensorBox) -> tuple[bool, bool]:
     if hint(source.size[1]) <= (MOST_SPLIT_CHANNELS if len(source.size) == 3 else 1):
         return False, False
     interleaved, in_eager = source.is_dense_along(1), suggest_memory_format(node.meta["val"]) != torch.contiguous_format
-    if interleaved and not in_eager and hint(source.size[1]) <= MOST_SPLIT_CHANNELS:  # as for a permuted photo
+    is_narrow = interleaved and hint(source.size[1]) <= MOST_SPLIT_CHANNELS
+    if is_narrow and not in_eager:  # as for a permuted photo
         return not uses_triton(source.device), False
+    if is_narrow and any(map(_wants_planes, node.users)) and not uses_triton(source.device):
+        return True, False
     shrinks = estimate(node.meta["val"].numel()) < hint(math.prod(source.size))
     if interleaved and shrinks and not uses_triton(source.device):
         return True, True  # if either must be transposed, it is the smaller result

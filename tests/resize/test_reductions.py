@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness.compare import assert_matches, check, eager, run
+from harness.compare import assert_matches, channels_last, check, eager, run
 from inductor_decomps.graph import driver, references
 from inductor_decomps.resize.cpu.schedule import Chunks
 from tests.conftest import full, full_on, on_each_vector_unit, reaches
@@ -219,3 +219,9 @@ def test_a_nearest_resize_of_many_channels_is_stored_unless_it_enlarges_much(siz
     fn = lambda x: F.interpolate(x, size).square().mean()
     result = checked_on("generated", fn, torch.randn(1, 128, 8, 20), fires="nearest")
     assert any("enlarges too little" in reason for reason in result.reasons) == is_stored
+
+
+def test_narrow_pixels_are_split_into_planes_for_a_softmax():
+    x = channels_last(torch.randn(2, 3, 13, 40))
+    result = check(lambda x: F.interpolate(x, (26, 31)).softmax(1), x, fires="nearest", dynamic=True)
+    assert "SPLITS = 1" in result.kernels[0].source

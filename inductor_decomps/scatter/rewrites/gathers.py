@@ -60,7 +60,8 @@ def check_and_flatten_gather(node: Node) -> Outcome:
         # Stock's `embedding` takes a negative index, which eager refuses.
         fits = width >= CHECK_IS_FREE or node.target is aten.embedding.default or bool(calls(node.graph, Scatter))
         # Stock computes a row again each time that it is read.
-        fits |= is_pointwise(source) and estimate(result.numel()) >= BROADCAST_RATIO * estimate(value(source).numel())
+        is_reread = estimate(result.numel()) >= BROADCAST_RATIO * estimate(value(source).numel())
+        fits |= is_reread and is_pointwise(source) and width >= SHARING_CHANNELS
         by_one, note = functools.partial(_by_one, wraps=node.target is aten.index.Tensor), ""
     elif set(long_axes(shape)) - set(repeated) <= set(range(dims[0] + 1)) and is_wide(*shape[dims[0] + 1 :]):
         fits, by_one, note = can_flatten(), _by_batches, FLATTENED

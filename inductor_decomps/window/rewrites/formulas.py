@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 from ...codegen.boundaries import source_of
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
+from ...codegen.short_lines import LONGEST_SHORT_LINE
 from ...codegen.trace import OP_COSTS
 from ...graph.cost import at_most, element_cost, estimate, static_size
 from ...graph.nodes import (
@@ -78,7 +79,9 @@ def _has_wide_pixels(call: Any) -> bool:
 def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
     """If most of it is read. The formula would divide, reflect a changing size, or compute much, for each element."""
     if isinstance(call, Pad):
-        return call.mode == "circular" or static_size(value(node).shape[-1]) is None or _is_costly(call.image)
+        width = value(node).shape[-1]
+        changes = static_size(width) is None and estimate(width) >= LONGEST_SHORT_LINE
+        return call.mode == "circular" or changes or _is_costly(call.image)
     # Storing many copies of each pixel would cost as much as dividing does, and take the memory.
     is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or _is_costly(call.image)
     return is_cheaper_stored and _is_read_flat(node, call.windows)
