@@ -76,3 +76,8 @@ def element_cost(node: Node) -> int:
     if node.target in (CAST, torch.ops.aten.clone.default):
         return 0
     return 2 if node.target in PRIMITIVES else OP_COSTS.get(getattr(node.target, "__name__", "").split(".")[0], 1)
+
+
+def is_costly(node: Node) -> bool:
+    """Whether one element of it costs as much as an `exp`."""
+    return element_cost(node) >= OP_COSTS["exp"]

@@ -14,12 +14,11 @@ from torch.fx import Graph, Node
 
 from ..codegen.copies import Snapshot, StridedSnapshot
 from ..codegen.primitives import PRIMITIVES, Primitive
-from ..codegen.trace import OP_COSTS
 from ..hooks import partitioner
 from ..hooks.internals import dense_strides
 from ..hooks.partitioner import has_policy, is_backward, is_recomputed_by_us, is_tangent
 from .builder import Builder
-from .cost import at_most, distinct_elements, element_cost, stored_bytes
+from .cost import at_most, distinct_elements, is_costly, stored_bytes
 from .nodes import (
     SAVED_BY_EAGER,
     base_of,
@@ -108,7 +107,7 @@ def snapshot_new_reads(graph: Graph) -> Iterator[Outcome]:
 
 def _is_cheaper_to_save(node: Node) -> bool:
     """Of `x.sigmoid()`. The partitioner would save `x` as if that were free, but it must be copied."""
-    if not is_pointwise(node) or has_policy(node) or element_cost(node) < OP_COSTS["exp"]:
+    if not is_pointwise(node) or has_policy(node) or not is_costly(node):
         return False
     return any(_UNSAVED in each.meta and stored_bytes(each) >= stored_bytes(node) for each in tensor_inputs(node))
 

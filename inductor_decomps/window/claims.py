@@ -17,7 +17,7 @@ SHORTEST_LINE = 4
 SHORTEST_CHANGING_LINE = 16
 # A line is held sorted by its columns modulo the stride, with room for the padding and for every tap.
 LONGEST_STRIDE, LONGEST_REACH = 32, 256
-# As in windows.h, which beyond this sorts a line an element at a time.
+# As in windows.h, which beyond this sorts a line by transposing blocks of it.
 LONGEST_SHUFFLED_STRIDE = 4
 # A line this long fills the vectors by itself.
 LONG_LINE = 64
@@ -33,7 +33,7 @@ MOST_MAXIMA = 4
 FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
 # An `unfold` that repeats each pixel at most this often is stored, if its readers would divide to find each window.
 MOST_STORED_OVERLAP = 4
-# A circular padding, or one of a costly op, is computed in its readers if they crop it to this share.
+# A padding or an `unfold` that is slow as a formula still stays one if its readers crop it to this share.
 LARGEST_CROP = 0.25
 # Adaptive pooling goes down a window's lines in whole vectors. ATen's kernel is faster for lines shorter than this.
 SHORTEST_ADAPTIVE_LINE = 8

@@ -77,9 +77,10 @@ def _why_slower(call: SeparableFilter[Any], taps: Sequence[factors.Taps], graph:
     image = value(call.image)
     with fake_tensors([image]):
         examples = [image.new_empty(each.shape) for each in taps]
-    if reason := claims.why_no_filter(call.replace(image=image, taps=examples)):
+    example = call.replace(image=image, taps=examples)
+    if reason := claims.why_no_filter(example):
         return reason
-    if claims.suits_onednn(call.replace(image=image, taps=examples)):
+    if claims.suits_onednn(example):
         return "it has many taps along the short or strided lines of many channels"
     has_many_tables = any(estimate(each.shape[0]) > MOST_SPLIT_CHANNELS for each in taps)
     # Inductor makes the images of a network channels last.

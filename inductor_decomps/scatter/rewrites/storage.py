@@ -10,10 +10,18 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...codegen.devices import FLOATS, compute_dtype, uses_triton
-from ...codegen.trace import OP_COSTS
 from ...graph.broadcasts import with_stored_broadcasts
 from ...graph.builder import Builder
-from ...graph.cost import BROADCAST_RATIO, WIDE_ROW, element_cost, estimate, is_wide, static_size, stored_bytes
+from ...graph.cost import (
+    BROADCAST_RATIO,
+    WIDE_ROW,
+    element_cost,
+    estimate,
+    is_costly,
+    is_wide,
+    static_size,
+    stored_bytes,
+)
 from ...graph.nodes import (
     arguments,
     calls,
@@ -90,9 +98,9 @@ def store_narrow_rows(node: Node) -> Outcome:
     is_narrow = rows.dim() == 2 and 1 < (static_size(rows.shape[1]) or 0) < WIDE_ROW and rows.is_contiguous()
     if not is_narrow or rows.dtype != compute_dtype(rows.dtype) or not (gathers := _row_gathers(node)):
         return None
-    is_costly = element_cost(node) >= OP_COSTS["exp"] or gathers > MOST_REPEATED_GATHERS
+    is_slow = is_costly(node) or gathers > MOST_REPEATED_GATHERS
     note = "C++ narrow rows, vectorised across edges"
-    return wrapped(node, StoredAcrossEdges(node), note) if is_costly and _count_readers(node) > 1 else None
+    return wrapped(node, StoredAcrossEdges(node), note) if is_slow and _count_readers(node) > 1 else None
 
 
 @rewrite(aten.sum.dim_IntList, needs=[Gather])

@@ -11,8 +11,7 @@ from ...codegen.boundaries import source_of
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...codegen.short_lines import LONGEST_SHORT_LINE
-from ...codegen.trace import OP_COSTS
-from ...graph.cost import at_most, element_cost, estimate, static_size
+from ...graph.cost import at_most, estimate, is_costly, static_size
 from ...graph.nodes import (
     REDUCTIONS,
     calls,
@@ -61,8 +60,8 @@ def _is_cropped(node: Node) -> bool:
     return any(is_view(user) and estimate(value(user).numel()) <= claims.LARGEST_CROP * size for user in readers)
 
 
-def _is_costly(image: Node) -> bool:
-    return any(element_cost(step) >= OP_COSTS["exp"] for step in filter(is_cheap, producers([image], is_cheap)))
+def _has_a_costly_step(image: Node) -> bool:
+    return any(map(is_costly, filter(is_cheap, producers([image], is_cheap))))
 
 
 def _is_read_flat(node: Node, windows: list[Any]) -> bool:
@@ -81,9 +80,9 @@ def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
     if isinstance(call, Pad):
         width = value(node).shape[-1]
         changes = static_size(width) is None and estimate(width) >= LONGEST_SHORT_LINE
-        return call.mode == "circular" or changes or _is_costly(call.image)
+        return call.mode == "circular" or changes or _has_a_costly_step(call.image)
     # Storing many copies of each pixel would cost as much as dividing does, and take the memory.
-    is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or _is_costly(call.image)
+    is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or _has_a_costly_step(call.image)
     return is_cheaper_stored and _is_read_flat(node, call.windows)
 
 
@@ -115,7 +114,7 @@ def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
         call: Any = Primitive.read(node)
         if isinstance(call, Pad) and call.transposed:
             continue
-        if _has_wide_pixels(call) and not _is_costly(call.image):
+        if _has_wide_pixels(call) and not _has_a_costly_step(call.image):
             yield Miss("stock copies its wide pixels as fast", node, "Stock compiles it.")
         elif not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
