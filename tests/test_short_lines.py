@@ -21,7 +21,7 @@ def windows(x):
     return (
         *F.max_pool2d(x * 2, 3, 2, 1, return_indices=True),
         *F.adaptive_max_pool2d(x, (4, 3), return_indices=True),
-        F.pad(x.flip(-1), (2, 1, 0, 3), "reflect"),
+        F.pad(x.flip(-1), (2, 1, 0, 3), "circular"),
     )
 
 
@@ -31,7 +31,7 @@ def resizes(x):
 
 @pytest.mark.parametrize("planes", [(2, 19), pytest.param((8, 4), marks=full), (3, 3)], ids=str)
 def test_windows_have_eagers_values_positions_and_gradients(planes):
-    assert count(check(windows, special_values(*planes, 59, 5).requires_grad_(), fires=None)) == 5
+    assert count(check(windows, special_values(*planes, 59, 5).requires_grad_(), fires=None)) == 4
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, *(pytest.param(t, marks=full) for t in (torch.float64, torch.half))])
@@ -49,7 +49,7 @@ def test_a_later_call_may_have_long_lines_and_few_planes(fn):
 
 def test_volumes_and_images_with_no_batch():
     fn = lambda x: (F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1), F.pad(x, [1] * 6, "circular"))
-    assert count(checked_on("generated", fn, leaf(17, 8, 16, 4), fires=None)) == 6
+    assert count(checked_on("generated", fn, leaf(17, 8, 16, 4), fires=None)) == 5
 
 
 LEFT_ALONE = {

@@ -188,13 +188,21 @@ class CppKernel(Addresses, CppTemplateKernel):
         return nest(self, local, target, sympy.sympify(offset).xreplace(self._expected), with_expected_sizes)
 
     def inline(
-        self, buffer: str, dtype: torch.dtype, operand: Operand, index: Index, ranges: Index, combine: str = ""
+        self,
+        buffer: str,
+        dtype: torch.dtype,
+        operand: Operand,
+        index: Index,
+        ranges: Index,
+        combine: str = "",
+        strides: Index = (),
     ) -> str:
-        """Loops over `ranges` that evaluate `operand` at `index` into the dense local array `buffer`.
+        """Loops over `ranges` that evaluate `operand` at `index` into the local array `buffer`.
 
-        With `combine`, the name of a binary op, they fold the values into the array instead.
+        With `combine`, the name of a binary op, they fold the values into the array instead. Its `strides` may then
+        overlap, except within the innermost loop.
         """
-        local = local_array(buffer, dtype, ranges)
+        local = local_array(buffer, dtype, ranges, strides)
 
         def body(loops: Index) -> Any:
             value = ops.to_dtype(operand.load(substitute(index, loops)), dtype, src_dtype=operand.dtype)
@@ -209,9 +217,10 @@ class CppKernel(Addresses, CppTemplateKernel):
         index: Index,
         ranges: Index,
         finish: Callable[[Any, torch.dtype], Any] | None = None,
+        strides: Index = (),
     ) -> str:
-        """Loops over `ranges` that send the dense local array `buffer` through the fused consumers, to `index`."""
-        local = local_array(buffer, dtype, ranges)
+        """Loops over `ranges` that send the local array `buffer` through the fused consumers, to `index`."""
+        local = local_array(buffer, dtype, ranges, strides)
         results, ordered = [self.node, *self.epilogues], [index[dim] for dim in self.node.order]
 
         def body(loops: Index) -> Any:

@@ -87,6 +87,13 @@ def stored(tensor: TensorBox, layout: Layout) -> TensorBox:
     return tensor
 
 
+def is_part_of_a_formula(tensor: TensorBox) -> bool:
+    """Whether it is a view of some of an unstored tensor. Realizing it would compute the rest too."""
+    whole = tensor.data.unwrap_view() if isinstance(tensor.data, ir.BaseView) else None
+    is_unstored = isinstance(getattr(whole, "data", whole), ir.Pointwise) and not isinstance(whole, ir.Buffer)
+    return is_unstored and hint(tensor.get_numel()) < hint(whole.get_numel())  # type: ignore[union-attr]
+
+
 def real_call_flag(device: torch.device) -> TensorBox | None:
     """A tensor that holds 1, but 0 while AOTInductor or `cpp_wrapper` times kernels. None if neither will.
 

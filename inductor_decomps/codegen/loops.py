@@ -15,9 +15,9 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from ..hooks import patches
 from ..hooks.patches import Patch
-from .inductor import static
+from .inductor import hint, static
 from .trace import COSTLY_FUNCTIONS, Trace
-from .vectors import FasterLoops, settings_for
+from .vectors import FasterLoops, settings_for, without_branches
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
@@ -35,9 +35,11 @@ LONGEST_UNROLLED_LOOP = 8
 Index = Sequence[Any]
 
 
-def local_array(name: str, dtype: torch.dtype, size: Index) -> ir.Buffer:
+def local_array(name: str, dtype: torch.dtype, size: Index, strides: Index = ()) -> ir.Buffer:
+    """It is dense unless it has `strides`."""
     assert "buf" in name, "Inductor recognises local arrays by name"
-    return ir.Buffer(name=name, layout=ir.FixedLayout(torch.device("cpu"), dtype, [sympy.sympify(s) for s in size]))
+    size, strides = [*map(sympy.sympify, size)], [*map(sympy.sympify, strides)]
+    return ir.Buffer(name=name, layout=ir.FixedLayout(torch.device("cpu"), dtype, size, strides or None))
 
 
 def substitute(index: Index, counters: Index) -> list[sympy.Expr]:
@@ -103,9 +105,9 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
             parts.append(loops.pop())
             length *= ranges[parts[-1]]
         # If the rest is read across its rows, Inductor gets both loops and transposes blocks.
-        across = (
-            loops and len(parts) == 1 and any(step_of(e, loops[-1]) == 1 and step_of(e, parts[0]) != 0 for e in exprs)
-        )
+        scatters = target == local.name and not local.layout.is_contiguous()  # two steps may add to one element
+        across = loops and len(parts) == 1 and not scatters
+        across = across and any(step_of(e, loops[-1]) == 1 and step_of(e, parts[0]) != 0 for e in exprs)
         outer = [loops.pop()] if across and (static(length) or SHORTEST_VECTOR_LOOP) >= SHORTEST_VECTOR_LOOP else []
 
         def values(inner: Index) -> dict[sympy.Symbol, Any]:
@@ -127,19 +129,24 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         destination = ir.Buffer(name=target, layout=ir.FixedLayout(local.get_device(), dtype, size, strides, start))
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         scalar = _is_faster_as_scalars(trace, parts[0], static(length))
+        scalar |= scatters and (strides[-1] != 1 or hint(length) < SHORTEST_VECTOR_LOOP)
         is_costly = not trace.indirect and any(step.op in COSTLY_FUNCTIONS for step in trace.steps)
         steps = [step_of(expr, parts[0]) for expr in exprs]
         settings = {"cpp.simdlen": 1} if scalar else settings_for(steps, is_costly)
-        with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops):
+        picks = without_branches({step.op for step in trace.steps})
+        with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops), picks:
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
-    if hoisted:
-        quotients = "".join(f"    const int64_t {name} = {kernel.expr(part)};\n" for part, name in hoisted.items())
-        code = f"{{\n{quotients}{textwrap.indent(code, '    ')}\n}}"
     for counter in reversed(loops):
+        code = _with_quotients(kernel, code, {part: hoisted.pop(part) for part in [*hoisted] if part.has(counter)})
         code = f"for (int64_t {counter} = 0; {counter} < {kernel.expr(ranges[counter])}; {counter}++)\n{code}"
         if counter is loops[-1] and (count := static(ranges[counter])) and count <= LONGEST_UNROLLED_LOOP:
             code = f'_Pragma("GCC unroll {count}") {code}'
-    return code
+    return _with_quotients(kernel, code, hoisted)
+
+
+def _with_quotients(kernel: Any, code: str, names: Mapping[sympy.Expr, sympy.Symbol]) -> str:
+    quotients = "".join(f"    const int64_t {name} = {kernel.expr(part)};\n" for part, name in names.items())
+    return f"{{\n{quotients}{textwrap.indent(code, '    ')}\n}}" if names else code
 
 
 def follows(expr: sympy.Expr, outer: sympy.Symbol, inner: sympy.Symbol, length: sympy.Expr) -> bool:

@@ -25,7 +25,8 @@ _NOT_REPLAYABLE = {"masked", "check_bounds", "frexp"}
 def nest(kernel: Any, local: ir.Buffer, target: str, offset: sympy.Expr, body: Callable[[Index], Any]) -> str:
     """`loop_nest`, staged if that pays."""
     size, counters = local.get_size(), COUNTERS[:2]
-    if len(size) != 2 or size[0] == 1 or not 1 < (static(size[1]) or 0) < SHORTEST_VECTOR_LOOP:
+    is_narrow = len(size) == 2 and size[0] != 1 and 1 < (static(size[1]) or 0) < SHORTEST_VECTOR_LOOP
+    if not is_narrow or not local.layout.is_contiguous():
         return loop_nest(kernel, [local], target, offset, body)
     trace = Trace(body, counters)
     roots = [*(step for step in trace.steps if step.op == "store"), trace.result]

@@ -1,5 +1,6 @@
 """Inductor's vector loops, with include/torch_vectors.h in place of torch's slow calls."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Collection
@@ -10,6 +11,9 @@ import torch
 from torch._inductor.codegen import cpp
 from torch._inductor.codegen.cpp_utils import CppCSEVariable, cexpr_index
 from torch._inductor.utils import IndentedBuffer
+
+from ..hooks import patches
+from ..hooks.patches import Patch
 
 STOCK_PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
@@ -45,6 +49,23 @@ class _VectorOverrides(_InlineFunctions, cpp.CppVecOverrides):
 
 class _TileOverrides(_InlineFunctions, cpp.CppTile2DOverrides):
     pass
+
+
+class _ScalarOverrides(cpp.CppOverrides):
+    @staticmethod
+    def where(condition: Any, a: Any, b: Any) -> str:
+        return f"decomps::pick({condition}, {a}, {b})"
+
+    @staticmethod
+    def relu(x: Any) -> str:
+        return f"decomps::relu({x})"
+
+
+def without_branches(steps: Collection[str]) -> contextlib.AbstractContextManager[Any]:
+    """For writing a loop that has these steps. A branch on a position is predicted, and costs less than `pick`."""
+    chooses_by_data = "index_expr" not in steps or "relu" in steps or "isnan" in steps
+    # Inductor writes the tails of a subclass of its scalar kernel wrongly.
+    return patches.replaced(Patch.SCALAR_OPS, _ScalarOverrides) if chooses_by_data else contextlib.nullcontext()
 
 
 class _VectorKernel(cpp.CppVecKernel):

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 from ..codegen.primitives import PRIMITIVES
 from ..codegen.trace import OP_COSTS
 from ..hooks.internals import can_guard_on
-from .nodes import CAST, same, value
+from .nodes import CAST, is_cheap, producers, same, value
 
 # A size that depends on data is estimated to be large: such tensors are usually edge lists.
 UNKNOWN_SIZE = 2**20
@@ -81,3 +81,8 @@ def element_cost(node: Node) -> int:
 def is_costly(node: Node) -> bool:
     """Whether one element of it costs as much as an `exp`."""
     return element_cost(node) >= OP_COSTS["exp"]
+
+
+def has_a_costly_step(node: Node) -> bool:
+    """Whether a reader that computes `node` in place would run one."""
+    return any(map(is_costly, filter(is_cheap, producers([node], is_cheap))))

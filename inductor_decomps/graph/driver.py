@@ -15,7 +15,7 @@ from ..hooks.internals import dense_strides, storage, tree_leaves
 from . import safety
 from .builder import Builder, MissingSize, evaluate
 from .cost import estimate
-from .nodes import SAVED_BY_EAGER, base_of, calls, consumers, is_tensor, is_view, same, value, value_of
+from .nodes import MISSED, SAVED_BY_EAGER, base_of, calls, consumers, is_tensor, is_view, same, value, value_of
 from .rewrite import Mark, Miss, Replacement, Rewrite, Stages
 from .views import geometry
 
@@ -49,6 +49,7 @@ def _run_rewrite(rule: str, rewrite: Rewrite, graph: Graph) -> None:
         if isinstance(outcome, Miss) and (node := outcome.node):
             op = node.meta.get("original_aten") or node.target
             decisions.declined(rule, op, outcome.reason, outcome.advice, node)
+            node.meta[MISSED] = True
         elif isinstance(outcome, Mark):
             for node in outcome.nodes:
                 node.meta.update(outcome.entries)

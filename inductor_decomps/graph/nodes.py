@@ -15,6 +15,7 @@ from ..hooks.internals import FloorDiv, schema, unsafe_view
 
 aten = torch.ops.aten
 CAST, IOTA = torch.ops.prims.convert_element_type.default, torch.ops.prims.iota.default
+FLIP = torch.ops.prims.rev.default
 RESHAPES = (aten.view.default, aten.reshape.default, unsafe_view.default)
 # Each gives one tensor, and has its dimensions in `dim` or takes them all.
 REDUCTIONS: tuple[Any, ...] = (aten.sum.dim_IntList, aten.sum.default, aten.mean.dim, aten.mean.default)
@@ -22,6 +23,8 @@ REDUCTIONS += (aten.amax.default, aten.amin.default, aten.argmax.default, aten.a
 
 # In the metadata of a tensor whose memory eager's autograd saves, so that no caller may write to it.
 SAVED_BY_EAGER = "inductor_decomps_saved_by_eager"
+# In that of an op that a rewrite has recognised and left, such as a convolution that is an image filter.
+MISSED = "inductor_decomps_missed"
 
 
 def value(node: Node) -> Tensor:
@@ -119,6 +122,12 @@ def base_of(node: Node) -> Node:
 def is_cheap(node: Node) -> bool:
     """Whether a kernel can compute `node` in place, an element at a time."""
     return is_pointwise(node) or is_view(node) or (node.target in PRIMITIVES and PRIMITIVES[node.target].is_cheap)
+
+
+def is_computed(node: Node) -> bool:
+    """Whether it is a view of a tensor that Inductor need not store. A cast alone does not count."""
+    base = base_of(node)
+    return is_computed(operand(base)) if base.target is CAST else is_pointwise(base) or base.target is FLIP
 
 
 def is_fresh(node: Node) -> bool:

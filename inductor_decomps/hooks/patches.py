@@ -64,6 +64,8 @@ class Patch(enum.Enum):
         "Stock counts a loop shorter than a vector as no steps, and then starts its threads for each edge.")
     CPP_VECTORS = "torch._inductor.codegen.cpp:TilingSelect.select_tiling", COMPILE, (
         "Stock takes a gathered row of two or three numbers as a masked vector, which is slower than scalar code.")
+    SCALAR_OPS = "torch._inductor.codegen.cpp:CppKernel.overrides", COMPILE, (
+        "Stock's scalar code branches on a relu's sign and on a new maximum, and mispredicts half of the time.")
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (
         "Stock builds each kernel by itself, at a second each, and a bad index in its parallel loops ends the process.")
     EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (

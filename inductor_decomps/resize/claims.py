@@ -24,6 +24,11 @@ LARGE_WINDOW = 100
 LONGEST_TILING_WINDOW = 8
 # Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
 FEWEST_TILED_CHANNELS = 16
+# Stock's loop is as fast for this many taps, if each is a load of neighbouring pixels with no mask.
+MOST_ADDED_TAPS = 8
+# If each is a load of a pixel's channels, it is as fast for the first number. For windows that do not overlap, it is
+# as fast for all that it unrolls.
+MOST_ADDED_PIXELS, MOST_UNROLLED_TAPS = 9, 25
 # Given many channels, oneDNN is faster for more taps than the first, at a stride or on lines shorter than the second.
 MOST_WASTED_TAPS, FILLED_LINE = 16, 64
 # A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
@@ -97,9 +102,17 @@ def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
     tiles = all(slide.kernel == slide.stride and slide.before == 0 for slide in slides)
     if uses_triton(image.device):
         return tiles and len(slides) == 2
+    taps = math.prod(slide.kernel for slide in slides)
+    is_static = all(static_size(size) is not None for size in image.shape[1:])
+    are_apart = all(slide.kernel <= slide.stride for slide in slides)
+    if estimate(image.stride(1)) == 1 and estimate(image.shape[1]) >= FEWEST_TILED_CHANNELS:
+        if is_static and taps <= (MOST_UNROLLED_TAPS if are_apart else MOST_ADDED_PIXELS):
+            return True
+        return tiles or (len(call.dims) == 1 and not any(call.before) and taps <= LONGEST_TILING_WINDOW)
     if call.channels_last:
-        is_short = len(call.dims) == 1 and not any(call.before) and call.taps[0].shape[1] <= LONGEST_TILING_WINDOW
-        return (tiles or is_short) and estimate(image.shape[1]) >= FEWEST_TILED_CHANNELS
+        return False
+    if is_static and tiles and taps <= MOST_ADDED_PIXELS and estimate(slides[-1].windows) < SHORTEST_LINE // 2:
+        return True  # it unrolls the whole line
     is_transposed = estimate(image.stride(-2)) < estimate(image.stride(-1))
     return tiles and (is_transposed or (len(slides) == 2 and slides[-1].kernel > LONGEST_TILING_WINDOW))
 

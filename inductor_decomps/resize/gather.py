@@ -39,9 +39,10 @@ def _integer(value: Any) -> Any:
 
 
 def _table_tap(table: StoredTable, picks: bool, pixels: Any, output: sympy.Expr, slot: Any) -> Tap:
-    start, count = (table.window.load([row, output]) for row in (sympy.S.Zero, sympy.S.One))
-    if picks:
+    start = table.window.load([sympy.S.Zero, output])
+    if picks:  # Inductor takes its vectors along the axis with the most loads, even of values that nothing uses
         return start, None, None
+    count = table.window.load([sympy.S.One, output])
     pixel = ops.minimum(start + _integer(slot), _integer(pixels - 1))
     return pixel, table.weight.load([sympy.sympify(slot), output]), ops.lt(_integer(slot), count)
 

@@ -20,11 +20,11 @@ from . import programs
 from .claims import START_COST
 from .cpu import launch as cpu
 from .cpu import reductions as cpu_reductions
-from .cpu.schedule import MOST_SPLIT_CHANNELS
 from .cuda import launch as cuda
 from .cuda import reductions as cuda_reductions
 from .ops import Prefilter, ReduceResampled, Resample, SeparableFilter
-from .resampling import Filtering, Resampling
+from .readers import is_gathered
+from .resampling import MOST_SPLIT_CHANNELS, Filtering, Resampling
 
 # A resize that shrinks a plane more than this skips most of it.
 MOST_SHRUNK = 8
@@ -73,7 +73,7 @@ def _record(resize: Resample[TensorBox], strategy: str) -> None:
 def _resample(resize: Resample[TensorBox]) -> TensorBox:
     device = cuda if uses_triton(resize.image.get_device()) else cpu
     is_short = _repays_a_copy(resize) and short_lines.takes_pixels(resize.image, resize.crop_size[-1])
-    if is_short and not (resize.picks and cpu.is_gathered(Resampling(resize))):
+    if is_short and not is_gathered(current_node()):
         result, strategy = short_lines.in_pixels(
             "resize",
             resize.image,

@@ -18,6 +18,10 @@ from .tables import most_taps, table_of
 
 # The C++ kernels take outputs eight at a time, and more than two taps along a line four at a time.
 LANES, TAP_GROUP = 8, 4
+# From this many channels, in whole vectors, filtering along a line is as cheap as mixing and can write the result.
+WIDE_PIXEL = 2 * LANES
+# Up to this many interleaved channels are filtered together even if the result is planar, and are then split.
+MOST_SPLIT_CHANNELS = 4
 _SIZES = (*PLACED_BY, "first", "length")
 
 

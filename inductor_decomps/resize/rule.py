@@ -4,7 +4,7 @@ from ..rules import Rule
 from . import decompose, lower, means, reference, scipy_filters, splines  # noqa: F401 (lowerings and references register themselves)
 from .checks import CHECKS
 from .ops import Resample, SeparableFilter
-from .rewrites import convolutions, layouts, parts, passes, reductions, stacks
+from .rewrites import convolutions, layouts, parts, passes, reductions, small_means, stacks
 
 RULE = Rule(
     checks=CHECKS,
@@ -25,9 +25,19 @@ RULE = Rule(
             parts.of_resizes,
             parts.of_filters,
             reuse_size,
+            parts.sum_before_resizing,
+            parts.sum_before_filtering,
             reductions.fuse_reductions,
+            small_means.add_few_taps,
         ),
-        "Lines are read in memory order": (layouts.follow_memory_order, layouts.resize_along_long_axis),
+        "Lines are read in memory order": (
+            layouts.follow_memory_order,
+            layouts.resize_along_long_axis,
+            layouts.filter_in_memory_order,
+        ),
     },
-    post_grad={"A result goes straight into a cat": (writing_into_cat(Resample), writing_into_cat(SeparableFilter))},
+    post_grad={
+        "A result goes straight into a cat": (writing_into_cat(Resample), writing_into_cat(SeparableFilter)),
+        "Stock's loops compute each pixel once": (small_means.store_costly_image,),
+    },
 )

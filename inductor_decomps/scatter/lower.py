@@ -87,6 +87,7 @@ def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
     source, dim, size, is_flat = call.source, call.dim, [*call.source.get_size()], len(call.index.get_size()) == 1
     rows, size[dim] = size[dim], call.index.get_size()[0 if is_flat else dim]
     if hint(size[dim]) > hint(rows):  # rows are read several times, so compute them once
+        source = lower_stored(Stored(source)) if inductor.is_part_of_a_formula(source) else source
         source.realize()
     load, load_index = (
         Operand(source).load,

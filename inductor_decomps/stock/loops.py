@@ -1,6 +1,7 @@
 """How stock's C++ loops meet our kernels: which may fuse into one, and how the others are changed and built."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,11 +17,20 @@ from ..codegen.cpp import checked_call
 from ..codegen.devices import thread_count
 from ..codegen.inductor import hint, static
 from ..codegen.kernel import KERNEL_MARK, KernelNode
-from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS
+from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
+from ..codegen.short_lines import SHORT_LINE
+from ..codegen.trace import COSTLY_FUNCTIONS
 from ..hooks import patches
 from ..hooks.patches import Patch
 from .exceptions import with_exceptions_carried
-from .our_loops import branches_on_gathers, does_our_work, has_a_formula, innermost_step, rearranges_our_result
+from .our_loops import (
+    branches_on_gathers,
+    does_our_work,
+    has_a_formula,
+    has_branches,
+    innermost_step,
+    rearranges_our_result,
+)
 
 
 def _can_fuse(stock: Callable[..., bool], scheduling: Any, producer: Any, consumer: Any) -> bool:
@@ -55,7 +65,7 @@ class _Loops(CppKernelProxy):
 
     def codegen_nodes(self, nodes: Any) -> None:
         branches = branches_on_gathers(nodes)
-        self.is_ours = any(map(does_our_work, nodes)) or (branches and any(map(has_a_formula, nodes)))
+        self.is_ours = any(map(does_our_work, nodes)) or (has_branches(nodes) and any(map(has_a_formula, nodes)))
         if not self.is_ours:
             return super().codegen_nodes(nodes)
         self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
@@ -64,7 +74,12 @@ class _Loops(CppKernelProxy):
         settings = vectors.settings_for([*map(innermost_step, moves)])
         reduces_across = any(node.is_reduction() and rearranges_our_result(node) for node in nodes)
         choose = _vectors_if_long if branches or reduces_across else _scalar_if_narrow
-        with patches.wrapped({Patch.CPP_VECTORS: choose}), config.patch(settings):
+        steps = {step for node in nodes for step in node._body.op_counts}
+        with (
+            patches.wrapped({Patch.CPP_VECTORS: functools.partial(_along_rows, choose)}),
+            config.patch(settings),
+            vectors.without_branches(steps),
+        ):
             return super().codegen_nodes(nodes)
 
 
@@ -89,7 +104,11 @@ def _lengths(sizes: Any) -> list[Any]:
 def _vectors_if_long(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
     with config.patch({"cpp.enable_tiling_heuristics": False}):
         _, axes, *_ = found = stock(selector, functions, sizes)
-    is_long = axes and hint(_lengths(sizes)[axes[-1]]) >= SHORTEST_GATHERED_VECTOR
+    # Scalar code unrolls a short loop, and has no branches. Only a call for each element makes it the slower.
+    is_costly = any(body.op_counts.keys() & {*COSTLY_FUNCTIONS} for body in _get_loop_body(functions))
+    length = _lengths(sizes)[axes[-1]] if axes else 0
+    is_unrolled = static(length) is not None and not is_costly and not any(reduced for _, reduced in sizes)
+    is_long = hint(length) >= (SHORT_LINE if is_unrolled else SHORTEST_GATHERED_VECTOR)
     return found if is_long else stock(selector, functions, sizes)
 
 
@@ -101,6 +120,29 @@ def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, 
     is_plain = not any(SLOW_AS_SCALARS & body.op_counts.keys() for body in bodies)
     moves_lanes = len(axes) > 1 or any(body.indirect_vars for body in bodies)  # it transposes, or it gathers
     return ([], [], *rest) if is_plain and moves_lanes else found
+
+
+def _along_rows(
+    choose: Callable[..., Any], stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any
+) -> Any:
+    """Stock counts loads, so it may take its vectors along a table of positions and not the rows that those name."""
+    factors, axes, *rest = found = choose(stock, selector, functions, sizes)
+    dense = [_dense_axes(body) for body in _get_loop_body(functions) if body.indirect_vars]
+    axis = max(set.intersection(*dense), default=None) if dense and axes else None
+    is_better = axis is not None and axis not in axes and hint(_lengths(sizes)[axis]) >= factors[0]
+    return (factors[:1], [axis], *rest) if is_better else found
+
+
+def _dense_axes(body: Any) -> set[int]:
+    """Those along which it gathers neighbouring elements, and stores them so or not at all."""
+    gathers = [index for index in body.get_read_exprs() if index.has(*body.indirect_vars)]
+    counters = enumerate([*body.iter_vars, *body.reduce_vars])
+    return {
+        axis
+        for axis, counter in counters
+        if {step_of(index, counter) for index in gathers} == {1}
+        and all(step_of(index, counter) in (0, 1) for index in body.get_write_exprs())
+    }
 
 
 def _defined(stock: Callable[..., str], scheduling: Any, source: str, nodes: Any, *args: Any, **kwargs: Any) -> str:

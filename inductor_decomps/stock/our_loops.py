@@ -11,7 +11,7 @@ from ..codegen.kernel import KernelNode
 from ..codegen.loops import SLOW_AS_SCALARS, step_of
 from ..codegen.primitives import PRIMITIVES
 from ..codegen.trace import COSTLY_FUNCTIONS
-from ..graph.nodes import base_of, consumers, is_view, operand
+from ..graph.nodes import MISSED, base_of, consumers, is_view, operand
 
 # With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
 MOST_GATHERS = 27
@@ -50,7 +50,7 @@ def _masks_our_gradient(node: Any) -> bool:
 
 
 def _is_of_our_families(node: torch.fx.Node) -> bool:
-    has_our_gradient = node.target is torch.ops.aten.unfold.default
+    has_our_gradient = node.target is torch.ops.aten.unfold.default or MISSED in node.meta
     return node.target in PRIMITIVES or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
 
 
@@ -64,17 +64,22 @@ def _has_gaps(move: Any) -> bool:
     return innermost_step(move) not in (0, 1)
 
 
+def has_branches(nodes: Any) -> bool:
+    """Whether a loop has a step that scalar code turns into a branch or a call."""
+    steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
+    return bool(steps & {*SLOW_AS_SCALARS, "max", "min"})
+
+
 def branches_on_gathers(nodes: Any) -> bool:
-    """Whether a loop reads with gaps, and has a step that scalar code turns into a branch or a call.
+    """Whether a loop `has_branches`, and reads with gaps.
 
     Inductor counts the gathers and goes scalar. But a branch on a `relu`'s sign or on a new maximum is mispredicted.
     A gather under a mask, or by an index, gains too little.
     """
     if any(node._body.subblocks or node._body.indirect_vars for node in nodes):
         return False
-    steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
     gathers = sum(_has_gaps(read) for node in nodes for read in node.read_writes.reads)
-    return bool(steps & {*SLOW_AS_SCALARS, "max", "min"}) and 0 < gathers <= MOST_GATHERS
+    return has_branches(nodes) and 0 < gathers <= MOST_GATHERS
 
 
 def has_a_formula(node: Any) -> bool:

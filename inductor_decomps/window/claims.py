@@ -15,6 +15,8 @@ MOST_OVERLAP = 9
 SHORTEST_LINE = 4
 # Of a line whose length changes between calls, this many elements fill one whole vector.
 SHORTEST_CHANGING_LINE = 16
+# Of any other, a `Fold` takes fewer than this an element at a time.
+SHORTEST_FOLDED_LINE = 8
 # A line is held sorted by its columns modulo the stride, with room for the padding and for every tap.
 LONGEST_STRIDE, LONGEST_REACH = 32, 256
 # As in windows.h, which beyond this sorts a line by transposing blocks of it.
@@ -33,6 +35,8 @@ MOST_MAXIMA = 4
 FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
 # An `unfold` that repeats each pixel at most this often is stored, if its readers would divide to find each window.
 MOST_STORED_OVERLAP = 4
+# A costly image is stored first if a formula would compute each of its pixels more often than this.
+MOST_RECOMPUTED = 1.25
 # A padding or an `unfold` that is slow as a formula still stays one if its readers crop it to this share.
 LARGEST_CROP = 0.25
 # Adaptive pooling goes down a window's lines in whole vectors. ATen's kernel is faster for lines shorter than this.
@@ -93,12 +97,16 @@ def why_not_by_lines(windows: Windows, inner: int = 1) -> str | None:
     return None
 
 
-def why_no_fold(windows: Windows, inner: int = 1) -> str | None:
-    """For `fold` itself. A short line of unknown length is added under a mask, which waits for the tap before it."""
-    is_short = windows.is_dynamic and estimate(windows.windows[-1] * inner) < SHORTEST_CHANGING_LINE
-    if is_short and windows.overlap > MOST_OVERLAP:
-        return "its windows overlap much, and its short lines change in length"
-    return why_not_by_lines(windows, inner)
+def why_no_fold(windows: Windows) -> str | None:
+    """The C++ kernels hold a line, or a plane, with its padding."""
+    return "its padding is wide" if max(windows.padding) > LONGEST_REACH else None
+
+
+def folds_slowly_by_lines(windows: Windows, inner: int) -> bool:
+    """A short line of unknown length is added under a mask, which waits for the tap before it."""
+    elements = estimate(windows.windows[-1] * inner)
+    is_short = elements < (SHORTEST_CHANGING_LINE if windows.is_dynamic else SHORTEST_FOLDED_LINE)
+    return is_short or bool(why_not_by_lines(windows, inner))
 
 
 def why_not_adaptive(width: Any) -> str | None:

@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ..codegen.copies import Stored
 from ..codegen.devices import DEVICES, FLOATS, uses_triton
 from ..codegen.padding import window_count
-from ..codegen.short_lines import images_joined, suits_pixels
-from ..graph.cost import estimate, static_size
-from ..graph.nodes import same
+from ..codegen.short_lines import suits_pixels
+from ..graph.cost import estimate
 from ..hooks.internals import suggest_memory_format
 from .ops import Windows
 
@@ -48,19 +46,6 @@ def takes_pixels(image: Tensor, rank: int, width: Any) -> bool:
     """Whether a C++ kernel will take several of its planes as a pixel. `width` is the result's."""
     fits = suits_pixels([*map(estimate, batched(image, rank + 2).shape)], estimate(width))
     return fits and not is_channels_last(image, rank) and not uses_triton(image.device)
-
-
-def as_pixels(planes: Tensor) -> Tensor:
-    """What `short_lines.in_pixels` gives a kernel, for an operand that a decomposition goes on to compute with."""
-    joined = images_joined(static_size(planes.shape[0]) or planes.shape[0], estimate(planes.shape[1]))
-    planes = planes.reshape(-1, joined * planes.shape[1], *planes.shape[2:])
-    return Stored(planes.movedim(1, -1)).run().movedim(-1, 1)
-
-
-def as_planes(pixels: Tensor, shape: Sequence[Any]) -> Tensor:
-    """The reverse, for a result of this shape."""
-    planes = pixels if same(pixels.shape, shape) else Stored(pixels).run().view(shape)
-    return planes.contiguous()
 
 
 def batched(tensor: Tensor, dims: int) -> Tensor:

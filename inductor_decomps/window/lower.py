@@ -6,10 +6,11 @@ from ..codegen.padding import Pad
 from ..codegen.primitives import lowers
 from .cpu import launch as cpu
 from .cuda import launch as cuda
-from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold
+from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Unpool
 
 lowers(Pad)(cpu.pad)
 lowers(Unfold)(cpu.unfold)
+lowers(Unpool)(cpu.unpool)
 lowers(MaxPool)(cpu.max_pool)
 lowers(AdaptiveMaxPool)(cpu.max_pool)
 

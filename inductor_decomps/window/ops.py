@@ -102,8 +102,22 @@ class MaxPool(Windows[T]):
         return _pooled(self.image, self.windows, self.channels_last)
 
 
+class Unpool(Primitive[T]):
+    """On the CPU, the gradient of any max pooling: each pixel sums the `values` whose `index` is its flat position."""
+
+    values: T
+    index: T
+    size: list[Size]
+    channels_last: bool
+    inlined = ("values", "index")
+    yields = Yields.COMPUTED
+
+    def fake(self: "Unpool[Tensor]") -> Tensor:
+        return empty_image(self.values, [*self.values.shape[:2], *self.size], self.channels_last)
+
+
 class AdaptiveMaxPool(Primitive[T]):
-    """The same for windows that divide each axis as evenly as they can."""
+    """`MaxPool` for windows that divide each axis as evenly as they can."""
 
     image: T
     windows: list[Size]

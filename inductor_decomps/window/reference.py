@@ -11,7 +11,7 @@ from ..codegen.boundaries import padded, source_of
 from ..codegen.devices import compute_dtype
 from ..codegen.padding import Pad
 from ..codegen.primitives import reference_of
-from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Windows
+from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Unpool, Windows
 
 
 @reference_of(Pad)
@@ -58,6 +58,13 @@ def _max_pool(call: MaxPool[Tensor]) -> tuple[Tensor, Tensor]:
     first = positions.where(taps == largest, math.prod(call.size)).amin(2)
     last_nan, (values, index) = positions.where(taps.isnan(), -1).amax(2), call.fake()
     return values.copy_(largest[:, :, 0]), index.copy_(first.where(last_nan < 0, last_nan))
+
+
+@reference_of(Unpool)
+def _unpool(call: Unpool[Tensor]) -> Tensor:
+    values = call.values.flatten(2).to(compute_dtype(call.values.dtype))
+    sums = values.new_zeros(*values.shape[:2], math.prod(call.size))
+    return call.fake().copy_(sums.scatter_add(2, call.index.flatten(2).long(), values).unflatten(2, call.size))
 
 
 @reference_of(AdaptiveMaxPool)

@@ -15,8 +15,10 @@ RULE = Rule(
             parts.of_pools,
             parts.of_adaptive_pools,
             reuse_size,
+            parts.reduce_before_padding,
             formulas.keep_as_formula,
         ),
+        "Lines are read in memory order": (layouts.pad_in_memory_order, layouts.pool_in_memory_order),
         "Each pooling takes the loop that suits it": (
             poolings.pool_as_stock_does,
             poolings.pool_long_tiles,
@@ -24,7 +26,9 @@ RULE = Rule(
             poolings.pool_lines_first,
             poolings.pool_transposed_planes,
         ),
-        "Lines are read in memory order": (layouts.pad_in_memory_order,),
     },
-    post_grad={"What every tap reads is stored": (storing_broadcast_operands([Fold]),)},
+    post_grad={
+        "What every tap reads is stored": (storing_broadcast_operands([Fold]),),
+        "Windows are stored once": (layouts.store_windows_as_returned,),
+    },
 )

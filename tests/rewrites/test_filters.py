@@ -1,8 +1,11 @@
 """The rewrites of filters."""
 
+import pytest
+import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
+from harness.compare import channels_last
 from tests.rewrites.support import changes, leaf, rand
 
 
@@ -79,3 +82,45 @@ def test_fold_gradient_of_padding():
 - v2 = Pad(image=v1, before=[0, 1], after=[0, 1], mode=reflect, transposed=True, channels_last=False)
 + v3 = SeparableFilter(image=in0, dims=[3], taps=[v0], lengths=[20], strides=[1], before=[1], after=[1], modes=[reflect], divisors=[padded], transposed=True, channels_last=False)""",
     )
+
+
+def test_add_few_taps():
+    found = changes("add_few_taps", lambda x: F.avg_pool2d(x, (2, 3), (2, 1)), leaf(2, 3, 9, 30))
+    assert "avg_pool2d(in0, [2, 3], [2, 1])" in found
+
+
+def test_store_costly_image():
+    fn = lambda x: F.avg_pool2d(x.tanh(), 3, 1, 1)
+    assert "Stored(" in changes("store_costly_image", fn, channels_last(rand(2, 16, 5, 9)))
+
+
+def test_filter_in_memory_order():
+    fn = lambda x: F.avg_pool3d(x.permute(0, 1, 4, 2, 3), (5, 1, 3), (1, 1, 2), (2, 0, 1), count_include_pad=False)
+    assert "dims=[3, 4]" in changes("filter_in_memory_order", fn, leaf(2, 2, 4, 37, 20))
+
+
+def test_channels_are_summed_before_a_filter_that_they_share():
+    assert "sum(in0" in changes("reduce_first", lambda x: F.avg_pool2d(x, 5, 1, 2).sum(1), leaf(2, 3, 9, 30))
+
+
+NOT_REWRITTEN = {
+    "a last window that is cut": ("add_few_taps", lambda x: F.avg_pool2d(x, (2, 3), (2, 1), ceil_mode=True)),
+    "padded taps": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), 1, (0, 1))),
+    "taps at a stride": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), (1, 2))),
+    "taps of a costly image": ("add_few_taps", lambda x: F.avg_pool2d(x.tanh(), (1, 3), 1)),
+    "another divisor": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), 1, divisor_override=2)),
+    "windows that do not overlap": ("store_costly_image", lambda x: F.avg_pool2d(x.tanh(), 2, 8)),
+    "lines in order": ("filter_in_memory_order", lambda x: F.avg_pool2d(x, 5, 1)),
+    "the maximum of means": ("reduce_first", lambda x: F.avg_pool2d(x, 5, 1).amax(1)),
+    "taps for each channel": (
+        "reduce_first",
+        lambda x: F.conv2d(x, torch.arange(9.0).view(3, 1, 1, 3), groups=3).sum(1),
+    ),
+    "a resize that skips most pixels": ("reduce_first", lambda x: F.interpolate(x, (2, 9), mode="bilinear").sum(1)),
+}
+
+
+@pytest.mark.parametrize("case", NOT_REWRITTEN)
+def test_what_a_rewrite_of_means_leaves_alone(case):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes(*NOT_REWRITTEN[case], rand(2, 3, 19, 90))

@@ -1,13 +1,15 @@
 """The rewrites that bring every way of indexing to one."""
 
+import pytest
 import torch
 from expecttest import assert_expected_inline
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from harness.compare import run
 from inductor_decomps import rules
 from inductor_decomps.graph import driver
 from tests import graphs
-from tests.rewrites.support import REWRITES, changes, index, rand, summed
+from tests.rewrites.support import REWRITES, changes, index, leaf, rand, summed
 
 
 def test_compact_index():
@@ -154,3 +156,32 @@ def test_mask_hashes():
 - v0 = remainder(in0, 8)
 + v1 = bitwise_and(in0, 7)""",
     )
+
+
+PARTS_OF_GATHERS = {
+    "rows": lambda x, i: x.index_select(0, i)[3:9:2] * 2,
+    "features": lambda x, i: x.sin()[i][:, -2:] + 1,
+    "planes": lambda x, i: x.mT.gather(1, (i[None] // 2).expand(16, -1))[1] * 2,
+}
+
+
+@pytest.mark.parametrize("name", PARTS_OF_GATHERS)
+def test_only_what_a_slice_keeps_is_gathered(name):
+    assert "Gather(" in changes("fold_crop", PARTS_OF_GATHERS[name], leaf(9, 16), index(9, 40))
+
+
+def test_a_bad_index_raises_even_if_a_slice_drops_its_row():
+    bad = index(9, 40).index_fill(0, torch.tensor(30), 9)
+    with pytest.raises(IndexError):
+        run(PARTS_OF_GATHERS["rows"], leaf(9, 16), bad)
+
+
+def test_skip_zero_edges():
+    found = changes("skip_zero_edges", PARTS_OF_GATHERS["rows"], leaf(9, 16), index(9, 40))
+    assert "slice_scatter(" in found and "slice(in1, 0, 3, 8, 2)" in found
+
+
+def test_the_zero_edges_of_a_forward_are_scattered_and_so_checked():
+    fn = lambda v, i: v.new_zeros(9, 16).index_add(0, i, v.new_zeros(40, 16).slice_scatter(v, 0, 0, 4))
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("skip_zero_edges", fn, rand(4, 16), index(9, 40))

@@ -41,7 +41,7 @@ def test_a_pooling_whose_positions_are_read_is_not_made_maxima():
 
 def test_a_whole_padding_of_changing_width_is_stored():
     with pytest.raises(AssertionError, match="changed nothing"):
-        changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "reflect").sum(1), rand(2, 3, 40), dynamic=True)
+        changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "reflect").sum(-1), rand(2, 3, 40), dynamic=True)
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
@@ -57,7 +57,7 @@ def test_a_crop_of_an_unfold_of_changing_sizes_is_a_formula():
 
 def test_a_whole_circular_padding_is_stored():
     with pytest.raises(AssertionError, match="changed nothing"):
-        changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(1), rand(2, 3, 40))
+        changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(-1), rand(2, 3, 40))
 
 
 def test_an_unfold_of_changing_sizes_is_a_formula_only_if_its_windows_are_not_read_flat():
@@ -88,11 +88,59 @@ def test_pool_lines_first():
 
 
 def test_pad_in_memory_order():
-    found = changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 7, 9))
+    found = changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 17, 9))
     assert "before=[3, 1]" in lines(found, "-") and "before=[1, 3]" in lines(found, "+")
 
 
+def test_pool_in_memory_order():
+    found = changes("pool_in_memory_order", lambda x: F.max_pool2d(x.mT, (3, 4), (2, 3), (1, 0)), rand(2, 3, 17, 29))
+    assert "kernel=[3, 4]" in lines(found, "-") and "kernel=[4, 3]" in lines(found, "+")
+    found = changes("pool_in_memory_order", lambda x: F.adaptive_max_pool2d(x.mT, (3, 4)), rand(2, 3, 17, 29))
+    assert "windows=[4, 3]" in lines(found, "+")
+
+
+def test_reduce_first():
+    found = changes("reduce_first", lambda x: F.pad(x, (2, 2), "circular").amax(1), leaf(2, 3, 40))
+    assert "amax(in0" in lines(found, "+")
+
+
+def test_store_windows_as_returned():
+    found = changes("store_windows_as_returned", lambda x: x.unfold(2, 4, 1).square().mT, rand(2, 1, 9, 3))
+    assert "Stored(" in lines(found, "+")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_patches_are_gathered_with_their_axes_apart(dynamic):
+    fn = lambda x: F.unfold(x.tanh(), (3, 2), (1, 2), 1, (2, 1)).mT.contiguous()
+    found = lines(changes("keep_as_formula", fn, leaf(2, 3, 9, 20), dynamic=dynamic), "+")
+    assert "[0, 4, 5, 1, 2, 3]" in found and found.count("Stored(") == 2  # the costly image is the other
+
+
+def test_short_lines_are_padded_by_stock_unless_their_width_changes():
+    fn = lambda x: F.pad(x, (1, 1, 1, 1), "reflect")
+    assert "Pad(" in lines(changes("keep_as_formula", fn, rand(2, 3, 9, 7)), "-")
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("keep_as_formula", fn, rand(2, 3, 9, 7), dynamic=True)
+
+
 LEFT_ALONE = {
+    "positions of a transposed image": ("pool_in_memory_order", lambda x: F.max_pool2d(x.mT, 3), (2, 3, 17, 29), leaf),
+    "windows far apart in memory": (
+        "pool_in_memory_order",
+        lambda x: F.max_pool2d(x.mT, 3, (8, 2)),
+        (2, 3, 17, 90),
+        rand,
+    ),
+    "a sum of the padded axis": ("reduce_first", lambda x: F.pad(x, (2, 2), "circular").sum((1, 2)), (2, 3, 40), rand),
+    "a padding with another reader": (
+        "reduce_first",
+        lambda x: (y := F.pad(x, (2, 2), "circular")) / y.sum(1, keepdim=True),
+        (2, 3, 40),
+        rand,
+    ),
+    "halves": ("reduce_first", lambda x: F.pad(x.half(), (2, 2), "circular").sum(1), (2, 3, 40), rand),
+    "no windows": ("store_windows_as_returned", lambda x: (x.mT.square().mT, x.unfold(2, 2, 1) + 1), (2, 3, 9), rand),
+    "the lines of a costly image": ("pool_lines_first", lambda x: F.max_pool2d(x.tanh(), 5), (2, 3, 11, 27), rand),
     "a last window that is cut": (
         "pool_long_tiles",
         lambda x: F.max_pool1d(x, 300, ceil_mode=True),
@@ -113,7 +161,7 @@ LEFT_ALONE = {
     "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).sum(1), (2, 3, 8, 40), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
     "some adaptive windows": ("fold_crop", lambda x: F.adaptive_max_pool2d(x, 4)[..., :1] * 2, (2, 3, 19, 21), rand),
-    "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(1), (2, 3, 40), rand),
+    "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(-1), (2, 3, 40), rand),
 }
 
 

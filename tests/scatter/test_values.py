@@ -311,3 +311,11 @@ def test_bad_input_raises_as_in_eager(fn, message):
     for version in (fn, torch.compile(fn, backend="inductor_decomps")):
         with pytest.raises((IndexError, RuntimeError), match=message):
             version(*problem(16))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "amax", "prod", "mean"])
+def test_few_narrow_rows_are_reduced_in_several_copies(reduce):
+    def fn(x, index):
+        return x.new_ones(5, 3).scatter_reduce(0, index[:, None].expand_as(x), x, reduce)
+
+    check(fn, 1 + torch.randn(1003, 3) / 50, torch.randint(4, (1003,)), fires="C++ streamed")

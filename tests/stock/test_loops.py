@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch._inductor.async_compile import AsyncCompile
 
 from harness.compare import channels_last, check, run
-from tests.conftest import full
+from tests.conftest import full, on_each_vector_unit
 from tests.programs.compare import compiling
+from tests.scatter.support import checked_on
 
 HAS_VECTORS = torch.backends.cpu.get_cpu_capability() != "DEFAULT"
 
@@ -170,9 +171,8 @@ def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
     [
         lambda x: x[..., ::2].relu().amax(-1),
         lambda x: F.pad(x, (2, 2), "reflect").sum(-1),
-        lambda x: F.avg_pool1d(x.relu(), 2, 8, 1),
     ],
-    ids=["no op of ours", "no branch", "masked taps"],
+    ids=["no op of ours", "no branch"],
 )
 def test_other_loops_that_gather_are_stocks(fn):
     with compiling("generated"):
@@ -184,3 +184,27 @@ def test_a_result_of_ours_is_transposed_in_tiles_of_changing_size():
     fn = lambda x: F.pad(x, (1, 1, 1, 1), "circular").mT.contiguous()
     result = check(fn, *first, also=later, fires="padding", dynamic=True)
     assert any("decomps::transpose_part(in" in kernel.source for kernel in result.kernels) == HAS_VECTORS
+
+
+@on_each_vector_unit
+def test_a_scalar_loop_of_ours_does_not_branch_on_its_data():
+    def fn(x):
+        return F.avg_pool1d(x.relu(), 2, 8, 1), *F.max_pool1d(x, 3, 8, 1, return_indices=True)
+
+    x = torch.randn(2, 3, 370).round()
+    x[0, 0, ::3], x[0, 1], x[1, 0, ::5] = torch.nan, -torch.inf, -0.0
+    source = "".join(kernel.source.rpartition('extern "C"')[2] for kernel in check(fn, x, fires=None).kernels)
+    assert "decomps::relu(" in source and "decomps::pick(" in source
+
+
+def test_vectors_are_taken_along_gathered_pixels_and_not_along_their_table():
+    fn = lambda x: F.interpolate(x, (19, 35), mode="bilinear").square().mean()
+    (kernel,) = check(fn, channels_last(torch.randn(2, 32, 14, 20)), fires="C++ gather").kernels
+    assert "gather_lanes<" not in kernel.source.rpartition('extern "C"')[2]
+
+
+def test_the_mask_of_an_image_filter_that_was_left_to_aten_is_stored_in_vectors():
+    fn = lambda x, taps: F.conv2d(x, taps.expand(16, 1, 1, -1), stride=2, groups=16).relu()
+    result = checked_on("generated", fn, torch.randn(2, 16, 9, 90, requires_grad=True), torch.rand(25), fires=None)
+    assert any("many taps" in reason for reason in result.reasons)
+    assert any("decomps::store_lanes(tmp" in kernel.source for kernel in result.graphs[0].kernels) == HAS_VECTORS

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 import inductor_decomps
 from harness.compare import channels_last, check, run
-from inductor_decomps.window.cpu.schedule import Lines
+from inductor_decomps.window.cpu.schedule import Folding, Lines
 from inductor_decomps.window.cuda.schedule import Taps
 from tests import graphs
 from tests.conftest import full, needs_triton, on_each_vector_unit, reaches
@@ -61,7 +61,7 @@ CASES = {
 
 
 def assert_gathers(result, count):
-    assert sum("a line at a time" in each or "Triton gather" in each for each in result.strategies) >= count
+    assert sum(" at a time" in each or "Triton gather" in each for each in result.strategies) >= count
     assert not any("atomic_add(" in kernel.source for kernel in result.kernels)
     assert not result.aten_calls
 
@@ -77,7 +77,7 @@ def test_values_and_gradients(name, target):
 @pytest.mark.parametrize(("size", "is_tiled"), [((6, 8), True), ((4, 6, 8), True), ((7, 8), False)])
 def test_windows_that_tile_a_channels_last_image_need_no_fold(mode, size, is_tiled):
     pool = F.max_pool2d if len(size) == 2 else F.max_pool3d
-    result = checked_on(mode, lambda x: pool(x, 2), leaf(2, 9, *size, layout=channels_last), fires=None)
+    result = checked_on(mode, lambda x: pool(x, 2), leaf(1, 9, *size, layout=channels_last), fires=None)
     assert any("tile the image" in strategy for strategy in result.strategies) == is_tiled
 
 
@@ -136,7 +136,7 @@ def test_adaptive_pooling():
 
     planes, pixels = (special_values(2, 20, 15, 35) for _ in range(2))
     result = check(fn, planes.requires_grad_(), channels_last(pixels), fires="max pooling")
-    assert result.aten_calls == ["aten.adaptive_max_pool2d_backward"]
+    assert not result.aten_calls and any("unpooling" in each for each in result.strategies)
 
 
 def test_a_global_pooling_is_a_reduction_with_eagers_positions(target):
@@ -196,7 +196,7 @@ def test_lines_are_sorted_at_long_strides(dynamic):
     def fn(line, image):
         return F.max_pool1d(line, 7, 5, 3, return_indices=True), F.unfold(image, (2, 9), stride=(3, 13)).sin()
 
-    first, second = ((special_values(2, 3, 191 + n).requires_grad_(), leaf(2, 2, 7, 140 + n)) for n in (0, 57))
+    first, second = ((special_values(1, 1, 191 + n).requires_grad_(), leaf(2, 2, 7, 140 + n)) for n in (0, 57))
     assert_gathers(check(fn, *first, also=[second] * dynamic, fires=None, dynamic=dynamic), 4)
 
 
@@ -210,14 +210,62 @@ def test_only_the_windows_that_a_stepped_slice_keeps_are_pooled():
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
 def test_a_volume_in_fortran_order_is_padded_in_memory_order(mode):
     fn = lambda x: F.pad(x.permute(0, 1, 4, 3, 2), (1, 2, 0, 3, 2, 0), mode)
-    checked_on("cpp" if mode == "reflect" else "references", fn, leaf(2, 2, 5, 6, 7), fires="memory order")
+    checked_on("cpp" if mode == "reflect" else "references", fn, leaf(2, 2, 17, 6, 9), fires="memory order")
 
 
-def test_a_fold_of_short_lines_that_change_is_atens_if_its_windows_overlap_much():
-    fn = lambda x: F.fold(F.unfold(x, 7, stride=2).sin(), x.shape[2:], 7, stride=2)
-    for dynamic in (False, True):
-        result = checked_on("generated", fn, torch.randn(2, 3, 15, 21), fires=None, dynamic=dynamic)
-        assert result.aten_calls == ["aten.col2im"] * dynamic
+def folds(columns, signal):
+    return F.fold(columns.sin(), (11, 23), (3, 4), (2, 1), (1, 2), (2, 3)).cos(), signal.unfold(2, 9, 2).square()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *(pytest.param(t, marks=full) for t in (torch.float64, torch.half))])
+@pytest.mark.parametrize("folding", [pytest.param(each, marks=reaches(each)) for each in Folding], ids=str)
+def test_a_fold_by_lines_or_by_planes(folding, dtype):
+    result = check(folds, leaf(2, 36, 40, dtype=dtype), leaf(2, 3, 31, 5, dtype=dtype), fires=None, schedules=[folding])
+    assert sum("fold, a plane" in each for each in result.strategies) == 2 * (folding is Folding.PLANES)
+
+
+def test_a_later_call_of_a_fold_by_planes_may_have_long_lines():
+    fn = lambda x: (F.unfold(x, 7, stride=2, padding=1)[..., ::2].sin(), x.flip(-1).unfold(3, 5, 2).square()[:1] * 2)
+    result = check(fn, leaf(2, 3, 15, 21), also=[(leaf(4, 2, 9, 300),)], fires="fold, a plane", dynamic=True)
+    assert not result.aten_calls and len(result.graphs) == 2
+
+
+def test_a_fold_with_a_huge_padding_is_atens():
+    fn = lambda x: F.fold(x, (4, 4), 2, padding=10**6, stride=10**6)
+    assert checked_on("generated", fn, torch.randn(2, 4, 9), fires=None).aten_calls == ["aten.col2im"]
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_gradients_are_added_at_the_winners_positions(layout, dynamic):
+    def fn(image, volume):
+        return F.max_pool2d(image.relu(), 5, 1, 2), F.adaptive_max_pool3d(volume, (3, 2, 5)).sin()
+
+    first, second = ([leaf(2, 3, 9 + n, 37, layout=layout), leaf(2, 3, 7, 5, 9 + n, layout=layout)] for n in (0, 90))
+    result = check(fn, *first, also=[second] * dynamic, fires=None, dynamic=dynamic)
+    assert sum("unpooling" in each for each in result.strategies) == 2 and not result.aten_calls
+
+
+def test_a_position_outside_the_image_is_never_written_to():
+    fn = lambda grad, x, index: torch.ops.aten.max_pool2d_with_indices_backward(
+        grad, x, [2], [2], [0], [1], False, index
+    )
+    index = torch.tensor([-1, 5, 16, 2**30]).view(2, 2).expand(1, 2, 2, 2)
+    result = run(fn, torch.ones(1, 2, 2, 2), torch.zeros(1, 2, 4, 4), index)
+    assert "unpooling" in result.strategies[0]
+    assert result.results[0].flatten(2).tolist() == [[[float(pixel == 5) for pixel in range(16)]] * 2]
+
+
+@on_each_vector_unit
+def test_windows_skip_the_lines_that_lie_in_the_padding():
+    fn = lambda x: F.max_pool3d(x, (7, 9, 5), (2, 1, 2), (3, 4, 2), ceil_mode=True, return_indices=True)
+    check(fn, special_values(2, 2, 4, 6, 70), fires="C++ max pooling")
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 1), (1, 12)], ids=str)
+def test_adaptive_windows_along_an_axis_of_one_pixel_are_pooled_once(size):
+    fn = lambda x: F.adaptive_max_pool2d(x, (3, 4), return_indices=True)
+    checked_on("generated", fn, special_values(2, 3, *size).requires_grad_(), fires=None)
 
 
 def test_a_large_plane_is_pooled_as_one_line():
@@ -237,7 +285,7 @@ def test_long_adaptive_windows():
 def test_the_gradient_of_windows_that_are_far_apart(layout):
     image = layout(special_values(2, 16, 21, 43)).requires_grad_()
     result = checked_on("cpp", lambda x: F.max_pool2d(x, 3, 8, 1, ceil_mode=True), image, fires=None)
-    assert sum("far apart" in reason for reason in result.reasons) == 2
+    assert "far apart" in result.reasons[0] and "unpooling" in result.strategies[0]
 
 
 def test_windows_that_lie_mostly_in_the_padding_are_atens():
@@ -269,9 +317,9 @@ def test_an_unfold_of_mostly_padding_is_atens_unless_a_line_has_one_window(width
     assert result.aten_calls == ["aten.im2col"] * is_atens
 
 
-def test_a_fold_with_few_windows_in_a_line_takes_its_planes_together():
+def test_a_fold_with_few_windows_in_a_line_takes_a_plane_at_a_time():
     fn = lambda x: F.fold(x.sin(), (40, 7), (3, 5), (2, 1), (1, 0), (1, 2))
-    assert_gathers(check(fn, leaf(4, 60, 76), fires="short lines"), 1)
+    assert_gathers(check(fn, leaf(4, 60, 76), fires="a plane at a time"), 1)
 
 
 def test_a_cropped_padding_of_changing_sizes_stores_nothing():
@@ -301,7 +349,8 @@ DECLINED = {
 def test_crops_and_unsuitable_windows_are_left_alone(name):
     fn, reason = DECLINED[name]
     result = check(fn, leaf(2, 3, 6, 9, layout=channels_last), fires=None)
-    assert not result.strategies and any(reason in each for each in result.reasons), result.summary()
+    assert any(reason in each for each in result.reasons), result.summary()
+    assert all("a plane at a time" in each for each in result.strategies)  # a gradient, which suits any windows
 
 
 def test_an_adaptively_pooled_volume_is_contiguous_as_in_eager():

@@ -85,6 +85,24 @@ template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at, int64_t co
   return V::loadu(lanes);
 }
 
+// `condition ? a : b` for a scalar loop. A branch on data, such as a relu's sign, is mispredicted half of the time.
+template <class A, class B> DECOMPS_INLINE auto pick(bool condition, A a, B b) {
+  if constexpr (std::is_same_v<A, B> && std::is_arithmetic_v<A> && sizeof(A) == 4) {
+    const uint32_t mask = -uint32_t(condition), bits = (read<uint32_t>(&a) & mask) | (read<uint32_t>(&b) & ~mask);
+    return read<A>(&bits);
+  } else {
+    return condition ? a : b;
+  }
+}
+
+// The compiler makes a branch of `std::max` if it can then skip the steps that follow.
+template <class S> DECOMPS_INLINE S relu(S x) {
+#ifdef DECOMPS_X86
+  if constexpr (std::is_same_v<S, float>) return _mm_cvtss_f32(_mm_max_ss(_mm_setzero_ps(), _mm_set_ss(x)));
+#endif
+  return std::max(x, S(0));
+}
+
 // Part of a tile, whose size is known only when it runs. torch's version takes longer than for a whole tile.
 DECOMPS_INLINE void transpose_part(const float* from, int64_t from_pitch, float* to, int64_t pitch, int rows,
                                    int columns) {

@@ -9,11 +9,9 @@ from ...codegen.cpp import cpp_kernel
 from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
-from ...graph.cost import estimate
-from ...graph.nodes import REDUCTIONS
-from ...graph.slices import sliced
 from .. import formulas, gather
 from ..placements import Axis
+from ..readers import is_gathered
 from ..resampling import LANES, TAP_GROUP, Filtering, Resampling, Separable, StoredTable, constant_table
 from ..slides import NO_DIVISOR, Slide
 from ..tables import is_normalised, most_taps
@@ -96,22 +94,10 @@ def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: i
     )
 
 
-def is_gathered(r: Resampling) -> bool:
-    """Whether a nearest resize is computed inside its readers' loops, as in stock.
-
-    Such a loop follows anyway if they take stepped slices, transpose a sequence, or reduce short lines.
-    """
-    shape, readers = r.shape(), current_node().users
-    is_stepped = all(span and estimate(span.step) > 1 for span in map(sliced, readers))
-    is_transposed = len(r.size) == 1 and all(user.target is torch.ops.aten.permute.default for user in readers)
-    is_reduced = shape.size[-1] * shape.inner < LANES and all(user.target in REDUCTIONS for user in readers)
-    return shape.picks and all(r.constants) and (schedule.picks_few(shape) or is_stepped or is_transposed or is_reduced)
-
-
 def resample(r: Resampling, may_fuse: bool = True) -> tuple[TensorBox, str]:
-    """If it `may_fuse`, a nearest resize can be computed inside its readers' loops."""
+    """If it `may_fuse`, it can be computed inside its readers' loops."""
     shape = r.shape()
-    if may_fuse and is_gathered(r):
+    if may_fuse and all(r.constants) and is_gathered(current_node()):
         return gather.resample(r, r.constants)[0], "C++ gather of the pixels that are read"
     source = None if shape.picks and shape.inner >= LANES else _addressable(r)
     passes = schedule.passes(shape, source is not None, r.keeps(-1))

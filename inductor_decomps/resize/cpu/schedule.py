@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 
 from ...codegen.schedules import chooses
-from ..resampling import LANES, Shape
+from ..resampling import LANES, WIDE_PIXEL, Shape
 
 # A tile's source or result line, whichever is longer, has about this many elements: a few of them fit the L1 cache.
 TILE_ELEMENTS = 4096
@@ -20,16 +20,10 @@ FEWEST_PREFETCHED, LONGEST_PREFETCHED_LINE = 2**19, 32768
 MOST_HELD_LINES = 64
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
 SHUFFLE_COST = 4
-# From this many channels, in whole vectors, filtering along a line is as cheap as mixing and can write the result.
-WIDE_PIXEL = 2 * LANES
 # Two passes save work only if they enlarge the area more than this, and have no ragged pixels this wide to copy.
 MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
-# Up to this many interleaved channels are filtered together even if the result is planar, and are then split.
-MOST_SPLIT_CHANNELS = 4
 # A plane of bytes is transposed whole unless its outputs lie further apart than this many times their taps.
 MOST_STACKED_STEP = 4
-# From this many source pixels for each that a nearest resize keeps, it reads too little of a line to take it whole.
-FEWEST_SKIPPED = 8
 # An argmax keeps this many columns in registers. Beyond the widest chunk, a loop's overhead no longer shows.
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
@@ -95,12 +89,6 @@ def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
     if not shape.is_static and shape.inner < LANES and not shape.picks:  # the wrong order can take twice as long
         return Passes.EITHER_ORDER
     return Passes.MIX_FIRST if _mixes_first(shape) else Passes.FILTER_FIRST
-
-
-def picks_few(shape: Shape) -> bool:
-    """Whether to gather each output by itself. The passes compute whole lines of a producer, and start each one."""
-    is_short = min(shape.source[-1], shape.size[-1]) * shape.inner < LANES and math.prod(shape.steps) > 1
-    return shape.picks and shape.inner < LANES and (shape.steps[-1] >= FEWEST_SKIPPED or is_short)
 
 
 def byte_channels(shape: Shape) -> int:

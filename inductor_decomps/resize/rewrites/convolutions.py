@@ -19,8 +19,8 @@ from ...graph.nodes import arguments, calls, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Recipe, Replacement, graph_rewrite
 from ...hooks.internals import fake_tensors, suggest_memory_format
 from .. import claims
-from ..cpu.schedule import MOST_SPLIT_CHANNELS
 from ..ops import SeparableFilter
+from ..resampling import MOST_SPLIT_CHANNELS
 from ..slides import NO_DIVISOR
 from . import factors
 

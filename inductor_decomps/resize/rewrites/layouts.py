@@ -1,4 +1,4 @@
-"""Changes the order of a resize's axes, so that the lines which its kernel reads are dense and long."""
+"""Changes the order of the axes of a resize or a filter, so that its kernel reads lines that are dense and long."""
 
 import math
 
@@ -8,14 +8,13 @@ from torch.fx import Node
 from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
 from ...graph.cost import estimate, is_wide
+from ...graph.layouts import IN_MEMORY_ORDER, memory_order, with_axes_in
 from ...graph.nodes import same, value
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ..claims import SHORTEST_LINE
-from ..cpu.schedule import MOST_SPLIT_CHANNELS
-from ..ops import Resample
-from ..resampling import LANES
+from ..ops import Resample, SeparableFilter
+from ..resampling import LANES, MOST_SPLIT_CHANNELS
 
-IN_MEMORY_ORDER = "axes taken in memory order"
 # Lines this short are cheaper to transpose than to start.
 FEW_COLUMNS = 3
 
@@ -71,3 +70,19 @@ def _in_order(resize: Resample[Tensor], order: list[int], folds: bool) -> Tensor
     result = resize.replace(image=image.flatten(0, 1)[None] if folds else image, **by_axis).run()
     result = result[0].unflatten(0, image.shape[:2]) if folds else result
     return result.permute([dims.index(dim) for dim in range(len(dims))])
+
+
+@rewrite(SeparableFilter)
+def filter_in_memory_order(node: Node) -> Outcome:
+    """SeparableFilter(x.mT)  ->  SeparableFilter(x).mT, in C++, and likewise for its gradient."""
+    call: SeparableFilter[Node] = SeparableFilter.read(node)
+    if uses_triton(value(node).device) or not (order := memory_order(value(call.image))):
+        return None
+    return Replacement(node, traced(_filtered_in_order, call, order), IN_MEMORY_ORDER)
+
+
+def _filtered_in_order(call: SeparableFilter[Tensor], order: list[int]) -> Tensor:
+    moved = call.replace(dims=[2 + order.index(dim - 2) for dim in call.dims])
+    ascending = sorted(range(len(call.dims)), key=moved.dims.__getitem__)
+    moved = moved.replace(**{name: [getattr(moved, name)[at] for at in ascending] for name in call.BY_DIM})
+    return with_axes_in(order, lambda image: moved.replace(image=image).run(), call.image)

@@ -1,4 +1,6 @@
-"""Computes only the images, the channels and the pixels that a slice keeps."""
+"""Computes only the images, the channels and the pixels that a slice keeps, and only the planes that a sum leaves."""
+
+import math
 
 from torch.fx import Node
 
@@ -6,9 +8,13 @@ from ...graph.builder import Builder
 from ...graph.cost import at_most, static_size
 from ...graph.nodes import same, value, value_of
 from ...graph.parts import computing_only_parts, cut
+from ...graph.planes import reducing_first
 from ...graph.slices import Span
 from ..claims import SHORTEST_LINE
 from ..ops import Resample, SeparableFilter
+
+# An image with up to this many pixels for each of the result's has most of its cache lines read anyway.
+MOST_SKIPPED = 4
 
 
 def _can_crop(resize: Resample[Node], axis: int, span: Span) -> bool:
@@ -47,5 +53,20 @@ def _with_fewer_windows(builder: Builder, call: SeparableFilter[Node], axis: int
     return call.replace(image=cut(builder, call.image, axis, span._replace(start=0, length=reach)))
 
 
+def _reads_most(resize: Resample[Node]) -> bool:
+    """Or the sum would read pixels that the resize skips, and could take many times as long."""
+    source, size = math.prod(value(resize.image).shape[2:]), math.prod(map(value_of, resize.crop_size))
+    is_whole = same([*map(value_of, resize.crop_size)], [*map(value_of, resize.size)])
+    return (resize.filter == "area" and is_whole) or at_most(source, MOST_SKIPPED * size)
+
+
+def _treats_planes_alike(call: SeparableFilter[Node]) -> bool:
+    shape = value(call.image).shape
+    reads_most = lambda: at_most(math.prod(shape), MOST_SKIPPED * math.prod(map(value_of, call.size(shape))))
+    return all(same(value(taps).shape[0], 1) for taps in call.taps) and reads_most()
+
+
+sum_before_resizing = reducing_first(Resample, _reads_most)
+sum_before_filtering = reducing_first(SeparableFilter, _treats_planes_alike)
 of_resizes = computing_only_parts(Resample, _can_crop, _cropped, fuses=True)
 of_filters = computing_only_parts(SeparableFilter, _can_skip_windows, _with_fewer_windows)

@@ -15,13 +15,14 @@ import torch
 from torch.fx import Graph, Node
 
 from ...graph.builder import Builder, inverse
-from ...graph.cost import estimate, repays, static_size
+from ...graph.cost import estimate, repays
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, reached, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.safety import is_overwritten
 from .. import programs
-from ..cpu.schedule import FEWEST_SKIPPED
 from ..ops import ReduceResampled, Resample
+from ..readers import MOST_ENLARGED, is_gathered
+from ..resampling import WIDE_PIXEL
 from . import axis_maps
 from .axis_maps import AxisMap
 from .consumers import MEANS, Consumers, Reduction, Writer
@@ -51,18 +52,18 @@ def _enlarges(resize: Node) -> bool:
     return estimate(value(resize).numel()) >= estimate(value(Resample.read(resize).image).numel())
 
 
-def _is_gathered(resize: Node) -> bool:
-    """Whether it picks so few pixels, or has such short lines, that its readers' loops will compute it in place."""
-    call: Resample[Node] = Resample.read(resize)
-    is_static = all(static_size(size) is not None for size in (*value(call.image).shape[1:], *value(resize).shape[2:]))
-    skips_most = estimate(value(call.image).shape[-1]) >= FEWEST_SKIPPED * estimate(value_of(call.size[-1]))
-    return call.picks and is_static and (skips_most or estimate(value(resize).shape[-1]) < SHORTEST_LINE)
+def _are_totals(found: Consumers) -> bool:
+    return all(each.op == programs.TOTAL for each in found.reductions.values())
 
 
 def _pays(found: Consumers) -> bool:
     if all(each.op == programs.ARGMAX and each.input is found.root for each in found.reductions.values()):
         return True
     image, result = value(found.resize.image), value(found.root)
+    # The kernel would transpose wide pixels, where a sum over all of them takes any order.
+    has_wide_pixels = estimate(image.stride(1)) == 1 and estimate(image.shape[1]) >= WIDE_PIXEL
+    if has_wide_pixels and _are_totals(found) and estimate(result.numel()) <= MOST_ENLARGED * estimate(image.numel()):
+        return False
     if found.resize.picks and estimate(image.shape[1]) >= MANY_CHANNELS and not repays(image.numel(), result.numel()):
         return False
     return _enlarges(found.root) and estimate(found.sizes[-1]) >= SHORTEST_LINE and len(_kernels(found)) <= MOST_KERNELS
@@ -121,9 +122,10 @@ def fuse_reductions(graph: Graph) -> Iterator[Outcome]:
         if not root.users or Resample.read(root).transposed or not value(root).is_floating_point():
             continue
         found = Consumers(root)
-        if reason := _why_stored(found):
-            if not _is_gathered(root):
-                yield Miss(f"a resize is stored before it is reduced, since {reason}", root)
+        if ((reason := _why_stored(found)) or _are_totals(found)) and is_gathered(root):  # it is not stored either way
+            continue
+        if reason:
+            yield Miss(f"a resize is stored before it is reduced, since {reason}", root)
         elif found.is_closed:
             found = _with_other_resizes(found)
             for group in _kernels(found):

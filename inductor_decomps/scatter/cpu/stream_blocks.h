@@ -30,6 +30,7 @@ template <Reduce R, class T> void merge_parts(T* first, const T* later, int64_t 
 // returns a function that prefetches the next. `counts` is `nullptr`, or takes the number of values for each index.
 template <Reduce R, int64_t Edges, int64_t Width, bool IsWhole, bool ByRows, class Key, class T, class Count, class F>
 void stream_blocks(Shape shape, int64_t per_part, T* result, Count counts, int threads, F evaluate) {
+  constexpr int COPIES = 4, FEW_ROWS = 16;
   constexpr bool COUNTS = std::is_pointer_v<Count>;
   using Tally = std::conditional_t<COUNTS, std::remove_pointer_t<Count>, int>;
   const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows, groups = ceil_div(shape.width, Width);
@@ -39,13 +40,13 @@ void stream_blocks(Shape shape, int64_t per_part, T* result, Count counts, int t
   Scratch<T> later((parts - 1) * size);
   Scratch<Tally> later_counts((parts - 1) * tallies);
   parallel(parts * outers * groups, threads_for(outers * (edges + rows) * shape.width, threads), [&](Tasks tasks) {
-    alignas(64) T values[Edges * Width];
+    alignas(64) T values[Edges * Width], spare[(COPIES - 1) * FEW_ROWS * Width];
     alignas(64) Key keys[ByRows ? Edges : Edges * Width];
     for (int64_t task; tasks.next(task);) {
       const int64_t pitch = IsWhole ? Width : shape.width, feature = task % groups * Width;
       const int64_t outer = task / groups % outers, part = task / groups / outers;
       const int64_t width = IsWhole ? Width : std::min(Width, pitch - feature), last = edges * (part + 1) / parts;
-      T* __restrict__ own = (part ? &later[(part - 1) * size] : result) + outer * rows * pitch + feature;
+      T* const own = (part ? &later[(part - 1) * size] : result) + outer * rows * pitch + feature;
       if (width == pitch) fill(own, rows * pitch, identity<T, R>());
       for (int64_t row = 0; width < pitch && row < rows; row++) fill(own + row * pitch, width, identity<T, R>());
       const int64_t tallied = !COUNTS ? 0 : ByRows ? feature == 0 : width, tally_pitch = ByRows ? 1 : pitch;
@@ -54,29 +55,35 @@ void stream_blocks(Shape shape, int64_t per_part, T* result, Count counts, int t
         tally = (part ? &later_counts[(part - 1) * tallies] : counts) + outer * rows * tally_pitch + !ByRows * feature;
         for (int64_t row = 0; row < rows; row++) std::fill_n(tally + row * tally_pitch, tallied, 0);
       }
+      // With few rows, each fold would wait for one just before it. So edges take turns among copies of the result.
+      const int64_t held = rows * pitch, copies = IsWhole && ByRows && rows <= FEW_ROWS ? COPIES : 1;
+      T* tables[COPIES];
+      UNROLLED(n, COPIES) tables[n] = n && copies > 1 ? spare + (n - 1) * held : own;
+      fill(spare, (copies - 1) * held, identity<T, R>());
       for (int64_t first = edges * part / parts; first < last; first += Edges) {
         const int64_t count = std::min(Edges, last - first);
         const auto fetch = evaluate(outer, first, count, feature, width, keys, values);
-        auto fold = [&](int64_t i) DECOMPS_LAMBDA {
+        auto fold = [&](int64_t i, T* table) DECOMPS_LAMBDA {
           for (int64_t f = 0; f < tallied; f++) tally[keys[i * tallied + f] * tally_pitch + f]++;
           typedef T Four __attribute__((vector_size(4 * sizeof(T))));
           int64_t f = 0;
-          for (T* row = own + keys[i] * pitch; ByRows && f + 4 <= width; f += 4) {
+          for (T* row = table + keys[i] * pitch; ByRows && f + 4 <= width; f += 4) {
             const Four folded = combine<R>(read<Four>(row + f), read<Four>(values + i * width + f));
             std::memcpy(row + f, &folded, sizeof folded);
           }
           for (; f < width; f++) {
-            T& target = own[keys[ByRows ? i : i * width + f] * pitch + f];
+            T& target = table[keys[ByRows ? i : i * width + f] * pitch + f];
             target = combine<R>(target, values[i * width + f]);
           }
         };
         int64_t i = 0;
         for (; i + LANES <= count; i += LANES) {
           fetch(i);  // the next block arrives while this one is folded
-          UNROLLED(l, LANES) fold(i + l);
+          UNROLLED(l, LANES) fold(i + l, tables[l % COPIES]);
         }
-        for (; i < count; i++) fold(i);
+        for (; i < count; i++) fold(i, own);
       }
+      for (int64_t n = 1; n < copies; n++) fold_row<R>(own, tables[n], held);
     }
   });
   merge_parts<R>(result, later.get(), parts, size, threads);

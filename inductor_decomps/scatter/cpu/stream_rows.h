@@ -53,18 +53,23 @@ void stream_rows(Shape shape, int64_t per_part, T* result, int threads, Locate l
     }
   });
 
-  parallel(outers * rows, threads, [&](Tasks tasks) {
+  const int64_t at_once = ceil_div(BLOCK, shape.width + !shape.width), blocks = ceil_div(rows, at_once);
+  parallel(outers * blocks, threads, [&](Tasks tasks) {
     with_row<T, Width>(shape.width, [&, finish](T* total, int64_t width) DECOMPS_LAMBDA {
       for (int64_t task; tasks.next(task);) {
-        const int64_t outer = task / rows, row = task % rows;
-        bool is_done = IsFinal && ranges[outer].has(row);
-        for (int64_t part = 1; part < parts; part++) is_done &= !ranges[part * outers + outer].has(row);
-        if (is_done) continue;
-        fill(total, width, identity<T, R>());
-        for (int64_t part = outer; part < parts * outers; part += outers) {
-          if (ranges[part].has(row)) fold_row<R>(total, ranges[part].data + row * width, width);
+        const int64_t outer = task / blocks, first = task % blocks * at_once;
+        const int64_t last = std::min(first + at_once, rows) - 1;
+        if (IsFinal && parts == 1 && ranges[outer].has(first) && ranges[outer].has(last)) continue;
+        for (int64_t row = first; row <= last; row++) {
+          bool is_done = IsFinal && ranges[outer].has(row);
+          for (int64_t part = 1; part < parts; part++) is_done &= !ranges[part * outers + outer].has(row);
+          if (is_done) continue;
+          fill(total, width, identity<T, R>());
+          for (int64_t part = outer; part < parts * outers; part += outers) {
+            if (ranges[part].has(row)) fold_row<R>(total, ranges[part].data + row * width, width);
+          }
+          finish(outer, row, total);
         }
-        finish(outer, row, total);
       }
     });
   });

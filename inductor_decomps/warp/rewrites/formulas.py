@@ -4,7 +4,7 @@ from torch.fx import Node
 
 from ...codegen.devices import uses_triton
 from ...graph.cost import repays
-from ...graph.nodes import CAST, base_of, is_pointwise, operand, value, view_chain
+from ...graph.nodes import base_of, is_computed, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import only_feed
 from ..ops import BILINEAR, NEAREST, TAPS, Sample
@@ -12,12 +12,6 @@ from ..reference import sample_by_one_gather
 
 # Inductor's loops store this many pixels in the time that they take to gather one.
 STORES_FOR_A_TAP = 16
-
-
-def _is_computed(image: Node) -> bool:
-    """The kernel casts a stored image as it reads it."""
-    base = base_of(image)
-    return _is_computed(operand(base)) if base.target is CAST else is_pointwise(base)
 
 
 @rewrite(Sample)
@@ -29,7 +23,7 @@ def sample_by_formula(node: Node) -> Outcome:
     sample: Sample[Node] = Sample.read(node)
     if len(sample.points) != 2 or sample.mode not in (NEAREST, BILINEAR) or uses_triton(value(node).device):
         return None
-    if not _is_computed(sample.image) or not only_feed(view_chain(sample.image), [node]):
+    if not is_computed(sample.image) or not only_feed(view_chain(sample.image), [node]):
         return None
     taps = value(node).numel() * TAPS[sample.mode] ** 2
     if not repays(STORES_FOR_A_TAP * taps, value(base_of(sample.image)).numel()):

@@ -1,5 +1,6 @@
 """Launches the C++ kernels of padding and of windows, which work a line at a time."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,17 @@ import torch
 from ... import decisions
 from ...codegen import inductor, short_lines
 from ...codegen.cpp import cpp_kernel
-from ...codegen.devices import compute_dtype
+from ...codegen.devices import compute_dtype, thread_count
 from ...codegen.inductor import Index, TensorBox, current_node, hint
 from ...codegen.kernel import dense_layout, in_memory_order
 from ...codegen.operand import Operand
 from ...codegen.padding import Pad
-from ...graph.cost import WIDE_ROW
-from ..claims import LONG_LINE
-from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unfold
-from . import schedule
-from .schedule import Lines
+from ...graph.cost import WIDE_ROW, estimate
+from ...graph.nodes import value
+from .. import claims
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Unpool
+from . import planes, schedule
+from .schedule import Folding, Lines
 
 
 def _is_interleaved(source: Operand, promised: bool) -> bool:
@@ -36,12 +38,14 @@ def _lines(source: Operand, interleaved: bool, can_take_pixels: bool = False) ->
 
 
 def _kernel(name: str, what: str, source: Operand, size: Index, lines: Lines, **arguments: Any) -> TensorBox:
-    decisions.applied("window", f"C++ {what}, {lines.value}", current_node())
+    how = "a plane at a time" if name in ("fold_planes", "unpool") else lines.value
+    decisions.applied("window", f"C++ {what}, {how}", current_node())
     interleaved = lines is not Lines.PLANAR
     return cpp_kernel(
         f"window/cpu/{name}.cpp.jinja",
         dense_layout(source.device, source.dtype, size, interleaved),
         source=source,
+        size=size,
         interleaved=interleaved,
         by_pixel=lines is Lines.PIXELS,
         inner=source.size[1] if interleaved else sympy.S.One,
@@ -76,9 +80,25 @@ def unfold(call: Unfold[TensorBox]) -> TensorBox:
 
 
 def fold(call: Fold[TensorBox]) -> TensorBox:
-    taps = Operand(call.taps)
+    taps, rank = Operand(call.taps), len(call.size)
     size, lines = [*taps.size[:2], *call.size], _lines(taps, call.channels_last or _is_interleaved(taps, False))
-    return _kernel("windows", "fold", taps, size, lines, axes=call.axes, algorithm="fold")
+    interleaved, example = lines is not Lines.PLANAR, value(Fold.read(current_node()).taps)
+    windows_first = call.kernel[-1] > 1 and 0 < estimate(example.stride(rank + 1)) < estimate(example.stride(-1))
+    windows = call.replace(size=[*map(hint, call.size)], windows=[*example.shape[-rank:]])
+    is_slow = claims.folds_slowly_by_lines(windows, hint(size[1]) if interleaved else 1)
+    count = hint(size[0] if interleaved else size[0] * size[1])
+    if schedule.folding(is_slow, windows_first and not interleaved, count >= thread_count()) is Folding.LINES:
+        return _kernel("windows", "fold", taps, size, lines, axes=call.axes, algorithm="fold")
+    loops = planes.arguments(call.axes, size[1], interleaved, windows_first)
+    return _kernel("fold_planes", "fold", taps, size, lines, **loops)
+
+
+def unpool(call: Unpool[TensorBox]) -> TensorBox:
+    values = Operand(call.values)
+    size, interleaved = [*values.size[:2], *call.size], call.channels_last and hint(values.size[1]) > 1
+    is_cached = hint(sympy.prod(size[1 if interleaved else 2 :])) <= schedule.LARGEST_CACHED_PLANE
+    arguments: Any = {"index": Operand(call.index), "fuses_epilogue": is_cached}
+    return _kernel("unpool", "max unpooling", values, size, _lines(values, interleaved), **arguments)
 
 
 def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[TensorBox | None]:
@@ -94,9 +114,10 @@ def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[
 def _as_one_line(call: AdaptiveMaxPool[TensorBox]) -> AdaptiveMaxPool[TensorBox]:
     """One long line fills the vectors, if there is one window and each line goes on where the one before ends."""
     image, rank = Operand(call.image), len(call.windows)
-    if any(count != 1 for count in call.windows) or hint(image.size[-1]) >= LONG_LINE:
+    if any(count != 1 for count in call.windows) or hint(image.size[-1]) >= claims.LONG_LINE:
         return call
-    if not all(image.is_flat(dim, dim + 1) for dim in range(2, rank + 1)):
+    dims = [dim for dim in range(2, rank + 2) if image.size[dim] != 1]
+    if not all(itertools.starmap(image.is_flat, itertools.pairwise(dims))):
         return call
     size = [*image.size[:2], *[1] * (rank - 1), sympy.prod(image.size[2:])]
     return call.replace(image=inductor.lower(torch.ops.aten.view.default, call.image, size))

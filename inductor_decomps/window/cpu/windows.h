@@ -26,6 +26,12 @@ template <int STRIDE> struct Windows {
     }
     // The first of a window's taps that is no padding. A padded window has no dilation.
     DECOMPS_INLINE int64_t first_tap(int64_t window) const { return std::max<int64_t>(-pixel(window, 0), 0); }
+    // The taps of a window that are worth visiting. Few taps are all visited, so that their loop can be unrolled.
+    DECOMPS_INLINE int64_t begin(int64_t window) const { return skips_padding() ? first_tap(window) : 0; }
+    DECOMPS_INLINE int64_t end(int64_t window) const {
+      return skips_padding() ? std::min(kernel, size - pixel(window, 0)) : kernel;
+    }
+    DECOMPS_INLINE bool skips_padding() const { return padding > 1 && dilation == 1; }
   };
   int64_t batches, channels, inner;
   Axis depths, lines, columns;
@@ -88,7 +94,8 @@ template <int STRIDE> struct Windows {
 
 // Reads the lines under each strip of windows, and calls `each(strip, taps)`. Then `taps(line, depth_tap, line_tap,
 // column_tap)` is where that tap of a line of windows begins. A whole vector may be read past its end.
-template <class T, class Sizes, class Read, class Each>
+// If `SkipsPadding`, `each` asks only for the taps from `begin` to `end`.
+template <bool SkipsPadding, class T, class Sizes, class Read, class Each>
 DECOMPS_INLINE void over_windows(Sizes sizes, Tasks tasks, Strips strips, T padding, Read read, Each each) {
   const auto w = sizes();
   const int64_t held = (strips.height - 1) * w.lines.stride + w.lines.span(), first = w.columns.padding * w.inner;
@@ -102,8 +109,12 @@ DECOMPS_INLINE void over_windows(Sizes sizes, Tasks tasks, Strips strips, T padd
       for (int64_t depth = w.depths.pixel(s.depth, tap), at = top; at < bottom; at++) {
         if (w.lines.span() < w.lines.stride && (at - top) % w.lines.stride >= w.lines.span()) continue;
         T* const to = &sorted[(tap * held + at - top) * w.pitch()];
-        if (depth < 0 || depth >= w.depths.size || at < 0 || at >= w.lines.size) {
-          fill(to, w.pitch(), padding);
+        const bool is_beyond_depths = depth < 0 || depth >= w.depths.size,
+                   is_beyond_lines = at < 0 || at >= w.lines.size;
+        if (is_beyond_depths || is_beyond_lines) {
+          const bool is_skipped =
+              (is_beyond_depths && w.depths.skips_padding()) || (is_beyond_lines && w.lines.skips_padding());
+          if (!(SkipsPadding && is_skipped)) fill(to, w.pitch(), padding);
           continue;
         }
         read(s.batch, s.channel, depth, at, (w.SORTS ? line.get() : to) + first);
@@ -127,7 +138,7 @@ template <class W> DECOMPS_INLINE Strips strips_of_windows(const W& w) {
 template <class T, class Sizes, class Read, class Write> void unfold(Sizes sizes, int threads, Read read, Write write) {
   parallel(strips_of_windows(sizes()).count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
-    over_windows(sizes, tasks, strips_of_windows(w), T(0), read, [&, write](Strip s, auto taps) DECOMPS_LAMBDA {
+    over_windows<false>(sizes, tasks, strips_of_windows(w), T(0), read, [&, write](Strip s, auto taps) DECOMPS_LAMBDA {
       UNROLLED_BY(1, z, w.depths.kernel)
         UNROLLED_BY(1, y, w.lines.kernel)
           UNROLLED_BY(1, x, w.columns.kernel)
@@ -151,16 +162,18 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
     Scratch<int32_t> origins(w.width() + L), first_taps(w.width() + L), winners(w.width() + L);
     for (int64_t i = 0; std::is_pointer_v<Index> && i < w.width() + L; i++)
       origins[i] = w.columns.pixel(i / w.inner, 0), first_taps[i] = w.columns.first_tap(i / w.inner);
-    over_windows(sizes, tasks, strips_of_windows(w), LOWEST, read, [&](Strip s, auto taps) DECOMPS_LAMBDA {
+    over_windows<true>(sizes, tasks, strips_of_windows(w), LOWEST, read, [&](Strip s, auto taps) DECOMPS_LAMBDA {
       for (int64_t line = s.top; line < s.bottom; line++) {
         const int32_t origin = flat(w.depths.pixel(s.depth, 0), w.lines.pixel(line, 0), 0);
         const int32_t first_tap = flat(w.depths.first_tap(s.depth), w.lines.first_tap(line), 0);
+        const int64_t front = w.depths.begin(s.depth), top = w.lines.begin(line);
         const auto pool = [&](int64_t i, int64_t from) DECOMPS_LAMBDA {
           auto best = LOWEST - Widest<float>{}, nans = best;
           auto winner = decomps::read<Widest<int32_t>>(&first_taps[i]) + first_tap;
-          UNROLLED_BY(1, z, w.depths.kernel)
-            UNROLLED_BY(3, y, w.lines.kernel)
+          UNROLLED_BY(1, plane, w.depths.end(s.depth) - front)
+            UNROLLED_BY(3, row, w.lines.end(line) - top)
               UNROLLED_BY(3, x, w.columns.kernel) {
+                const int64_t z = front + plane, y = top + row;
                 const int32_t offset = flat(z * w.depths.dilation, y * w.lines.dilation, x * w.columns.dilation);
                 if constexpr (std::is_pointer_v<Index>) keep_larger(best, winner, taps(line, z, y, x) + from, offset);
                 else keep_largest(best, nans, taps(line, z, y, x) + from);

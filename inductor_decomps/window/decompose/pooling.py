@@ -13,22 +13,22 @@ from ... import decisions
 from ...codegen import short_lines
 from ...codegen.copies import Stored
 from ...codegen.declining import leave_to_aten
-from ...codegen.devices import uses_triton
+from ...codegen.devices import thread_count, uses_triton
 from ...codegen.layouts import empty_image
 from ...graph.cost import estimate, is_wide
+from ...graph.nodes import same
 from ...hooks.internals import suggest_memory_format
 from .. import claims, reductions
 from ..images import (
-    as_pixels,
-    as_planes,
     batched,
     is_channels_last,
     pooled_windows,
     takes_pixels,
     why_no_pixel,
     why_no_positions,
+    why_unfit,
 )
-from ..ops import AdaptiveMaxPool, Fold, MaxPool, Windows
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unpool, Windows
 from .declining import GATHERS_ON_A_GPU, gradient_to_aten, to_aten, to_stock
 
 aten = torch.ops.aten
@@ -102,20 +102,30 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
     windows, index = pooled_windows(rank, image, *args[:-1]), args[-1]
     if reason := why_no_positions(image, rank):
         return gradient_to_aten(reason, op, grad, image, *args)
-    if rank == 2 and is_channels_last(image, rank) and is_wide(image.shape[1]) and claims.has_long_gaps(windows):
-        return to_stock("its windows are far apart", op, grad, image, *args)
     reason = claims.why_no_gradient(windows) or _why_not_by_lines(windows, image)
-    if reason and _has_one_window(grad, rank):
-        return _gradient_of_one_window(op, rank, grad, image, index)
-    if reason:  # only the image's shape and layout count, so it need not be saved
-        return gradient_to_aten(
-            reason, op, grad, _result_like(image, windows.size, is_channels_last(image, rank)), *args
-        )
-    if takes_pixels(image, rank, windows.windows[-1]):
-        decisions.decomposed("window", short_lines.NOTE, op)
-        grad, index = (as_pixels(batched(each, rank + 2)) for each in (grad, index.int()))
-        return as_planes(_placed(op, windows, grad, index, channels_last=True), image.shape)
+    if reason or not _suits_fold(windows, image):
+        return _gradient_by_positions(reason, op, rank, grad, image, *args)
     result = _placed(op, windows, grad, index, channels_last=is_channels_last(image, rank))
+    return result if image.dim() == rank + 2 else result[0]
+
+
+def _suits_fold(windows: Windows[Any], image: Tensor) -> bool:
+    """`Unpool` is as fast in C++, unless windows of wide pixels overlap, or there are too few planes to share out."""
+    rank = len(windows.size)
+    batch, channels = batched(image, rank + 2).shape[:2]
+    if uses_triton(image.device) or (is_channels_last(image, rank) and is_wide(channels) and windows.overlap > 1):
+        return True
+    return estimate(batch if is_channels_last(image, rank) else batch * channels) < thread_count()
+
+
+def _gradient_by_positions(reason: str | None, op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> Tensor:
+    """It needs no windows. `reason` says why those are of no use, and the last of `args` is the index."""
+    size, channels_last = [*image.shape[-rank:]], is_channels_last(image, rank)
+    if _has_one_window(grad, rank):
+        return _gradient_of_one_window(op, rank, grad, image, args[-1])
+    if reason and uses_triton(image.device):  # only the image's shape and layout count, so it need not be saved
+        return gradient_to_aten(reason, op, grad, _result_like(image, size, channels_last), *args)
+    result = Unpool(batched(grad, rank + 2), batched(args[-1], rank + 2), size, channels_last).run()
     return result if image.dim() == rank + 2 else result[0]
 
 
@@ -141,6 +151,10 @@ def _even_kernel(image: Tensor, size: Sequence[int]) -> list[int] | None:
 def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
     rank = len(size)
     channels_last = rank == 2 and is_channels_last(image, rank)  # eager's volumes are always contiguous
+    if any(same(source, 1) and guard_or_false(length > 1) for source, length in zip(image.shape[-rank:], size)):
+        fewer = [1 if same(source, 1) else length for source, length in zip(image.shape[-rank:], size)]
+        results = _adaptive_max_pool(op, image, fewer)  # all windows along such an axis are that one pixel
+        return tuple(reductions.laid_out(each.expand(*each.shape[:-rank], *size), channels_last) for each in results)
     is_global = all(type(length) is int and length == 1 for length in size)
     is_small = estimate(math.prod(image.shape[-rank:])) <= claims.LARGEST_REDUCED_PLANE
     if is_global and is_small and not why_no_positions(image, rank):
@@ -162,12 +176,11 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
 
 
 def _adaptive_max_pool_backward(op: Any, plain: Any, rank: int, grad: Tensor, image: Tensor, index: Tensor) -> Any:
-    reason = why_no_positions(image, rank)
-    if not reason and (kernel := _even_kernel(image, grad.shape[-rank:])):
+    if reason := why_no_positions(image, rank) or why_unfit(grad):
+        return gradient_to_aten(reason, op, grad, image, index)
+    if kernel := _even_kernel(image, grad.shape[-rank:]):
         return plain(grad, image, kernel, kernel, [0] * rank, [1] * rank, False, index)
-    if not reason and _has_one_window(grad, rank):
-        return _gradient_of_one_window(op, rank, grad, image, index)
-    return gradient_to_aten(reason or "its windows are uneven, long or few", op, grad, image, index)
+    return _gradient_by_positions("its windows are uneven, long or few", op, rank, grad, image, index)
 
 
 TABLE: dict[Any, Any] = {}

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ... import decisions
 from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
-from ...codegen.short_lines import NOTE, PLANES_OF_A_PIXEL, suits_pixels
 from ...graph.cost import estimate, static_size
 from .. import claims
-from ..images import as_pixels, as_planes, batched, why_unfit, windows_of
+from ..images import batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
 from .declining import GATHERS_ON_A_GPU, to_aten, to_stock
 
@@ -43,10 +41,6 @@ def _only_moves(windows: Windows[Any], run: Any) -> bool:
     return all(axis.is_tiled for axis in windows.axes) and estimate(run) >= claims.SHORTEST_COPIED_RUN
 
 
-def _why_no_fold(windows: Windows[Any], taps: Tensor, inner: Any = 1) -> str | None:
-    return None if uses_triton(taps.device) else claims.why_no_fold(windows, inner)
-
-
 def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
     call = aten.col2im.default, columns, size, kernel, dilation, padding, stride
     if reason := why_unfit(columns):
@@ -58,16 +52,12 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
         tiles = columns.reshape(*columns.shape[:-2], channels, *windows.kernel, *windows.windows)
         image = tiles.movedim((-4, -3), (-3, -1)).clone(memory_format=torch.contiguous_format)
         return image.view(*columns.shape[:-2], channels, *size)
-    reason, taps = _why_no_fold(windows, columns), batched(columns, 3)
-    fits = suits_pixels([*map(estimate, (taps.shape[0], channels, *size))], estimate(windows.windows[-1]))
-    if reason and (not fits or _why_no_fold(windows, columns, PLANES_OF_A_PIXEL)):
+    if not uses_triton(columns.device) and (reason := claims.why_no_fold(windows)):
         return to_aten(reason, columns.new_empty(*columns.shape[:-2], channels, *size), *call)
-    taps = taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows)
-    if reason:
-        decisions.decomposed("window", NOTE, call[0])
-        image = as_planes(Fold(*windows.geometry, as_pixels(taps), True).run(), [*taps.shape[:2], *size])
-    else:
-        image = Fold(*windows.geometry, taps, False).run()
+    taps = batched(columns, 3)
+    image = Fold(
+        *windows.geometry, taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows), False
+    ).run()
     return image if columns.dim() == 3 else image[0]
 
 
@@ -83,13 +73,14 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     if _only_moves(windows, shape[dim] if estimate(inner) == 1 else kernel * inner):
         decisions.decomposed("window", TILES, call[0])
         return grad.movedim(-1, dim + 1).clone(memory_format=torch.contiguous_format).view(shape)
-    reason = _why_no_fold(windows, grad, inner)
-    if reason and kernel == stride:  # the pixels after the last window get nothing
-        decisions.decomposed("window", TILES, call[0])
-        covered = grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
-        return F.pad(covered, [0, 0] * (len(shape) - 1 - dim) + [0, shape[dim] - covered.shape[dim]]).contiguous()
-    if reason:
-        return to_aten(reason, grad.new_empty(shape), *call)
+    if dim == len(shape) - 1 > 1:  # as planes of lines, or a kernel would divide to find each line
+        windows = windows_of(shape[-2:], [1, kernel], [1, stride], [1], [0])
+        planes = math.prod(shape[: dim - 2]), shape[dim - 2]
+        return (
+            Fold(*windows.geometry, grad.reshape(*planes, 1, *windows.windows, kernel).movedim(-1, 3), False)
+            .run()
+            .view(shape)
+        )
     taps = grad.reshape(outer, *windows.windows, inner, kernel).permute(0, 2, 3, 1)
     return Fold(*windows.geometry, taps, True).run().mT.reshape(shape)
 

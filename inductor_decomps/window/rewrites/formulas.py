@@ -1,6 +1,6 @@
 """Gives a padding or an `unfold` back to stock, whose loops compute it inside its readers and never store it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...codegen.boundaries import source_of
+from ...codegen.copies import Stored
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
-from ...codegen.short_lines import LONGEST_SHORT_LINE
-from ...graph.cost import at_most, estimate, is_costly, static_size
+from ...codegen.short_lines import LONGEST_SHORT_LINE, SHORT_LINE
+from ...graph.builder import Builder
+from ...graph.cost import at_most, estimate, has_a_costly_step, static_size
 from ...graph.nodes import (
     REDUCTIONS,
     calls,
@@ -19,13 +21,12 @@ from ...graph.nodes import (
     is_cheap,
     is_view,
     operand,
-    producers,
     same,
     users,
     value,
     value_of,
 )
-from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, traced
+from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.slices import SPLITS
 from ...hooks.internals import unsafe_index
 from .. import claims
@@ -60,14 +61,26 @@ def _is_cropped(node: Node) -> bool:
     return any(is_view(user) and estimate(value(user).numel()) <= claims.LARGEST_CROP * size for user in readers)
 
 
-def _has_a_costly_step(image: Node) -> bool:
-    return any(map(is_costly, filter(is_cheap, producers([image], is_cheap))))
-
-
 def _is_read_flat(node: Node, windows: list[Any]) -> bool:
     """Whether an op reads an `unfold` with its windows in one dimension, as `F.unfold` gives them."""
     read = (view for view in consumers([node], is_view) if not all(map(is_view, users(view))))
     return any(not same(value(view).shape[-2:], [*map(value_of, windows)]) for view in read)
+
+
+def _only_reader(node: Node | None, target: Any) -> Node | None:
+    readers = [*node.users] if node else []
+    return readers[0] if len(readers) == 1 and readers[0].target is target else None
+
+
+def _copy_as_patches(unfold: Node) -> Node | None:
+    """`F.unfold(x).mT.contiguous()`, if nothing else reads its steps."""
+    columns = _only_reader(unfold, aten.view.default)
+    turned = _only_reader(columns, aten.permute.default)
+    copy = _only_reader(turned, aten.clone.default)
+    if not (copy and turned and turned.args[1] == [0, 2, 1] and value(copy).is_contiguous()):
+        return None
+    batch, *_, lines, width = value(unfold).shape
+    return copy if same(value(copy).shape[:2], [batch, lines * width]) else None
 
 
 def _has_wide_pixels(call: Any) -> bool:
@@ -75,18 +88,24 @@ def _has_wide_pixels(call: Any) -> bool:
     return isinstance(call, Pad) and call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
 
 
+def _has_short_lines(call: Any, node: Node) -> bool:
+    """Of a padding whose width never changes, so that the compiler works out where each column comes from."""
+    is_planar = isinstance(call, Pad) and not call.channels_last
+    return is_planar and (static_size(value(node).shape[-1]) or SHORT_LINE) < SHORT_LINE
+
+
 def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
     """If most of it is read. The formula would divide, reflect a changing size, or compute much, for each element."""
     if isinstance(call, Pad):
         width = value(node).shape[-1]
         changes = static_size(width) is None and estimate(width) >= LONGEST_SHORT_LINE
-        return call.mode == "circular" or changes or _has_a_costly_step(call.image)
+        return call.mode == "circular" or changes or has_a_costly_step(call.image)
     # Storing many copies of each pixel would cost as much as dividing does, and take the memory.
-    is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or _has_a_costly_step(call.image)
-    return is_cheaper_stored and _is_read_flat(node, call.windows)
+    is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or has_a_costly_step(call.image)
+    return is_cheaper_stored and _is_read_flat(node, call.windows) and not _copy_as_patches(node)
 
 
-def _padded(pad: Pad[Tensor]) -> Tensor:
+def _padded(pad: Pad[Tensor], shape: list[Any]) -> Tensor:
     # Stock's formula reflects only once, and `ndimage` may pad by more than an image's length.
     sides = zip(pad.before, pad.after, pad.image.shape[2:])
     if pad.mode in _STOCK_PADDINGS and all(at_most(width, size - 1) for *widths, size in sides for width in widths):
@@ -99,9 +118,29 @@ def _padded(pad: Pad[Tensor]) -> Tensor:
     return result
 
 
-def _unfolded(call: Unfold[Tensor]) -> Tensor:
-    columns = aten.im2col(call.image, call.kernel, call.dilation, call.padding, call.stride)
-    return columns.view(*call.image.shape[:2], *call.kernel, *call.windows)
+def _unfolded(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
+    return aten.im2col(call.image, call.kernel, call.dilation, call.padding, call.stride).view(shape)
+
+
+def _as_patches(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
+    taps = _unfolded(call, [*call.image.shape[:2], *call.kernel, *call.windows])
+    return Stored(taps.permute(0, 4, 5, 1, 2, 3)).run().view(shape)
+
+
+def _as_a_formula(call: Any, node: Node, stores_image: bool = False) -> Replacement:
+    function: Callable[[Any, list[Any]], Tensor]
+    if isinstance(call, Pad):
+        old, function = node, _padded
+    elif patches := _copy_as_patches(node):  # a loop over each axis need not divide to find a tap
+        old, function = patches, _as_patches
+    else:  # with changing sizes, Inductor cannot cancel a view of the windows against one that flattens them again
+        old, function = _only_reader(node, aten.view.default) or node, _unfolded
+
+    def build(builder: Builder) -> Node:
+        image = builder.stored(call.image) if stores_image else call.image
+        return builder.trace(function, call.replace(image=image), [*value(old).shape])
+
+    return Replacement(old, build)
 
 
 @graph_rewrite(Pad, Unfold)
@@ -114,10 +153,14 @@ def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
         call: Any = Primitive.read(node)
         if isinstance(call, Pad) and call.transposed:
             continue
-        if _has_wide_pixels(call) and not _has_a_costly_step(call.image):
+        is_costly = has_a_costly_step(call.image)
+        repeats_much = estimate(value(node).numel()) > claims.MOST_RECOMPUTED * estimate(value(call.image).numel())
+        if _has_wide_pixels(call) and (repeats_much or not is_costly):
             yield Miss("stock copies its wide pixels as fast", node, "Stock compiles it.")
+        elif _has_short_lines(call, node) and not _is_slow_as_a_formula(call, node):
+            yield Miss("stock unrolls its short lines", node, "Stock compiles it.")
         elif not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
             yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
         else:
             continue
-        yield Replacement(node, traced(_padded if isinstance(call, Pad) else _unfolded, call))
+        yield _as_a_formula(call, node, stores_image=is_costly and repeats_much and not _is_cropped(node))

@@ -1,34 +1,76 @@
-"""Pads a permuted image, such as a volume in Fortran order, with its axes in the order that they have in memory."""
+"""Takes the axes of an image in the order that they have in memory, and stores windows in the order that is wanted."""
 
+import math
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.fx import Node
 
+from ...codegen.copies import Stored
+from ...codegen.devices import uses_triton
 from ...codegen.padding import Pad
-from ...codegen.short_lines import SHORT_LINE
-from ...graph.builder import inverse
+from ...codegen.primitives import Primitive
 from ...graph.cost import estimate
-from ...graph.nodes import value
-from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ...graph.layouts import IN_MEMORY_ORDER, memory_order, with_axes_in
+from ...graph.nodes import is_cheap, is_pointwise, only_result, operand, producers, users, value
+from ...graph.rewrite import Outcome, Replacement, rewrite, traced, wrapped
+from .. import claims
+from ..ops import AdaptiveMaxPool, MaxPool
+
+aten = torch.ops.aten
+
+
+def _reordered(call: Any, order: list[int]) -> Any:
+    """Each of its lists has an entry for each axis."""
+    lists = {name: given for name, given in vars(call).items() if isinstance(given, list)}
+    return call.replace(**{name: [given[axis] for axis in order] for name, given in lists.items()})
+
+
+def _in_order(call: Any, order: list[int]) -> Tensor:
+    def run(image: Tensor) -> Tensor:
+        result = _reordered(call, order).replace(image=image).run()
+        return result if isinstance(result, Tensor) else result[0]
+
+    return with_axes_in(order, run, call.image)
 
 
 @rewrite(Pad)
 def pad_in_memory_order(node: Node) -> Outcome:
-    """Pad(x.mT)  ->  Pad(x).mT, and likewise for its gradient.
-
-    The kernel would read its lines an element at a time. Now Inductor transposes the result by tiles, or not at all.
-    """
+    """Pad(x.mT)  ->  Pad(x).mT, and likewise for its gradient."""
     pad: Pad[Node] = Pad.read(node)
-    image = value(pad.image)
-    sizes, strides = [*map(estimate, image.shape[2:])], [*map(estimate, image.stride()[2:])]
-    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
-    if min(sizes) == 1 or min(strides) != 1 or order[-1] == len(order) - 1:
-        return None
-    if sizes[order[-1]] < min(SHORT_LINE, sizes[-1] // 4):  # its lines would be far shorter
-        return None
-    return Replacement(node, traced(_in_order, pad, order), "axes taken in memory order")
+    order = memory_order(value(pad.image))
+    return Replacement(node, traced(_in_order, pad, order), IN_MEMORY_ORDER) if order else None
 
 
-def _in_order(pad: Pad[Tensor], order: list[int]) -> Tensor:
-    dims = [0, 1, *(2 + axis for axis in order)]
-    before, after = ([widths[axis] for axis in order] for widths in (pad.before, pad.after))
-    return pad.replace(image=pad.image.permute(dims), before=before, after=after).run().permute(inverse(dims))
+@rewrite(MaxPool, AdaptiveMaxPool)
+def pool_in_memory_order(node: Node) -> Outcome:
+    """MaxPool(x.mT)[0]  ->  MaxPool(x)[0].mT, if no position is read: the first of equals would be another."""
+    call: Any = Primitive.read(node)
+    if not (values := only_result(node)) or not (order := memory_order(value(call.image))):
+        return None
+    if estimate(math.prod(value(values).shape[2:])) == 1:  # `pool_transposed_planes` takes it
+        return None
+    if isinstance(call, MaxPool):
+        turned = _reordered(
+            call.replace(size=[*value(call.image).shape[2:]], windows=[*value(values).shape[2:]]), order
+        )
+        if claims.why_not_by_lines(turned) or claims.why_sparse(turned):
+            return None
+    elif claims.why_not_adaptive(value(call.image).shape[2 + order[-1]]):
+        return None
+    return Replacement(values, traced(_in_order, call, order), IN_MEMORY_ORDER)
+
+
+@rewrite(aten.permute.default, needs=[aten.unfold.default])
+def store_windows_as_returned(node: Node) -> Outcome:
+    """return f(x.unfold(...)).mT  ->  return Stored(f(x.unfold(...)).mT), if that is contiguous.
+
+    Inductor would store `f` in an order of its own, and then transpose it.
+    """
+    step, is_returned = operand(node), node.graph.output_node() in node.users
+    if not is_returned or not is_pointwise(step) or users(step) != {node} or uses_triton(value(node).device):
+        return None
+    has_windows = any(each.target is aten.unfold.default for each in producers([step], is_cheap))
+    is_turned = value(node).is_contiguous() and not value(step).is_contiguous()
+    return wrapped(node, Stored(node)) if has_windows and is_turned else None

@@ -1,13 +1,15 @@
-"""Pools only the images, the channels and the windows that a slice keeps."""
+"""Pools only the images, the channels and the windows that a slice keeps, and pads only what a reduction leaves."""
 
 from typing import Any
 
 from torch.fx import Node
 
+from ...codegen.padding import Pad
 from ...graph.builder import Builder
 from ...graph.cost import estimate, static_size
 from ...graph.nodes import value, value_of
 from ...graph.parts import computing_only_parts, cut
+from ...graph.planes import reducing_first
 from ...graph.slices import Span
 from ..claims import LONGEST_STRIDE
 from ..ops import AdaptiveMaxPool, MaxPool
@@ -44,3 +46,4 @@ def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> M
 
 of_pools = computing_only_parts(MaxPool, _can_narrow, _narrowed)
 of_adaptive_pools = computing_only_parts(AdaptiveMaxPool, _is_of_whole_planes, _with_fewer_planes)
+reduce_before_padding = reducing_first(Pad, lambda pad: True)

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
-from ...graph.cost import estimate
+from ...graph.cost import estimate, has_a_costly_step
 from ...graph.nodes import base_of, is_cheap, only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...hooks.internals import tree_leaves
@@ -114,9 +114,10 @@ def pool_by_maxima(node: Node) -> Outcome:
     Each tap must load whole vectors: of a wide pixel's channels, or of a line at a stride of one with no padding.
     """
     call: MaxPool[Node] = MaxPool.read(node)
-    has_wide_pixels = call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
+    has_wide_pixels = estimate(value(call.image).stride(1)) == 1 and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
     is_dense = call.stride[-1] == 1 and not any(call.padding) and not is_cheap(base_of(call.image))
-    most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not any(call.padding) else claims.MOST_MAXIMA
+    masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
+    most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
     if not (values := only_result(node)) or math.prod(call.kernel) > most:
         return None
     return Replacement(values, traced(reductions.largest_of_windows, call)) if has_wide_pixels or is_dense else None
@@ -131,6 +132,8 @@ def pool_lines_first(node: Node) -> Outcome:
     """
     call: MaxPool[Node] = MaxPool.read(node)
     if not (values := only_result(node)) or not (call.channels_last or estimate(value(call.image).stride(-1)) == 1):
+        return None
+    if has_a_costly_step(call.image):  # Inductor would store it for so many readers
         return None
     merged = next((count for count in range(len(call.size) - 1, 0, -1) if claims.skips_many_lines(call, count)), 0)
     return Replacement(values, traced(_lines_first, call, merged)) if merged else None

@@ -1,0 +1,65 @@
+"""Which resizes the CPU computes inside their readers' loops, as stock does, and not by a kernel."""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from ..codegen.devices import uses_triton
+from ..graph.cost import estimate, has_a_costly_step, static_size
+from ..graph.nodes import REDUCTIONS, consumers, is_cheap, is_computed, users, value, value_of
+from ..graph.slices import sliced
+from .ops import Resample
+from .resampling import LANES, MOST_SPLIT_CHANNELS, WIDE_PIXEL
+
+# From this many source pixels for each of its own, a resize reads too little of a line to take it whole.
+FEWEST_SKIPPED = 8
+# A linear resize that enlarges more than this repays filtering each line only once.
+MOST_ENLARGED = 8
+
+
+def _is_only_reduced(node: Node) -> bool:
+    """Whether a loop could compute it, and all that follows from it, without storing any."""
+    return all(
+        is_cheap(user) or user.target in REDUCTIONS for each in consumers([node], is_cheap) for user in users(each)
+    )
+
+
+def is_gathered(node: Node) -> bool:
+    """Of a call to `Resample`. Only static sizes count, since the loops read constant tables."""
+    resize: Resample[Node] = Resample.read(node)
+    image, result = value(resize.image), value(node)
+    sizes = (*image.shape[2:], *map(value_of, (*resize.size, *resize.crop_start, *resize.crop_size, *resize.excess)))
+    if (
+        uses_triton(image.device)
+        or resize.transposed
+        or not (resize.picks or image.is_floating_point())
+        or any(static_size(size) is None for size in sizes)
+    ):
+        return False
+    steps = [estimate(source) / estimate(value_of(size)) for source, size in zip(image.shape[2:], resize.size)]
+    channels = estimate(image.shape[1])
+    is_interleaved = estimate(image.stride(1)) == 1 and channels > (MOST_SPLIT_CHANNELS if len(steps) == 1 else 1)
+    inner = channels if is_interleaved else 1
+    if inner >= WIDE_PIXEL and _suits_wide_pixels(node, steps):
+        return True
+    if not resize.picks:
+        is_read_in_place = not is_computed(resize.image) and estimate(image.stride(-1)) == inner
+        return resize.filter == "linear" and len(steps) < 3 and steps[-1] >= FEWEST_SKIPPED and not is_read_in_place
+    # The kernel computes whole lines of a producer, and must start each.
+    source, width = estimate(image.shape[-1]) * inner, estimate(result.shape[-1]) * inner
+    picks_few = inner < LANES and (steps[-1] >= FEWEST_SKIPPED or (min(source, width) < LANES and math.prod(steps) > 1))
+    # After these readers a loop would follow the kernel anyway.
+    is_stepped = all(span and estimate(span.step) > 1 for span in map(sliced, node.users))
+    is_transposed = len(steps) == 1 and all(user.target is torch.ops.aten.permute.default for user in node.users)
+    is_reduced = width < LANES and all(user.target in REDUCTIONS for user in node.users)
+    return picks_few or is_stepped or is_transposed or is_reduced
+
+
+def _suits_wide_pixels(node: Node, steps: list[float]) -> bool:
+    """Each tap is then a load of whole vectors."""
+    resize: Resample[Node] = Resample.read(node)
+    if static_size(value(node).shape[1]) is None or not value(node).is_floating_point():
+        return False
+    is_cheap_to_blend = resize.filter == "linear" and len(steps) < 3 and math.prod(steps) * MOST_ENLARGED >= 1
+    return (resize.picks or is_cheap_to_blend) and _is_only_reduced(node) and not has_a_costly_step(resize.image)

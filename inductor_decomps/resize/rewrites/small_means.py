@@ -1,0 +1,77 @@
+"""Means that C++ leaves to stock's loop, which adds up every tap of every window and fuses into its readers."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from ...codegen.devices import uses_triton
+from ...codegen.padding import window_count
+from ...graph.builder import Builder
+from ...graph.cost import estimate, has_a_costly_step
+from ...graph.nodes import arguments, calls, same, value, value_of
+from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
+from ...graph.views import fill_value
+from ..claims import MOST_ADDED_TAPS
+from ..ops import SeparableFilter
+from ..slides import PADDED
+
+aten = torch.ops.aten
+
+
+def _is_a_plain_mean(call: SeparableFilter[Node]) -> bool:
+    """Whether all its windows are whole, and lie inside the image."""
+    if call.transposed or {*call.divisors} != {PADDED} or any(fill_value(taps) != 1 for taps in call.taps):
+        return False
+    shape = value(call.image).shape
+    counts = [
+        window_count(shape[dim], value(taps).shape[1], stride, 0)
+        for dim, taps, stride in zip(call.dims, call.taps, call.strides)
+    ]
+    is_unpadded = all(same(value_of(width), 0) for width in (*call.before, *call.after))
+    return is_unpadded and same(counts, [*map(value_of, call.lengths)])
+
+
+@graph_rewrite(SeparableFilter)
+def add_few_taps(graph: Graph) -> Iterator[Outcome]:
+    """SeparableFilter(x, ones(3))  ->  avg_pool(x, 3, 1), for a plain mean of few taps that each load whole vectors."""
+    for node in calls(graph, SeparableFilter):
+        call: SeparableFilter[Node] = SeparableFilter.read(node)
+        image, strides = value(call.image), dict(zip(call.dims, call.strides))
+        if uses_triton(image.device) or not _is_a_plain_mean(call) or has_a_costly_step(call.image):
+            continue
+        dense = (dim for dim in range(2, image.dim()) if estimate(image.stride(dim)) == 1 < estimate(image.shape[dim]))
+        if (
+            any(strides.get(dim, 1) == 1 for dim in dense)
+            and math.prod(value(taps).shape[1] for taps in call.taps) <= MOST_ADDED_TAPS
+        ):
+            yield Miss("stock pools these sizes as fast", node, "Stock compiles it.")
+            yield Replacement(node, traced(_by_stock, call))
+
+
+def _by_stock(call: SeparableFilter[Tensor]) -> Tensor:
+    slides = call.slides(call.image.shape)
+    pool = aten.avg_pool2d if len(slides) == 2 else aten.avg_pool3d
+    return pool(call.image, [slide.kernel for slide in slides], [slide.stride for slide in slides])
+
+
+@rewrite(aten.avg_pool2d.default, aten.avg_pool3d.default)
+def store_costly_image(node: Node) -> Outcome:
+    """avg_pool2d(x.sigmoid(), 3, 1)  ->  avg_pool2d(Stored(x.sigmoid()), 3, 1), in C++, if the windows overlap.
+
+    Stock's loop would compute a pixel again for each window that it lies in.
+    """
+    call = arguments(node)
+    if not all(isinstance(length, int) for length in (*call.kernel_size, *call.stride)):
+        return None
+    overlaps = bool(call.stride) and math.prod(call.kernel_size) > math.prod(call.stride)
+    if not overlaps or uses_triton(value(node).device) or not has_a_costly_step(call.input):
+        return None
+    return Replacement(node, functools.partial(_of_a_stored_image, node, call.input))
+
+
+def _of_a_stored_image(node: Node, image: Node, builder: Builder) -> Node:
+    return builder.again(node, {image: builder.stored(image)})
