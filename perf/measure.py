@@ -127,13 +127,15 @@ def _copy(tensors: list[Tensor], device: str) -> Callable[[], Any]:
     return lambda: target.copy_(source)
 
 
-def measure(case: Case, device: str, seconds: float, dynamic: bool) -> dict[str, dict[str, Any]]:
+def measure(
+    case: Case, device: str, seconds: float, dynamic: bool, with_stock: bool = True
+) -> dict[str, dict[str, Any]]:
     """For each version: microseconds, and where they apply peak bytes, our ops' share, kernels and so on."""
     torch._dynamo.reset()
     steps: dict[str, Any] = {"eager": step_of(case.function, case)}
     want, row = steps["eager"](), dict[str, dict[str, Any]](eager={})
     for name, backend in {"stock": "inductor", "plugin": "inductor_decomps"}.items():
-        if name == "stock" and case.plugin:
+        if name == "stock" and (case.plugin or not with_stock):
             continue
         steps[name] = step_of(case.plugin or _compiled(case, backend, dynamic), case)
         start = time.perf_counter()

@@ -4,8 +4,10 @@ import argparse
 import bisect
 import collections
 import math
+import multiprocessing
 import statistics
 import sys
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import Any
 
 import torch
@@ -31,6 +33,31 @@ def losses(row: dict[str, Any]) -> list[str]:
     return [name for name, loses in found.items() if loses]
 
 
+def _measured(seed: int, threads: int, seconds: float, with_stock: bool) -> dict[str, Any]:
+    program = draw(seed)
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+    return measure(program.case(), "cpu", seconds, program.is_dynamic, with_stock)
+
+
+class Worker:
+    """Measures in a process of its own, because some of stock's kernels crash theirs."""
+
+    def __init__(self) -> None:
+        self.pool = self._started()
+
+    @staticmethod
+    def _started() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory)
+
+    def measure(self, seed: int, threads: int, seconds: float) -> dict[str, Any]:
+        try:
+            return self.pool.submit(_measured, seed, threads, seconds, True).result()
+        except BrokenProcessPool:  # a second crash is not stock's, and ends the sweep
+            self.pool = self._started()
+            return self.pool.submit(_measured, seed, threads, seconds, False).result()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 200], metavar=("FIRST", "END"))
@@ -38,14 +65,12 @@ def main() -> int:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--seconds", type=float, default=0.3, help="of timing, for each program and number of threads")
     options = parser.parse_args()
-    keep_freed_memory()
+    worker = Worker()
     speed_ups, losers = collections.defaultdict(list), set()
     for seed in options.only or range(*options.seeds):
         program = draw(seed)
         for threads in options.threads:
-            torch.set_num_threads(threads)
-            torch.manual_seed(seed)
-            row = measure(program.case(), "cpu", options.seconds, program.is_dynamic)
+            row = worker.measure(seed, threads, options.seconds)
             speed_ups[threads].append(speed_up(row))
             times = ", ".join(f"{name} {row[name]['us']:.0f}" for name in ("eager", "stock", "plugin") if name in row)
             verdict = f"LOSES in {' and '.join(lost)}" if (lost := losses(row)) else "ok"

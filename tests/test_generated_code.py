@@ -90,6 +90,7 @@ CASES = {
         lambda: (torch.rand(1, 5, 8, 8), torch.randint(5, (1, 32, 32))),
         {},
     ),
+    "resize_by_elements": (lambda x: F.interpolate(x, (9, 20)) + 1, lambda: (torch.rand(1, 2, 16, 30),), {}),
     "resize_whole_pixels": (
         lambda x: F.interpolate(x, scale_factor=2),
         lambda: (channels_last(torch.rand(1, 16, 4, 4)),),
@@ -160,6 +161,7 @@ CASES = {
 # Triton has no kernel of ours for these.
 ONLY_IN_CPP = (
     "gather_by_lines",
+    "resize_by_elements",
     "resize_whole_pixels",
     "scatter_streamed",
     "scatter_attention_scores",

@@ -64,6 +64,7 @@ class _ScalarOverrides(cpp.CppOverrides):
 def without_branches(steps: Collection[str]) -> contextlib.AbstractContextManager[Any]:
     """For writing a loop that has these steps. A branch on a position is predicted, and costs less than `pick`."""
     chooses_by_data = "index_expr" not in steps or "relu" in steps or "isnan" in steps
+    chooses_by_data &= not {*steps} <= {"load", "relu", "store", "output"}  # the compiler itself makes that a maximum
     # Inductor writes the tails of a subclass of its scalar kernel wrongly.
     return patches.replaced(Patch.SCALAR_OPS, _ScalarOverrides) if chooses_by_data else contextlib.nullcontext()
 

@@ -140,13 +140,18 @@ def _obstacle(readers: Readers, graph: Graph, size: Any) -> str | None:
 
 
 def computing_only_parts(
-    kind: type[Primitive[Any]], can_narrow: Callable[[Any, int, Span], bool], narrow: Narrow, fuses: bool = False
+    kind: type[Primitive[Any]],
+    can_narrow: Callable[[Any, int, Span], bool],
+    narrow: Narrow,
+    fuses: bool = False,
+    axes: int | None = None,
 ) -> Rewrite:
     """kind(x).relu()[a:b]  ->  kind(x[a:b]).relu()
 
     Between the two there may be pointwise ops, views, and reductions over other axes. Nothing but slices along that
     axis may read those, and the slices together are no longer than the axis. They must skip half of it, unless `kind`
     `fuses` with its readers, and there is one slice or one for each image.
+    If `axes` is given, only that many leading axes are looked at.
     """
 
     def build(call: Node, root: Node, readers: Readers, part: Span, builder: Builder) -> Node:
@@ -173,7 +178,7 @@ def computing_only_parts(
     def outcomes(graph: Graph) -> Iterator[Outcome]:
         for call in old_and_new_calls(graph, kind):
             root = only_result(call) if call.users else None
-            for axis in range(value(root).dim()) if root else ():
+            for axis in range(axes or value(root).dim()) if root else ():
                 if root and root.users:  # or an earlier axis has replaced it
                     yield from along(call, root, axis)
 

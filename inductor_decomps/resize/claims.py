@@ -29,6 +29,8 @@ MOST_ADDED_TAPS = 8
 # If each is a load of a pixel's channels, it is as fast for the first number. For windows that do not overlap, it is
 # as fast for all that it unrolls.
 MOST_ADDED_PIXELS, MOST_UNROLLED_TAPS = 9, 25
+# It is as fast too for short lines of windows that tile the image, if those have sides up to this long.
+LONGEST_UNROLLED_SIDE = 3
 # Given many channels, oneDNN is faster for more taps than the first, at a stride or on lines shorter than the second.
 MOST_WASTED_TAPS, FILLED_LINE = 16, 64
 # A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
@@ -109,9 +111,10 @@ def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
         if is_static and taps <= (MOST_UNROLLED_TAPS if are_apart else MOST_ADDED_PIXELS):
             return True
         return tiles or (len(call.dims) == 1 and not any(call.before) and taps <= LONGEST_TILING_WINDOW)
-    if call.channels_last:
-        return False
-    if is_static and tiles and taps <= MOST_ADDED_PIXELS and estimate(slides[-1].windows) < SHORTEST_LINE // 2:
+    if estimate(image.stride(1)) == 1 < estimate(image.shape[1]):  # it unrolls a narrow pixel
+        return is_static and len(call.dims) == 1 and slides[-1].stride > 1 and taps <= MOST_ADDED_TAPS
+    is_short = estimate(slides[-1].windows) < (SHORTEST_LINE // 2 if taps <= MOST_ADDED_PIXELS else 2)
+    if is_static and tiles and is_short and all(slide.kernel <= LONGEST_UNROLLED_SIDE for slide in slides):
         return True  # it unrolls the whole line
     is_transposed = estimate(image.stride(-2)) < estimate(image.stride(-1))
     return tiles and (is_transposed or (len(slides) == 2 and slides[-1].kernel > LONGEST_TILING_WINDOW))

@@ -109,7 +109,7 @@ def _vectors_if_long(stock: Callable[..., Any], selector: Any, functions: Any, s
     length = _lengths(sizes)[axes[-1]] if axes else 0
     is_unrolled = static(length) is not None and not is_costly and not any(reduced for _, reduced in sizes)
     is_long = hint(length) >= (SHORT_LINE if is_unrolled else SHORTEST_GATHERED_VECTOR)
-    return found if is_long else stock(selector, functions, sizes)
+    return found if is_long else _scalar_if_narrow(stock, selector, functions, sizes)
 
 
 def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
@@ -117,9 +117,13 @@ def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, 
     if not axes or not 1 < (static(_lengths(sizes)[axes[-1]]) or 0) < SHORTEST_GATHERED_VECTOR:
         return found
     bodies = _get_loop_body(functions)
-    is_plain = not any(SLOW_AS_SCALARS & body.op_counts.keys() for body in bodies)
+    steps = {step for body in bodies for step in body.op_counts}
     moves_lanes = len(axes) > 1 or any(body.indirect_vars for body in bodies)  # it transposes, or it gathers
-    return ([], [], *rest) if is_plain and moves_lanes else found
+    goes_by_lanes = "masked" in steps or "isnan" in steps  # torch's vectors take these a lane at a time
+    is_slow = (moves_lanes and steps.isdisjoint(SLOW_AS_SCALARS)) or (
+        goes_by_lanes and steps.isdisjoint(COSTLY_FUNCTIONS)
+    )
+    return ([], [], *rest) if is_slow else found
 
 
 def _along_rows(

@@ -67,7 +67,7 @@ def _has_gaps(move: Any) -> bool:
 def has_branches(nodes: Any) -> bool:
     """Whether a loop has a step that scalar code turns into a branch or a call."""
     steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
-    return bool(steps & {*SLOW_AS_SCALARS, "max", "min"})
+    return bool(steps & {*SLOW_AS_SCALARS, "max", "min", "masked"})
 
 
 def branches_on_gathers(nodes: Any) -> bool:

@@ -36,7 +36,7 @@ FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
 # An `unfold` that repeats each pixel at most this often is stored, if its readers would divide to find each window.
 MOST_STORED_OVERLAP = 4
 # A costly image is stored first if a formula would compute each of its pixels more often than this.
-MOST_RECOMPUTED = 1.25
+MOST_RECOMPUTED = 2
 # A padding or an `unfold` that is slow as a formula still stays one if its readers crop it to this share.
 LARGEST_CROP = 0.25
 # Adaptive pooling goes down a window's lines in whole vectors. ATen's kernel is faster for lines shorter than this.

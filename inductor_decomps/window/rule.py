@@ -14,6 +14,8 @@ RULE = Rule(
         "Only what is read is computed": (
             parts.of_pools,
             parts.of_adaptive_pools,
+            parts.of_paddings,
+            parts.of_unfolds,
             reuse_size,
             parts.reduce_before_padding,
             formulas.keep_as_formula,

@@ -420,3 +420,26 @@ def test_a_nearest_resize_that_keeps_few_pixels_gathers_them(layout):
         return y, torch.cat([F.interpolate(x, (7, 5), mode="nearest-exact"), y], 1)
 
     check(fn, image(2, 3, 4, 47, layout=layout, train=True), fires="C++ gather")
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, *(pytest.param(t, marks=full) for t in (torch.uint8, torch.bfloat16))]
+)
+@reaches(Passes.PICKS)
+def test_a_nearest_resize_that_shrinks_short_lines_copies_an_element_at_a_time(dtype):
+    def fn(*images):
+        sizes = [(23,), (40, 19), (9, 5, 13)]
+        return [F.interpolate(x.flip(-1), size, mode="nearest-exact") + 1 for x, size in zip(images, sizes)]
+
+    def images(n):
+        shapes = [(2, 3, 50 + n), (2, 3, 47 + n, 30), (2, 2, 4, 11 + n, 17)]
+        return [(torch.rand(shape) * 200).to(dtype) for shape in shapes]
+
+    result = check(fn, *images(0), also=[images(500)], fires=None, dynamic=True)
+    assert sum(Passes.PICKS.value in each for each in result.strategies) == 3
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_a_linear_resize_that_skips_most_of_a_computed_image_is_a_formula(layout):
+    fn = lambda x: F.interpolate(x.relu(), (3, 5), mode="bilinear")
+    assert check(fn, layout(torch.randn(2, 17, 20, 47)), fires="C++ gather").intermediate_bytes == 0

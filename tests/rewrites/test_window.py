@@ -31,7 +31,7 @@ def test_a_stored_line_is_pooled_by_maxima_at_a_stride_of_one():
 
 
 def test_a_flat_unfold_that_repeats_each_pixel_often_is_not_stored():
-    assert "Unfold(" in lines(changes("keep_as_formula", lambda x: F.unfold(x, 3).sum(1), rand(2, 3, 8, 40)), "-")
+    assert "Unfold(" in lines(changes("keep_as_formula", lambda x: F.unfold(x, 3).amax(1), rand(2, 3, 8, 40)), "-")
 
 
 def test_a_pooling_whose_positions_are_read_is_not_made_maxima():
@@ -100,7 +100,7 @@ def test_pool_in_memory_order():
 
 
 def test_reduce_first():
-    found = changes("reduce_first", lambda x: F.pad(x, (2, 2), "circular").amax(1), leaf(2, 3, 40))
+    found = changes("reduce_first", lambda x: F.pad(x, (2, 2), "circular").amax(1), rand(2, 3, 40))
     assert "amax(in0" in lines(found, "+")
 
 
@@ -116,6 +116,28 @@ def test_patches_are_gathered_with_their_axes_apart(dynamic):
     assert "[0, 4, 5, 1, 2, 3]" in found and found.count("Stored(") == 2  # the costly image is the other
 
 
+def test_taps_are_summed_with_their_axes_apart():
+    found = changes("keep_as_formula", lambda x: F.unfold(x, (3, 2), (1, 2), 1, (2, 1)).sum(1), leaf(2, 3, 9, 20))
+    assert "[1, 2, 3])" in lines(found, "+")
+
+
+def test_an_unfold_that_only_transposes_wide_pixels_is_stocks():
+    assert "Unfold(" in lines(
+        changes("keep_as_formula", lambda x: F.unfold(x, 2, stride=2), channels_last(rand(2, 16, 8, 40))), "-"
+    )
+
+
+@pytest.mark.parametrize("fn", [lambda x: F.pad(x, (2, 2, 1, 0), "circular"), lambda x: F.unfold(x, 2, stride=2)])
+def test_only_the_images_that_a_slice_keeps_are_padded_or_unfolded(fn):
+    assert "slice(in0" in lines(changes("fold_crop", lambda x: fn(x)[1:2] * 2, leaf(3, 3, 8, 40)), "+")
+
+
+def test_a_pair_of_narrow_pixels_is_pooled_by_a_maximum():
+    assert "maximum(" in lines(
+        changes("pool_by_maxima", lambda x: F.max_pool2d(x, (1, 2)), channels_last(rand(2, 3, 4, 90))), "+"
+    )
+
+
 def test_short_lines_are_padded_by_stock_unless_their_width_changes():
     fn = lambda x: F.pad(x, (1, 1, 1, 1), "reflect")
     assert "Pad(" in lines(changes("keep_as_formula", fn, rand(2, 3, 9, 7)), "-")
@@ -124,6 +146,7 @@ def test_short_lines_are_padded_by_stock_unless_their_width_changes():
 
 
 LEFT_ALONE = {
+    "a whole reflection": ("keep_as_formula", lambda x: F.pad(x, (2, 2), "reflect").sum(-1), (2, 3, 40), rand),
     "positions of a transposed image": ("pool_in_memory_order", lambda x: F.max_pool2d(x.mT, 3), (2, 3, 17, 29), leaf),
     "windows far apart in memory": (
         "pool_in_memory_order",
@@ -157,8 +180,8 @@ LEFT_ALONE = {
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
     "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),
     "narrow lines in memory": ("pad_in_memory_order", lambda x: F.pad(x.mT, [1] * 4, "reflect"), (2, 3, 90, 7), rand),
-    "a flat unfold": ("keep_as_formula", lambda x: F.unfold(x, 4, stride=4).sum(1), (2, 3, 8, 40), rand),
-    "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).sum(1), (2, 3, 8, 40), rand),
+    "a flat unfold": ("keep_as_formula", lambda x: F.unfold(x, 4, stride=4).amax(1), (2, 3, 8, 40), rand),
+    "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).amax(1), (2, 3, 8, 40), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
     "some adaptive windows": ("fold_crop", lambda x: F.adaptive_max_pool2d(x, 4)[..., :1] * 2, (2, 3, 19, 21), rand),
     "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(-1), (2, 3, 40), rand),

@@ -170,7 +170,7 @@ def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
     "fn",
     [
         lambda x: x[..., ::2].relu().amax(-1),
-        lambda x: F.pad(x, (2, 2), "reflect").sum(-1),
+        lambda x: F.pad(x, (2, 2), "replicate").sum(-1),
     ],
     ids=["no op of ours", "no branch"],
 )

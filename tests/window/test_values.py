@@ -140,8 +140,20 @@ def test_adaptive_pooling():
 
 
 def test_a_global_pooling_is_a_reduction_with_eagers_positions(target):
-    fn = lambda x: (*F.adaptive_max_pool2d(x, 1, return_indices=True), F.adaptive_max_pool3d(x.mT, 1))
+    fn = lambda x: (*F.adaptive_max_pool2d(x.mT, 1, return_indices=True), F.adaptive_max_pool3d(x.mT, 1))
     check(fn, special_values(4, 9, 5, 6).requires_grad_(), fires="as a reduction", target=target)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_small_planes_take_the_kernel_if_their_positions_are_read(layout):
+    fn, image = lambda x: F.adaptive_max_pool2d(x, 1), layout(special_values(4, 19, 5, 6))
+    assert not checked_on("generated", fn, image, fires=None).strategies
+    check(fn, image.requires_grad_(), fires="C++ max pooling")
+
+
+def test_an_image_of_one_column_is_pooled_as_a_row():
+    fn = lambda x: F.max_pool2d(x, (5, 3), (2, 1), (2, 1), ceil_mode=True, return_indices=True)
+    assert not check(fn, special_values(2, 3, 90, 1).requires_grad_(), fires="C++ max pooling").aten_calls
 
 
 @pytest.mark.parametrize("mode", ["generated", pytest.param("cpp", marks=full)])
@@ -294,7 +306,7 @@ def test_windows_that_lie_mostly_in_the_padding_are_atens():
 
 
 def test_small_windows_are_stocks_loop_even_if_they_lie_mostly_in_the_padding():
-    result = checked_on("generated", lambda x: F.max_pool2d(x, 3, 1, 1), torch.randn(2, 3, 20, 1), fires=None)
+    result = checked_on("generated", lambda x: F.max_pool2d(x, 3, 1, 1), torch.randn(2, 3, 3, 1), fires=None)
     assert result.reasons and not result.aten_calls
 
 

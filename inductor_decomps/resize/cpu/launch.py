@@ -66,8 +66,18 @@ def _copy_pixels(r: Resampling, may_fuse: bool) -> TensorBox:
     has_consumers = any(user.op != "output" for user in current_node().users)
     if may_fuse and has_consumers and static(r.channels) and all(r.constants):
         return gather.resample(r, r.constants)[0]
+    return _by_tables("pixels", r)
+
+
+def _by_tables(name: str, r: Resampling) -> TensorBox:
     arguments: Any = {"image": Operand(r.image), "tables": tables_of(r), "size": r.size, "dtype": r.dtype}
-    return cpp_kernel("resize/cpu/pixels.cpp.jinja", r.layout(), **arguments)
+    return cpp_kernel(f"resize/cpu/{name}.cpp.jinja", r.layout(), **arguments)
+
+
+def _reading(image: TensorBox) -> tuple[bool, bool]:
+    """Whether its lines are dense, and whether they are costly."""
+    source = Operand(image)
+    return source.is_dense_along(len(source.size) - 1), source.is_costly()
 
 
 def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: int, **arguments: Any) -> TensorBox:
@@ -99,8 +109,11 @@ def resample(r: Resampling, may_fuse: bool = True) -> tuple[TensorBox, str]:
     shape = r.shape()
     if may_fuse and all(r.constants) and is_gathered(current_node()):
         return gather.resample(r, r.constants)[0], "C++ gather of the pixels that are read"
-    source = None if shape.picks and shape.inner >= LANES else _addressable(r)
-    passes = schedule.passes(shape, source is not None, r.keeps(-1))
+    is_picked = shape.picks and not r.interleaved and schedule.picks_each(shape, *_reading(r.image))
+    source = None if is_picked or (shape.picks and shape.inner >= LANES) else _addressable(r)
+    passes = schedule.passes(shape, source is not None, r.keeps(-1), is_picked)
+    if passes is Passes.PICKS:
+        return _by_tables("picks", r), f"C++ {passes.value}"
     if passes is Passes.PIXELS:
         return _copy_pixels(r, may_fuse), f"C++ {passes.value}"
     tiles = schedule.tiles(shape, passes)

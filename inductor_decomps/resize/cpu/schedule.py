@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 
 from ...codegen.schedules import chooses
+from ..readers import FEWEST_SKIPPED
 from ..resampling import LANES, WIDE_PIXEL, Shape
 
 # A tile's source or result line, whichever is longer, has about this many elements: a few of them fit the L1 cache.
@@ -24,6 +25,8 @@ SHUFFLE_COST = 4
 MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
 # A plane of bytes is transposed whole unless its outputs lie further apart than this many times their taps.
 MOST_STACKED_STEP = 4
+# A nearest resize that shrinks takes its lines in vectors if they have this many outputs, and shrink no more than this.
+SHORTEST_PICKED_LINE, MOST_SHRUNK_LINE = 48, 4
 # An argmax keeps this many columns in registers. Beyond the widest chunk, a loop's overhead no longer shows.
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
@@ -33,7 +36,7 @@ MIXED_ELEMENTS = 2**17
 
 
 class Passes(enum.Enum):
-    """The algorithms of resample.h, and that of pixels.cpp.jinja."""
+    """The algorithms of resample.h, and those of pixels.cpp.jinja and picks.cpp.jinja."""
 
     FILTER_ONLY = "lines filtered"
     FILTER_FIRST = "lines filtered, then mixed"
@@ -42,6 +45,7 @@ class Passes(enum.Enum):
     MIX_ONLY = "lines mixed"
     BOXES = "both axes at once"
     PIXELS = "copy of whole pixels"
+    PICKS = "copy of one element at a time"
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,20 @@ def _takes_boxes(shape: Shape) -> bool:
     return is_ragged or math.prod(shape.steps) * MOST_ENLARGED_IN_ONE_PASS >= 1
 
 
+def picks_each(shape: Shape, is_dense: bool, is_costly: bool) -> bool:
+    """Of a nearest resize of planes. The passes start each line, and compute all of it, but in vectors."""
+    if is_costly:
+        return shape.steps[-1] >= FEWEST_SKIPPED
+    repeats_lines = shape.steps[-1] <= 1 and math.prod(shape.steps[-2:]) <= 1 and shape.source[-1] >= LANES
+    return (shape.size[-1] < SHORTEST_PICKED_LINE and not repeats_lines) or shape.steps[-1] > (
+        MOST_SHRUNK_LINE if is_dense else 1
+    )
+
+
 @chooses
-def passes(shape: Shape, in_place: bool, keeps_columns: bool) -> Passes:
+def passes(shape: Shape, in_place: bool, keeps_columns: bool, is_picked: bool) -> Passes:
+    if is_picked:
+        return Passes.PICKS
     if shape.picks and shape.inner >= LANES:
         return Passes.PIXELS
     if len(shape.size) == 1:

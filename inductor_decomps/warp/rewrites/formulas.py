@@ -3,7 +3,7 @@
 from torch.fx import Node
 
 from ...codegen.devices import uses_triton
-from ...graph.cost import repays
+from ...graph.cost import has_a_costly_step, repays
 from ...graph.nodes import base_of, is_computed, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import only_feed
@@ -28,4 +28,5 @@ def sample_by_formula(node: Node) -> Outcome:
     taps = value(node).numel() * TAPS[sample.mode] ** 2
     if not repays(STORES_FOR_A_TAP * taps, value(base_of(sample.image)).numel()):
         return None
-    return Replacement(node, traced(sample_by_one_gather, sample), "few points, each computed where it is read")
+    formula = sample_by_one_gather if has_a_costly_step(sample.image) else Sample.reference
+    return Replacement(node, traced(formula, sample), "few points, each computed where it is read")

@@ -56,10 +56,19 @@ def _result_like(image: Tensor, size: Sequence[Any], channels_last: bool) -> Ten
     return empty_image(image, [*image.shape[: -len(size)], *size], channels_last)
 
 
+def _is_a_column(windows: Windows[Any]) -> bool:
+    return same([windows.size[-1], windows.windows[-1]], [1, 1]) and estimate(windows.windows[0]) > 1
+
+
 def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> Any:
     windows, channels_last = pooled_windows(rank, image, *args, **kwargs), is_channels_last(image, rank)
     if uses_triton(image.device):
         return to_stock(GATHERS_ON_A_GPU, op, image, *args, **kwargs)
+    if rank == 2 and _is_a_column(windows) and not channels_last:  # as a row, it has the same flat positions
+        row = Windows(*(each[::-1] for each in windows.geometry))
+        if not (_why_no_forward_kernel(image, rank) or _why_not_by_lines(row, image.mT) or claims.why_sparse(row)):
+            turned = image.mT
+            return tuple(each.mT for each in _pooled(MaxPool(*row.geometry, batched(turned, 4), False), turned))
     reason = _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image) or claims.why_sparse(windows)
     if not reason:
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
@@ -157,7 +166,10 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
         return tuple(reductions.laid_out(each.expand(*each.shape[:-rank], *size), channels_last) for each in results)
     is_global = all(type(length) is int and length == 1 for length in size)
     is_small = estimate(math.prod(image.shape[-rank:])) <= claims.LARGEST_REDUCED_PLANE
-    if is_global and is_small and not why_no_positions(image, rank):
+    has_pixels = is_channels_last(image, rank) or takes_pixels(image, rank, size[-1])
+    fills_vectors = has_pixels or (is_global and image.is_contiguous())
+    has_a_kernel = fills_vectors and not uses_triton(image.device) and not _why_no_forward_kernel(image, rank)
+    if is_global and is_small and not has_a_kernel and not why_no_positions(image, rank):
         decisions.decomposed("window", "max pooling as a reduction, since there is one window", op)
         return reductions.pooled_globally(image, rank, channels_last)
     reason = "on a GPU, ATen's kernel is as fast" if uses_triton(image.device) else _why_no_forward_kernel(image, rank)
@@ -168,8 +180,6 @@ def _adaptive_max_pool(op: Any, image: Tensor, size: Sequence[int]) -> Any:
     if not is_global and (kernel := _even_kernel(image, size)):
         windows = pooled_windows(rank, image, kernel)
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
-    has_pixels = is_channels_last(image, rank) or takes_pixels(image, rank, size[-1])
-    fills_vectors = has_pixels or (is_global and image.is_contiguous())
     if not fills_vectors and (reason := claims.why_not_adaptive(image.shape[-1])):
         return to_aten(reason, _result_like(image, size, channels_last), op, image, size)
     return _pooled(AdaptiveMaxPool(batched(image, rank + 2), [*size], channels_last), image)

@@ -1,6 +1,6 @@
 """Gives a padding or an `unfold` back to stock, whose loops compute it inside its readers and never store it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from ...codegen.boundaries import source_of
-from ...codegen.copies import Stored
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...codegen.short_lines import LONGEST_SHORT_LINE, SHORT_LINE
 from ...graph.builder import Builder
-from ...graph.cost import at_most, estimate, has_a_costly_step, static_size
+from ...graph.cost import at_most, estimate, has_a_costly_step, is_wide, static_size
 from ...graph.nodes import (
     REDUCTIONS,
     calls,
@@ -32,6 +31,7 @@ from ...hooks.internals import unsafe_index
 from .. import claims
 from ..cpu.schedule import WIDE_PIXEL
 from ..ops import Unfold
+from . import columns
 
 aten = torch.ops.aten
 
@@ -67,20 +67,10 @@ def _is_read_flat(node: Node, windows: list[Any]) -> bool:
     return any(not same(value(view).shape[-2:], [*map(value_of, windows)]) for view in read)
 
 
-def _only_reader(node: Node | None, target: Any) -> Node | None:
-    readers = [*node.users] if node else []
-    return readers[0] if len(readers) == 1 and readers[0].target is target else None
-
-
-def _copy_as_patches(unfold: Node) -> Node | None:
-    """`F.unfold(x).mT.contiguous()`, if nothing else reads its steps."""
-    columns = _only_reader(unfold, aten.view.default)
-    turned = _only_reader(columns, aten.permute.default)
-    copy = _only_reader(turned, aten.clone.default)
-    if not (copy and turned and turned.args[1] == [0, 2, 1] and value(copy).is_contiguous()):
-        return None
-    batch, *_, lines, width = value(unfold).shape
-    return copy if same(value(copy).shape[:2], [batch, lines * width]) else None
+def _only_transposes(call: Any) -> bool:
+    """Of an `unfold` that reads each pixel once, from an image whose lines the kernel would have to gather."""
+    is_plain = isinstance(call, Unfold) and call.overlap <= 1 and not any(call.padding) and not call.is_dynamic
+    return is_plain and estimate(value(call.image).stride(1)) == 1 and is_wide(value(call.image).shape[1])
 
 
 def _has_wide_pixels(call: Any) -> bool:
@@ -95,14 +85,14 @@ def _has_short_lines(call: Any, node: Node) -> bool:
 
 
 def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
-    """If most of it is read. The formula would divide, reflect a changing size, or compute much, for each element."""
+    """If most of it is read. The formula would divide, reflect, or compute much, for each element."""
     if isinstance(call, Pad):
         width = value(node).shape[-1]
-        changes = static_size(width) is None and estimate(width) >= LONGEST_SHORT_LINE
-        return call.mode == "circular" or changes or has_a_costly_step(call.image)
+        is_gathered = (static_size(width) is None or call.mode != "replicate") and estimate(width) >= LONGEST_SHORT_LINE
+        return call.mode == "circular" or is_gathered or has_a_costly_step(call.image)
     # Storing many copies of each pixel would cost as much as dividing does, and take the memory.
     is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or has_a_costly_step(call.image)
-    return is_cheaper_stored and _is_read_flat(node, call.windows) and not _copy_as_patches(node)
+    return is_cheaper_stored and _is_read_flat(node, call.windows) and not columns.with_axes_apart(node)
 
 
 def _padded(pad: Pad[Tensor], shape: list[Any]) -> Tensor:
@@ -118,23 +108,24 @@ def _padded(pad: Pad[Tensor], shape: list[Any]) -> Tensor:
     return result
 
 
-def _unfolded(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
-    return aten.im2col(call.image, call.kernel, call.dilation, call.padding, call.stride).view(shape)
+def _why_a_formula(call: Any, node: Node) -> str | None:
+    if _has_wide_pixels(call):
+        return "stock copies its wide pixels as fast"
+    if _only_transposes(call) and _is_stored_anyway(node) and not has_a_costly_step(call.image):
+        return "stock transposes its wide pixels by tiles"
+    if not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
+        return "its readers can compute it in place, so it is never stored"
+    return (
+        "stock unrolls its short lines"
+        if _has_short_lines(call, node) and not _is_slow_as_a_formula(call, node)
+        else None
+    )
 
 
-def _as_patches(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
-    taps = _unfolded(call, [*call.image.shape[:2], *call.kernel, *call.windows])
-    return Stored(taps.permute(0, 4, 5, 1, 2, 3)).run().view(shape)
-
-
-def _as_a_formula(call: Any, node: Node, stores_image: bool = False) -> Replacement:
-    function: Callable[[Any, list[Any]], Tensor]
-    if isinstance(call, Pad):
-        old, function = node, _padded
-    elif patches := _copy_as_patches(node):  # a loop over each axis need not divide to find a tap
-        old, function = patches, _as_patches
-    else:  # with changing sizes, Inductor cannot cancel a view of the windows against one that flattens them again
-        old, function = _only_reader(node, aten.view.default) or node, _unfolded
+def _as_a_formula(call: Any, node: Node) -> Replacement:
+    repeats_much = estimate(value(node).numel()) > claims.MOST_RECOMPUTED * estimate(value(call.image).numel())
+    stores_image = repeats_much and has_a_costly_step(call.image) and not _is_cropped(node)
+    old, function = (node, _padded) if isinstance(call, Pad) else columns.formula_of(node)
 
     def build(builder: Builder) -> Node:
         image = builder.stored(call.image) if stores_image else call.image
@@ -153,14 +144,6 @@ def keep_as_formula(graph: Graph) -> Iterator[Outcome]:
         call: Any = Primitive.read(node)
         if isinstance(call, Pad) and call.transposed:
             continue
-        is_costly = has_a_costly_step(call.image)
-        repeats_much = estimate(value(node).numel()) > claims.MOST_RECOMPUTED * estimate(value(call.image).numel())
-        if _has_wide_pixels(call) and (repeats_much or not is_costly):
-            yield Miss("stock copies its wide pixels as fast", node, "Stock compiles it.")
-        elif _has_short_lines(call, node) and not _is_slow_as_a_formula(call, node):
-            yield Miss("stock unrolls its short lines", node, "Stock compiles it.")
-        elif not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
-            yield Miss("its readers can compute it in place, so it is never stored", node, "Stock compiles it.")
-        else:
-            continue
-        yield _as_a_formula(call, node, stores_image=is_costly and repeats_much and not _is_cropped(node))
+        if reason := _why_a_formula(call, node):
+            yield Miss(reason, node, "Stock compiles it.")
+            yield _as_a_formula(call, node)

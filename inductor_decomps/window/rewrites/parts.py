@@ -1,4 +1,4 @@
-"""Pools only the images, the channels and the windows that a slice keeps, and pads only what a reduction leaves."""
+"""Computes only the images, the channels and the pooled windows that a slice keeps, or that a reduction leaves."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from ...graph.parts import computing_only_parts, cut
 from ...graph.planes import reducing_first
 from ...graph.slices import Span
 from ..claims import LONGEST_STRIDE
-from ..ops import AdaptiveMaxPool, MaxPool
+from ..ops import AdaptiveMaxPool, MaxPool, Unfold
 
 
 def _is_of_whole_planes(pool: object, axis: int, span: Span) -> bool:
@@ -46,4 +46,6 @@ def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> M
 
 of_pools = computing_only_parts(MaxPool, _can_narrow, _narrowed)
 of_adaptive_pools = computing_only_parts(AdaptiveMaxPool, _is_of_whole_planes, _with_fewer_planes)
+of_paddings = computing_only_parts(Pad, _is_of_whole_planes, _with_fewer_planes, axes=2)
+of_unfolds = computing_only_parts(Unfold, _is_of_whole_planes, _with_fewer_planes, axes=2)
 reduce_before_padding = reducing_first(Pad, lambda pad: True)

@@ -10,8 +10,8 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
-from ...graph.cost import estimate, has_a_costly_step
-from ...graph.nodes import base_of, is_cheap, only_result, same, value, value_of
+from ...graph.cost import estimate, has_a_costly_step, is_wide
+from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...hooks.internals import tree_leaves
 from .. import claims, reductions
@@ -24,7 +24,9 @@ def _can_find_positions(image: Tensor, windows: Windows[Any]) -> bool:
     """With changing sizes, the loop would gather each tap into a vector of unknown length."""
     if why_no_positions(image, len(windows.size)) or why_no_pixel(windows):
         return False
-    return math.prod(windows.kernel) <= claims.MOST_REDUCED_TAPS and not windows.is_dynamic
+    fills_vectors = is_channels_last(image, len(windows.size)) and is_wide(image.shape[1])
+    most = claims.MOST_REDUCED_TAPS if fills_vectors or claims.why_sparse(windows) else claims.MOST_UNROLLED_TAPS
+    return math.prod(windows.kernel) <= most and not windows.is_dynamic
 
 
 class _Declined(NamedTuple):
@@ -112,15 +114,19 @@ def pool_by_maxima(node: Node) -> Outcome:
     """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps, if no position is read.
 
     Each tap must load whole vectors: of a wide pixel's channels, or of a line at a stride of one with no padding.
+    A pair of narrow pixels will do too.
     """
     call: MaxPool[Node] = MaxPool.read(node)
-    has_wide_pixels = estimate(value(call.image).stride(1)) == 1 and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
-    is_dense = call.stride[-1] == 1 and not any(call.padding) and not is_cheap(base_of(call.image))
+    channels = estimate(value(call.image).shape[1]) if estimate(value(call.image).stride(1)) == 1 else 1
+    has_wide_pixels = channels >= WIDE_PIXEL
+    is_plain = not any(call.padding) and not has_a_costly_step(call.image)
+    is_a_pair = channels > 1 and math.prod(call.kernel) == 2 and not call.is_dynamic
+    loads_vectors = has_wide_pixels or (is_plain and (call.stride[-1] == 1 or is_a_pair))
     masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
     most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
     if not (values := only_result(node)) or math.prod(call.kernel) > most:
         return None
-    return Replacement(values, traced(reductions.largest_of_windows, call)) if has_wide_pixels or is_dense else None
+    return Replacement(values, traced(reductions.largest_of_windows, call)) if loads_vectors else None
 
 
 @rewrite(MaxPool, repeats=True)
@@ -150,10 +156,14 @@ def _lines_first(call: MaxPool[Tensor], merged: int) -> Tensor:
 
 @rewrite(AdaptiveMaxPool)
 def pool_transposed_planes(node: Node) -> Outcome:
-    """AdaptiveMaxPool(x.mT, 1)[0]  ->  x.mT.amax((2, 3)), which reads in memory order, if no position is read."""
+    """AdaptiveMaxPool(x.mT, 1)[0]  ->  x.mT.amax((2, 3)), if no position is read.
+
+    That reads transposed planes in memory order, and fuses small ones into their readers.
+    """
     call: AdaptiveMaxPool[Node] = AdaptiveMaxPool.read(node)
     is_global = all(same(value_of(count), 1) for count in call.windows)
     is_transposed = value(call.image).dim_order()[-1] not in (1, len(call.windows) + 1)
-    if not (values := only_result(node)) or not is_global or not is_transposed:
+    is_small = estimate(math.prod(value(call.image).shape[2:])) <= claims.LARGEST_REDUCED_PLANE
+    if not (values := only_result(node)) or not is_global or not (is_transposed or is_small):
         return None
     return Replacement(values, traced(lambda image: image.amax([*range(2, image.dim())], keepdim=True), call.image))
