@@ -64,7 +64,7 @@ def overlay_of(names: Sequence[str]) -> "Overlay":
         post_grad_passes=[functools.partial(driver.run, *each) for each in post_grad],
         to_plain_aten=functools.partial(driver.run, SHARED, {"No kernel can run": (references.use_reference,)}),
         or_stock=_or_stock,
-        generating=loops.patched,
+        generating=functools.partial(loops.patched, names),
     )
 
 

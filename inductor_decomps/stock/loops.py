@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from torch._inductor import config
@@ -62,10 +62,12 @@ class _Loops(CppKernelProxy):
     """Writes one loop nest: as stock does, unless it does work of ours."""
 
     is_ours = False
+    rule_names: Collection[str] = ()  # of those that are on
 
     def codegen_nodes(self, nodes: Any) -> None:
         branches = branches_on_gathers(nodes)
-        self.is_ours = any(map(does_our_work, nodes)) or (has_branches(nodes) and any(map(has_a_formula, nodes)))
+        is_a_formula = any(has_a_formula(node, self.rule_names) for node in nodes)
+        self.is_ours = any(map(does_our_work, nodes)) or (is_a_formula and has_branches(nodes))
         if not self.is_ours:
             return super().codegen_nodes(nodes)
         self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
@@ -120,10 +122,8 @@ def _scalar_if_narrow(stock: Callable[..., Any], selector: Any, functions: Any, 
     steps = {step for body in bodies for step in body.op_counts}
     moves_lanes = len(axes) > 1 or any(body.indirect_vars for body in bodies)  # it transposes, or it gathers
     goes_by_lanes = "masked" in steps or "isnan" in steps  # torch's vectors take these a lane at a time
-    is_slow = (moves_lanes and steps.isdisjoint(SLOW_AS_SCALARS)) or (
-        goes_by_lanes and steps.isdisjoint(COSTLY_FUNCTIONS)
-    )
-    return ([], [], *rest) if is_slow else found
+    is_plain, is_cheap = steps.isdisjoint(SLOW_AS_SCALARS), steps.isdisjoint(COSTLY_FUNCTIONS)
+    return ([], [], *rest) if (moves_lanes and is_plain) or (goes_by_lanes and is_cheap) else found
 
 
 def _along_rows(
@@ -170,7 +170,7 @@ def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:
 
 
 @contextlib.contextmanager
-def patched() -> Iterator[None]:
+def patched(rule_names: Collection[str]) -> Iterator[None]:
     """For the length of code generation."""
     wrappers: dict[Patch, patches.Wrapper] = {
         Patch.CPP_NAMES: _named,
@@ -179,5 +179,6 @@ def patched() -> Iterator[None]:
         Patch.CPP_THREADS: _outermost_threads,
         Patch.CPP_KERNELS: _defined,
     }
-    with patches.wrapped(wrappers), patches.replaced(Patch.CPP_LOOPS, _Loops):
+    loops = type(_Loops.__name__, (_Loops,), {"rule_names": rule_names})
+    with patches.wrapped(wrappers), patches.replaced(Patch.CPP_LOOPS, loops):
         yield

@@ -1,5 +1,6 @@
 """Which of Inductor's C++ loops do work of ours, and so may differ from stock's. A node is the scheduler's."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -50,8 +51,9 @@ def _masks_our_gradient(node: Any) -> bool:
 
 
 def _is_of_our_families(node: torch.fx.Node) -> bool:
-    has_our_gradient = node.target is torch.ops.aten.unfold.default or MISSED in node.meta
-    return node.target in PRIMITIVES or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
+    is_ours = node.target in PRIMITIVES or MISSED in node.meta
+    has_our_gradient = node.target is torch.ops.aten.unfold.default
+    return is_ours or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
 
 
 def innermost_step(move: Any) -> Any:
@@ -82,10 +84,11 @@ def branches_on_gathers(nodes: Any) -> bool:
     return has_branches(nodes) and 0 < gathers <= MOST_GATHERS
 
 
-def has_a_formula(node: Any) -> bool:
-    """Whether a window, a padding or a resize is computed inside it, by the formula that stock has for it."""
+def has_a_formula(node: Any, rule_names: Collection[str]) -> bool:
+    """Whether a window, a padding or a resize is computed inside it, by stock's formula, with its rule on."""
     ops = (str(origin.meta.get("original_aten")) for origin in node.node.get_origins())
-    return any(rules.rule_for(op) in ("resize", "window") or op == "aten.unfold.default" for op in ops)
+    owners = {"window" if op == "aten.unfold.default" else rules.rule_for(op) for op in ops}
+    return any(name in owners for name in ("resize", "window") if name in rule_names)
 
 
 def rearranges_our_result(node: Any) -> bool:

@@ -93,6 +93,10 @@ def regular(x):
     return F.unfold(pooled, 2), F.adaptive_max_pool2d(x, 3), ndimage.spline_filter(x.detach()[0, 0, 0])
 
 
+def one_plane(x):
+    return F.max_pool2d(x, 2)
+
+
 def filtered(x):
     return F.avg_pool2d(x, 3, 1, 1), F.adaptive_max_pool2d(x, 2)  # ATen pools float64
 
@@ -114,6 +118,7 @@ PROGRAMS = {
     by_lengths: lambda: (leaf(9, 16).detach(), torch.randint(9, (7,)), torch.tensor([3, 4])),
     few_rows: lambda: (leaf(2000, 16), torch.randint(2000, (9,)), leaf(9, 16)),
     regular: lambda: (leaf(1, 2, 5, 8, dtype=torch.float32),),
+    one_plane: lambda: (leaf(1, 1, 4, 20, dtype=torch.float32),),
     filtered: lambda: (leaf(1, 2, 5, 20),),
     assigned: lambda: (torch.zeros(2000, 16), torch.arange(3)),
     halves: lambda: (leaf(9, 16, dtype=torch.bfloat16), torch.randint(9, (2, 30))),

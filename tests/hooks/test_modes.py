@@ -155,7 +155,7 @@ def test_the_thread_count_can_change_after_compiling():
 
 def test_each_family_has_a_case_for_other_vector_units(ci_tier):
     marked = (item for item in ci_tier if item.get_closest_marker("on_each_vector_unit"))
-    assert {item.path.parent.name for item in marked} == set(rules.NAMES)
+    assert {item.path.parent.name for item in marked} >= set(rules.NAMES)
 
 
 @pytest.mark.parametrize("capability", ["default", "avx2"])

@@ -68,7 +68,7 @@ def test_the_reference_of_a_mean(name):
 @pytest.mark.parametrize("channels", [3, pytest.param(24, marks=full)])
 @full_on("triton")
 def test_channels_last(channels, target):
-    fn = lambda x, a, b: (F.avg_pool2d(x, 3, 2, 1), blur(x, a, b, padding=(1, 3)))
+    fn = lambda x, a, b: (F.avg_pool2d(x, 5, 2, 1), blur(x, a, b, padding=(1, 3)))
     x = leaf(2, channels, 11, 37, layout=channels_last)
     assert_filters(fn, x, torch.randn(3), torch.randn(7), count=4, mode=target)
 

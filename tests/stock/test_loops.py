@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.async_compile import AsyncCompile
 
+import inductor_decomps
 from harness.compare import channels_last, check, run
 from tests.conftest import full, on_each_vector_unit
 from tests.programs.compare import compiling
@@ -208,3 +209,9 @@ def test_the_mask_of_an_image_filter_that_was_left_to_aten_is_stored_in_vectors(
     result = checked_on("generated", fn, torch.randn(2, 16, 9, 90, requires_grad=True), torch.rand(25), fires=None)
     assert any("many taps" in reason for reason in result.reasons)
     assert any("decomps::store_lanes(tmp" in kernel.source for kernel in result.graphs[0].kernels) == HAS_VECTORS
+
+
+def test_a_formula_whose_rule_is_off_keeps_stocks_loop():
+    fn, x = lambda x: F.avg_pool1d(x.relu(), 2, 8, 1), torch.randn(2, 3, 370)
+    with compiling("generated"), inductor_decomps.disabled("resize"):
+        assert not any("decomps::" in kernel.source for kernel in run(fn, x).kernels)

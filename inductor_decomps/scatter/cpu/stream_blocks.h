@@ -56,7 +56,8 @@ void stream_blocks(Shape shape, int64_t per_part, T* result, Count counts, int t
         for (int64_t row = 0; row < rows; row++) std::fill_n(tally + row * tally_pitch, tallied, 0);
       }
       // With few rows, each fold would wait for one just before it. So edges take turns among copies of the result.
-      const int64_t held = rows * pitch, copies = IsWhole && ByRows && rows <= FEW_ROWS ? COPIES : 1;
+      // Doubles are asked for to get eager's last bits, and keep its order.
+      const int64_t held = rows * pitch, copies = IsWhole && ByRows && sizeof(T) == 4 && rows <= FEW_ROWS ? COPIES : 1;
       T* tables[COPIES];
       UNROLLED(n, COPIES) tables[n] = n && copies > 1 ? spare + (n - 1) * held : own;
       fill(spare, (copies - 1) * held, identity<T, R>());

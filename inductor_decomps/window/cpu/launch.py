@@ -1,4 +1,4 @@
-"""Launches the C++ kernels of padding and of windows, which work a line at a time."""
+"""Launches the C++ kernels of padding and of windows, which work a line or a plane at a time."""
 
 import itertools
 from collections.abc import Sequence

@@ -55,9 +55,8 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
     if not uses_triton(columns.device) and (reason := claims.why_no_fold(windows)):
         return to_aten(reason, columns.new_empty(*columns.shape[:-2], channels, *size), *call)
     taps = batched(columns, 3)
-    image = Fold(
-        *windows.geometry, taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows), False
-    ).run()
+    taps = taps.reshape(taps.shape[0], channels, *windows.kernel, *windows.windows)
+    image = Fold(*windows.geometry, taps, False).run()
     return image if columns.dim() == 3 else image[0]
 
 
@@ -76,11 +75,8 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     if dim == len(shape) - 1 > 1:  # as planes of lines, or a kernel would divide to find each line
         windows = windows_of(shape[-2:], [1, kernel], [1, stride], [1], [0])
         planes = math.prod(shape[: dim - 2]), shape[dim - 2]
-        return (
-            Fold(*windows.geometry, grad.reshape(*planes, 1, *windows.windows, kernel).movedim(-1, 3), False)
-            .run()
-            .view(shape)
-        )
+        taps = grad.reshape(*planes, 1, *windows.windows, kernel).movedim(-1, 3)
+        return Fold(*windows.geometry, taps, False).run().view(shape)
     taps = grad.reshape(outer, *windows.windows, inner, kernel).permute(0, 2, 3, 1)
     return Fold(*windows.geometry, taps, True).run().mT.reshape(shape)
 
