@@ -76,6 +76,7 @@ def main() -> int:
             verdict = f"LOSES in {' and '.join(lost)}" if (lost := losses(row)) else "ok"
             print(f"{seed} on {threads}: {speed_up(row):.2f}x {verdict} ({times} us) {program}", flush=True)
             losers |= {seed} if lost else set()
+    worker.pool.shutdown()
     for threads, found in speed_ups.items():
         counts = collections.Counter(bisect.bisect(BOUNDS, each) for each in found)
         shares = ", ".join(f"from {low}x: {counts[at]}" for at, low in enumerate([0, *BOUNDS]))
