@@ -130,7 +130,7 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         pointwise = ir.Pointwise(device=local.get_device(), dtype=dtype, inner_fn=inner_body, ranges=size)
         scalar = _is_faster_as_scalars(trace, parts[0], static(length))
         scalar |= scatters and (strides[-1] != 1 or hint(length) < SHORTEST_VECTOR_LOOP)
-        is_costly = not trace.indirect and any(step.op in COSTLY_FUNCTIONS for step in trace.steps)
+        is_costly = not trace.indirect and trace.is_costly()
         steps = [step_of(expr, parts[0]) for expr in exprs]
         settings = {"cpp.simdlen": 1} if scalar else settings_for(steps, is_costly)
         picks = without_branches({step.op for step in trace.steps})

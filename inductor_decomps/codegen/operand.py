@@ -17,7 +17,7 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 from ..hooks.internals import hint
 from .devices import FLOATS, HALVES, thread_count
 from .ranges import simplified, with_simple_addresses
-from .trace import COSTLY_FUNCTIONS, Step, Trace
+from .trace import Step, Trace
 
 # These need the state of a kernel that Inductor wrote itself.
 _NOT_INLINABLE = {"bucketize", "load_seed", "inline_asm_elementwise", "device_assert_async", "frexp"}
@@ -120,9 +120,6 @@ class Operand:
         axes = [symbol for symbol, size in self.ranges().items() if size != 1]
         wraps = (part for load in self.trace().loads() for part in load.args[1].atoms(FloorDiv, ModularIndexing))
         return [part.args[-1 if part.args[1] == 1 else 1] for part in wraps if part.has(*axes[-1:])]
-
-    def is_costly(self) -> bool:
-        return any(step.op in COSTLY_FUNCTIONS for step in self.trace().steps)
 
     def computes_by_lane(self, functions: Collection[str]) -> bool:
         """Whether it has one of `functions`, and an address that wraps around along its innermost axis."""

@@ -62,6 +62,9 @@ class Trace(DefaultHandler):
     def loads(self) -> Iterator[Step]:
         return (step for step in self.steps if step.op == "load")
 
+    def is_costly(self) -> bool:
+        return any(step.op in COSTLY_FUNCTIONS for step in self.steps)
+
     def varying_with(self, symbol: sympy.Symbol) -> set[Step]:
         found: set[Step] = set()
         for step in self.steps:

@@ -15,6 +15,11 @@ IN_MEMORY_ORDER = "axes taken in memory order"
 LONG_ENOUGH = 16
 
 
+def pixel_width(image: Tensor) -> int:
+    """An estimate of how many channels lie side by side in its memory."""
+    return estimate(image.shape[1]) if estimate(image.stride(1)) == 1 else 1
+
+
 def memory_order(image: Tensor) -> list[int] | None:
     """Of the spatial axes, outermost first, if that gives dense lines where the last axis does not."""
     sizes, strides = [*map(estimate, image.shape[2:])], [*map(estimate, image.stride()[2:])]

@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ..codegen.devices import DEVICES, FLOATS, uses_triton
 from ..codegen.short_lines import suits_pixels
 from ..graph.cost import LEAST_COVERED, at_most, estimate, static_size
+from ..graph.layouts import pixel_width
 from .ops import SeparableFilter
 from .slides import MOST_TAPS
 
@@ -107,11 +108,11 @@ def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
     taps = math.prod(slide.kernel for slide in slides)
     is_static = all(static_size(size) is not None for size in image.shape[1:])
     are_apart = all(slide.kernel <= slide.stride for slide in slides)
-    if estimate(image.stride(1)) == 1 and estimate(image.shape[1]) >= FEWEST_TILED_CHANNELS:
+    if pixel_width(image) >= FEWEST_TILED_CHANNELS:
         if is_static and taps <= (MOST_UNROLLED_TAPS if are_apart else MOST_ADDED_PIXELS):
             return True
         return tiles or (len(call.dims) == 1 and not any(call.before) and taps <= LONGEST_TILING_WINDOW)
-    if estimate(image.stride(1)) == 1 < estimate(image.shape[1]):  # it unrolls a narrow pixel
+    if pixel_width(image) > 1:  # it unrolls a narrow pixel
         return is_static and len(call.dims) == 1 and slides[-1].stride > 1 and taps <= MOST_ADDED_TAPS
     is_short = estimate(slides[-1].windows) < (SHORTEST_LINE // 2 if taps <= MOST_ADDED_PIXELS else 2)
     if is_static and tiles and is_short and all(slide.kernel <= LONGEST_UNROLLED_SIDE for slide in slides):

@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from ..codegen.devices import uses_triton
 from ..graph.cost import estimate, has_a_costly_step, static_size
+from ..graph.layouts import pixel_width
 from ..graph.nodes import REDUCTIONS, consumers, is_cheap, is_computed, users, value, value_of
 from ..graph.slices import sliced
 from .ops import Resample
@@ -38,9 +39,7 @@ def is_gathered(node: Node) -> bool:
     ):
         return False
     steps = [estimate(source) / estimate(value_of(size)) for source, size in zip(image.shape[2:], resize.size)]
-    channels = estimate(image.shape[1])
-    is_interleaved = estimate(image.stride(1)) == 1 and channels > (MOST_SPLIT_CHANNELS if len(steps) == 1 else 1)
-    inner = channels if is_interleaved else 1
+    inner = pixel_width(image) if pixel_width(image) > (MOST_SPLIT_CHANNELS if len(steps) == 1 else 1) else 1
     if inner >= WIDE_PIXEL and _suits_wide_pixels(node, steps):
         return True
     if not resize.picks:

@@ -25,7 +25,7 @@ LONGEST_SHUFFLED_STRIDE = 4
 LONG_LINE = 64
 # ATen's kernel finds the position of a longer window's maximum faster than a generated reduction does.
 MOST_REDUCED_TAPS = 64
-# So does ours for a whole plane of more pixels than this.
+# A whole plane of up to this many pixels is a generated reduction, unless our kernel can find positions that are read.
 LARGEST_REDUCED_PLANE = 256
 # Up to this many taps, one loop that compares each in turn is faster than reductions.
 MOST_UNROLLED_TAPS = 9

@@ -77,7 +77,7 @@ def _by_tables(name: str, r: Resampling) -> TensorBox:
 def _reading(image: TensorBox) -> tuple[bool, bool]:
     """Whether its lines are dense, and whether they are costly."""
     source = Operand(image)
-    return source.is_dense_along(len(source.size) - 1), source.is_costly()
+    return source.is_dense_along(len(source.size) - 1), source.trace().is_costly()
 
 
 def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: int, **arguments: Any) -> TensorBox:

@@ -83,9 +83,8 @@ def picks_each(shape: Shape, is_dense: bool, is_costly: bool) -> bool:
     if is_costly:
         return shape.steps[-1] >= FEWEST_SKIPPED
     repeats_lines = shape.steps[-1] <= 1 and math.prod(shape.steps[-2:]) <= 1 and shape.source[-1] >= LANES
-    return (shape.size[-1] < SHORTEST_PICKED_LINE and not repeats_lines) or shape.steps[-1] > (
-        MOST_SHRUNK_LINE if is_dense else 1
-    )
+    skips_many = shape.steps[-1] > (MOST_SHRUNK_LINE if is_dense else 1)
+    return skips_many or (shape.size[-1] < SHORTEST_PICKED_LINE and not repeats_lines)
 
 
 @chooses

@@ -8,7 +8,7 @@ from torch.fx import Node
 from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
 from ...graph.cost import estimate, is_wide
-from ...graph.layouts import IN_MEMORY_ORDER, memory_order, with_axes_in
+from ...graph.layouts import IN_MEMORY_ORDER, memory_order, pixel_width, with_axes_in
 from ...graph.nodes import same, value
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ..claims import SHORTEST_LINE
@@ -52,7 +52,7 @@ def resize_along_long_axis(node: Node) -> Outcome:
         return None
     heights, widths = ([estimate(each.shape[dim]) for each in (image, result)] for dim in (-2, -1))
     is_narrow = min(widths) <= FEW_COLUMNS and max(widths) < LANES and min(heights) >= SHORTEST_LINE
-    if not is_narrow or (estimate(image.stride(1)) == 1 and is_wide(image.shape[1])):
+    if not is_narrow or is_wide(pixel_width(image)):
         return None
     return Replacement(node, traced(_down_the_image, resize), "lines taken down the image")
 

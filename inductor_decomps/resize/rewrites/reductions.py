@@ -16,6 +16,7 @@ from torch.fx import Graph, Node
 
 from ...graph.builder import Builder, inverse
 from ...graph.cost import estimate, repays
+from ...graph.layouts import pixel_width
 from ...graph.nodes import REDUCTIONS, calls, consumers, is_cheap, is_view, reached, same, users, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
 from ...graph.safety import is_overwritten
@@ -61,7 +62,7 @@ def _pays(found: Consumers) -> bool:
         return True
     image, result = value(found.resize.image), value(found.root)
     # The kernel would transpose wide pixels, where a sum over all of them takes any order.
-    has_wide_pixels = estimate(image.stride(1)) == 1 and estimate(image.shape[1]) >= WIDE_PIXEL
+    has_wide_pixels = pixel_width(image) >= WIDE_PIXEL
     if has_wide_pixels and _are_totals(found) and estimate(result.numel()) <= MOST_ENLARGED * estimate(image.numel()):
         return False
     if found.resize.picks and estimate(image.shape[1]) >= MANY_CHANNELS and not repays(image.numel(), result.numel()):

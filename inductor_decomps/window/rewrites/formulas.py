@@ -13,6 +13,7 @@ from ...codegen.primitives import Primitive
 from ...codegen.short_lines import LONGEST_SHORT_LINE, SHORT_LINE
 from ...graph.builder import Builder
 from ...graph.cost import at_most, estimate, has_a_costly_step, is_wide, static_size
+from ...graph.layouts import pixel_width
 from ...graph.nodes import (
     REDUCTIONS,
     calls,
@@ -70,7 +71,7 @@ def _is_read_flat(node: Node, windows: list[Any]) -> bool:
 def _only_transposes(call: Any) -> bool:
     """Of an `unfold` that reads each pixel once, from an image whose lines the kernel would have to gather."""
     is_plain = isinstance(call, Unfold) and call.overlap <= 1 and not any(call.padding) and not call.is_dynamic
-    return is_plain and estimate(value(call.image).stride(1)) == 1 and is_wide(value(call.image).shape[1])
+    return is_plain and is_wide(pixel_width(value(call.image)))
 
 
 def _has_wide_pixels(call: Any) -> bool:

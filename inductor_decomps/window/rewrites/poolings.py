@@ -11,6 +11,7 @@ from torch.fx import Node
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
 from ...graph.cost import estimate, has_a_costly_step, is_wide
+from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...hooks.internals import tree_leaves
@@ -117,7 +118,7 @@ def pool_by_maxima(node: Node) -> Outcome:
     A pair of narrow pixels will do too.
     """
     call: MaxPool[Node] = MaxPool.read(node)
-    channels = estimate(value(call.image).shape[1]) if estimate(value(call.image).stride(1)) == 1 else 1
+    channels = pixel_width(value(call.image))
     has_wide_pixels = channels >= WIDE_PIXEL
     is_plain = not any(call.padding) and not has_a_costly_step(call.image)
     is_a_pair = channels > 1 and math.prod(call.kernel) == 2 and not call.is_dynamic
