@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo.exc import BackendCompilerFailed
 from torch.utils._pytree import tree_leaves
 
 from inductor_decomps import decisions
@@ -144,7 +143,7 @@ def measure(
         try:
             with turns, recorded() as graphs, decisions.collected() as made:
                 steps[name]()
-        except (BackendCompilerFailed, AssertionError):  # stock asserts the wrong strides of some gradients
+        except (RuntimeError, AssertionError):  # stock fails its own checks of indices or strides in some gradients
             if name != "stock":
                 raise
             del steps[name]  # its column stays empty

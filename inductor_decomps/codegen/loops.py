@@ -132,7 +132,7 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         scalar |= scatters and (strides[-1] != 1 or hint(length) < SHORTEST_VECTOR_LOOP)
         is_costly = not trace.indirect and trace.is_costly()
         steps = [step_of(expr, parts[0]) for expr in exprs]
-        settings = {"cpp.simdlen": 1} if scalar else settings_for(steps, is_costly)
+        settings = {"cpp.simdlen": 1} if scalar else settings_for(steps[0], steps[1:], is_costly)
         picks = without_branches({step.op for step in trace.steps})
         with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops), picks:
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()

@@ -14,19 +14,35 @@ from torch._inductor.utils import IndentedBuffer
 
 from ..hooks import patches
 from ..hooks.patches import Patch
+from .inductor import static
 
 STOCK_PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
+
+LONGEST_PICKED_STEP = 4
 
 _INLINE_FUNCTIONS = ("exp", "tanh", "log1p", "sigmoid")
 # Inductor writes this in the middle of a long method, which a subclass cannot change a part of.
 _GATHER = re.compile(
     r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
-    r"for \(long (\w+) = 0; \2 < (.*); \2\+\+\)\s*{\s*tmpbuf\[\2\] = (.*);\s*}\s*"
-    r"return (?:decomps::load_lanes<)?(at::vec::Vectorized<float>)(?:>|::loadu)\(tmpbuf.data\(\), \3\);"
+    r"for \(long (?P<lane>\w+) = 0; \2 < (?P<count>.*); \2\+\+\)\s*{\s*"
+    r"(?:if \((?P<mask>\w+)\.is_masked\(\2\)\)\s*{\s*)?tmpbuf\[\2\] = (?P<element>.*);\s*}\s*(?(mask)}\s*)"
+    r"return (?:decomps::load_lanes<)?(?P<type>at::vec::Vectorized<float>)(?:>|::loadu)\(tmpbuf.data\(\), \3\);"
 )
-_GATHER_IN_REGISTERS = r"return decomps::gather_lanes<\5>([&](long \2) DECOMPS_LAMBDA { return \4; }, \3);"
 _PART_OF_A_TILE = "transpose_mxn<float,false>("
+
+
+def is_short_step(step: Any) -> bool:
+    """Whether floats that lie this far apart are loaded as whole vectors, and then picked from those."""
+    return step is not None and 0 < abs(static(step) or 0) <= LONGEST_PICKED_STEP
+
+
+def _in_registers(gather: re.Match[str]) -> str:
+    lane, element = gather["lane"], gather["element"]
+    if gather["mask"]:
+        element = f"decomps::has_lane({gather['mask']}.template cast<float,1>(), {lane}) ? {element} : 0.f"
+    pick = f"[&](long {lane}) DECOMPS_LAMBDA {{ return {element}; }}"
+    return f"return decomps::gather_lanes<{gather['type']}>({pick}, {gather['count']});"
 
 
 def _is_vector(value: Any) -> bool:
@@ -91,32 +107,39 @@ class _VectorKernel(cpp.CppVecKernel):
         line.writeline(f"decomps::store_lanes({value}, {var} + {cexpr_index(index)}{count});")
         return line
 
-    def _reads_backwards(self, index: sympy.Expr, dtype: torch.dtype) -> bool:
-        """Whether a load is of one whole vector in reverse, as after a `flip`."""
-        is_whole = dtype == torch.float and self._get_num_vectors(dtype) == 1 and self.tail_size is None
-        return (
-            is_whole and not self._load_mask and self._try_get_const_stride(index, self.itervars[self.tiling_idx]) == -1
-        )
+    def _stepped_load(self, var: str, index: sympy.Expr, dtype: torch.dtype) -> str | None:
+        """Of elements that lie a few apart, or in reverse, as after a stride or a `flip`."""
+        step = self._try_get_const_stride(index, self.itervars[self.tiling_idx])
+        if dtype != torch.float or self._get_num_vectors(dtype) != 1 or not is_short_step(step):
+            return None
+        load = f"decomps::load_stepped<{self._get_vec_type(dtype)}, {step}>({var} + {cexpr_index(index)}"
+        if self._load_mask is None and self.tail_size is None:
+            return f"{load})"
+        if self._load_mask is None and (static(self.tail_size) or self.tiling_factor) <= 2 * abs(step):
+            return None
+        given: Any = self._load_mask or "true"
+        mask = self._get_mask_cast(given, dtype) if _is_vector(given) else f"{self._get_mask_type()}::from({given})"
+        return f"{load}, {mask}, {cexpr_index(self.num_elems)})"
 
     def _load_or_store_non_contiguous(
         self, var: Any, index: sympy.Expr, dtype: torch.dtype, buffer: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
-        if var and buffer is None and not (args or kwargs) and self._reads_backwards(index, dtype):
-            line = f"decomps::load_backwards<{self._get_vec_type(dtype)}>({var} + {cexpr_index(index)})"
+        if var and buffer is None and not (args or kwargs) and (line := self._stepped_load(var, index, dtype)):
             loaded = self.cse.generate(self.loads, line, dtype=dtype)
             loaded.is_vec = True
             return loaded
         code = IndentedBuffer()
         result = super()._load_or_store_non_contiguous(var, index, dtype, code, *args, **kwargs)
-        (self.loads if buffer is None else buffer).splice(_GATHER.sub(_GATHER_IN_REGISTERS, code.getvalue()))
+        (self.loads if buffer is None else buffer).splice(_GATHER.sub(_in_registers, code.getvalue()))
         return result
 
     def arange(self, index: Any, stride: Any) -> Any:
-        if index.dtype != torch.float or stride not in (1, -1) or self._get_num_vectors(torch.float) != 1:
+        is_exact = stride in (1, -1) if index.dtype == torch.float else index.dtype in (torch.int32, torch.int64)
+        if not is_exact or static(stride) is None or self._get_num_vectors(torch.float) != 1:
             return super().arange(index, stride)
-        line = f"decomps::count_from<{self._get_vec_type(torch.float)}>({index}, {stride})"
+        line = f"decomps::count_from<{self._get_vec_type(index.dtype)}>({index}, {stride})"
         counted = self.cse.generate(self.compute, line)
-        counted.dtype, counted.is_vec = torch.float, True
+        counted.dtype, counted.is_vec = index.dtype, True
         return counted
 
 
@@ -139,15 +162,15 @@ class FasterLoops(cpp.CppKernelProxy):
     tile2d_kernel_cls = _TileKernel
 
 
-def settings_for(steps: Collection[Any], is_costly: bool = False) -> dict[str, Any]:
+def settings_for(store: Any, loads: Collection[Any], is_costly: bool) -> dict[str, Any]:
     """For a loop whose addresses move by these steps, which are None if they are uneven.
 
-    Inductor goes scalar if it counts many gathers, and a backward or strided load is one to it. But the first is one
-    shuffle, and the second costs less than a scalar `exp`.
+    Inductor goes scalar if it counts many gathers, and any load with gaps is one to it. But a short step takes a few
+    shuffles, and a long one costs less than a scalar `exp`.
     """
-    reads_backwards = -1 in steps and {*steps} <= {-1, 0, 1}
-    is_strided = None not in steps and not {*steps} <= {0, 1}
-    return {"cpp.enable_tiling_heuristics": False} if reads_backwards or (is_costly and is_strided) else {}
+    gaps = {store, *loads} - {0, 1}
+    suits_vectors = gaps and None not in gaps and (is_costly or (store == 1 and all(map(is_short_step, gaps))))
+    return {"cpp.enable_tiling_heuristics": False} if suits_vectors else {}
 
 
 def into_padding(code: str, buffer: str, wanted: bool = True) -> str:

@@ -63,7 +63,9 @@ class Patch(enum.Enum):
     CPP_THREADS = "torch._inductor.codegen.cpp:LoopNest.max_parallel_depth", COMPILE, (
         "Stock counts a loop shorter than a vector as no steps, and then starts its threads for each edge.")
     CPP_VECTORS = "torch._inductor.codegen.cpp:TilingSelect.select_tiling", COMPILE, (
-        "Stock takes a gathered row of two or three numbers as a masked vector, which is slower than scalar code.")
+        "Stock takes its vectors along a dense axis of two or three numbers, which is slower than scalar code.")
+    CPP_SPLITS = "torch._inductor.codegen.cpp:CppScheduling.try_loop_split", COMPILE, (
+        "Stock splits no loop that has a remainder or a reduction, and so divides for each tap of an `unfold`.")
     SCALAR_OPS = "torch._inductor.codegen.cpp:CppKernel.overrides", COMPILE, (
         "Stock's scalar code branches on a relu's sign and on a new maximum, and mispredicts half of the time.")
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (

@@ -88,6 +88,11 @@ def leaves_long_gaps(call: SeparableFilter[Tensor]) -> bool:
     return last.stride > max(last.kernel, LONGEST_FILLED_STRIDE)
 
 
+def gathers_gradient(call: SeparableFilter[Tensor]) -> bool:
+    """Whether stock's loop of a mean's gradient would look up a window for each pixel of a line."""
+    return leaves_long_gaps(call) and estimate(call.slides(call.image.shape)[-1].windows) > 1
+
+
 def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
     if reason := why_no_filter(call):
         return reason

@@ -77,7 +77,7 @@ def _backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> An
     _, _, _, ceil_mode, *_ = args
     is_planar = not (call.channels_last or uses_triton(image.device))
     # Stock's gradient is wrong for the windows that `ceil_mode` adds, and its loop takes the gaps a pixel at a time.
-    if ceil_mode or (is_planar and _is_valid(forward) and claims.leaves_long_gaps(call)):
+    if ceil_mode or (is_planar and _is_valid(forward) and claims.gathers_gradient(call)):
         decisions.declined("resize", op, reason, "ATen's kernel runs.")
         return leave_to_aten(op, [grad, image, *args], {}, call.fake() if is_batched else call.fake()[0])
     decisions.declined("resize", op, reason, "Stock compiles it.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._inductor.dependencies import MemoryDep
+from torch._inductor.ir import ComputedBuffer
 from torch._inductor.virtualized import V
 
 from .. import rules
@@ -14,14 +15,18 @@ from ..codegen.primitives import PRIMITIVES
 from ..codegen.trace import COSTLY_FUNCTIONS
 from ..graph.nodes import MISSED, base_of, consumers, is_view, operand
 
-# With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
-MOST_GATHERS = 27
+
+def are_ours(nodes: Any, rule_names: Collection[str]) -> bool:
+    """Of the nodes of one loop nest, given the rules that are on."""
+    if any(_does_our_work(node) or _rearranges_our_result(node, rule_names) for node in nodes):
+        return True
+    return any(has_a_formula(node.node, rule_names) for node in nodes) and _is_slow_in_stock(nodes)
 
 
-def does_our_work(node: Any) -> bool:
+def _does_our_work(node: Any) -> bool:
     """Whether a primitive, such as a gather, is computed inside one of the scheduler's nodes."""
     has_a_primitive = any(origin.target in PRIMITIVES for origin in node.node.get_origins())
-    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node) or rearranges_our_result(node)
+    return has_a_primitive or _saves_a_mask_for_us(node) or _masks_our_gradient(node)
 
 
 def _saves_a_mask_for_us(node: Any) -> bool:
@@ -56,44 +61,38 @@ def _is_of_our_families(node: torch.fx.Node) -> bool:
     return is_ours or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
 
 
-def innermost_step(move: Any) -> Any:
+def _innermost_step(move: Any) -> Any:
     if not isinstance(move, MemoryDep) or move.is_indirect():
         return None
     return step_of(move.index, move.var_names[-1]) if move.var_names else 0
 
 
 def _has_gaps(move: Any) -> bool:
-    return innermost_step(move) not in (0, 1)
+    return _innermost_step(move) not in (0, 1)
 
 
-def has_branches(nodes: Any) -> bool:
-    """Whether a loop has a step that scalar code turns into a branch or a call."""
+def _is_slow_in_stock(nodes: Any) -> bool:
+    """Whether a loop moves with gaps, or has a step that scalar code turns into a branch or a call."""
     steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
-    return bool(steps & {*SLOW_AS_SCALARS, "max", "min", "masked"})
+    has_gaps = any(_has_gaps(move) for node in nodes for move in node.read_writes.reads_and_writes())
+    return has_gaps or bool(steps & {*SLOW_AS_SCALARS, "max", "min", "masked"})
 
 
-def branches_on_gathers(nodes: Any) -> bool:
-    """Whether a loop `has_branches`, and reads with gaps.
-
-    Inductor counts the gathers and goes scalar. But a branch on a `relu`'s sign or on a new maximum is mispredicted.
-    A gather under a mask, or by an index, gains too little.
-    """
-    if any(node._body.subblocks or node._body.indirect_vars for node in nodes):
-        return False
-    gathers = sum(_has_gaps(read) for node in nodes for read in node.read_writes.reads)
-    return has_branches(nodes) and 0 < gathers <= MOST_GATHERS
-
-
-def has_a_formula(node: Any, rule_names: Collection[str]) -> bool:
+def has_a_formula(buffer: Any, rule_names: Collection[str]) -> bool:
     """Whether a window, a padding or a resize is computed inside it, by stock's formula, with its rule on."""
-    ops = (str(origin.meta.get("original_aten")) for origin in node.node.get_origins())
+    ops = (str(origin.meta.get("original_aten")) for origin in buffer.get_origins())
     owners = {"window" if op == "aten.unfold.default" else rules.rule_for(op) for op in ops}
     return any(name in owners for name in ("resize", "window") if name in rule_names)
 
 
-def rearranges_our_result(node: Any) -> bool:
-    """Such a loop is there only because our kernel could not fuse it. One with an `exp` keeps stock's."""
+def _rearranges_our_result(node: Any, rule_names: Collection[str]) -> bool:
+    """Such a loop reads with gaps because of how a kernel or a formula stored. One with an `exp` keeps stock's."""
     if not node._body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS):
         return False
-    reads = [read for read in node.read_writes.reads if isinstance(V.graph.name_to_buffer.get(read.name), KernelNode)]
+    reads = [read for read in node.read_writes.reads if _is_our_result(read.name, rule_names)]
     return bool(reads) and any(map(_has_gaps, [*reads, *node.read_writes.writes]))
+
+
+def _is_our_result(name: str, rule_names: Collection[str]) -> bool:
+    buffer = V.graph.name_to_buffer.get(name)
+    return isinstance(buffer, KernelNode) or (isinstance(buffer, ComputedBuffer) and has_a_formula(buffer, rule_names))

@@ -33,8 +33,6 @@ MOST_UNROLLED_TAPS = 9
 MOST_MAXIMA = 4
 # This many lines are merged into their maximum as they are read. With more, the loop takes long to compile.
 FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
-# An `unfold` that repeats each pixel at most this often is stored, if its readers would divide to find each window.
-MOST_STORED_OVERLAP = 4
 # A costly image is stored first if a formula would compute each of its pixels more often than this.
 MOST_RECOMPUTED = 2
 # A padding or an `unfold` that is slow as a formula still stays one if its readers crop it to this share.
@@ -106,7 +104,7 @@ def folds_slowly_by_lines(windows: Windows, inner: int) -> bool:
     """A short line of unknown length is added under a mask, which waits for the tap before it."""
     elements = estimate(windows.windows[-1] * inner)
     is_short = elements < (SHORTEST_CHANGING_LINE if windows.is_dynamic else SHORTEST_FOLDED_LINE)
-    return is_short or bool(why_not_by_lines(windows, inner))
+    return is_short or has_long_gaps(windows) or bool(why_not_by_lines(windows, inner))
 
 
 def why_not_adaptive(width: Any) -> str | None:

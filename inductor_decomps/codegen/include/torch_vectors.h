@@ -65,6 +65,13 @@ template <class V, class S> DECOMPS_INLINE void store_lanes(V v, S* to, int64_t 
 
 template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t count = M::size()) {
   if constexpr (IS_MASK_OF_BOOLS<M, S>) {
+    if constexpr (M::size() == 2 * LANES) {  // widening takes one instruction wherever vectors are this wide
+      typedef int8_t Bytes __attribute__((vector_size(2 * LANES)));
+      if (count == M::size()) {
+        const auto whole = __builtin_convertvector(read<Bytes>(from) != 0, Widest<int32_t>);
+        return read<M>(&whole);
+      }
+    }
     Ints lanes[M::size() / LANES];
     UNROLLED(i, M::size() / LANES) lanes[i] = load<int32_t>((const uint8_t*)from + i * LANES, count - i * LANES) != 0;
     return read<M>(lanes);
@@ -120,20 +127,55 @@ DECOMPS_INLINE void transpose_part(const float* from, int64_t from_pitch, float*
     }
 }
 
-// The elements from `first` downwards.
-template <class V> DECOMPS_INLINE V load_backwards(const float* first) {
-  constexpr int L = V::size();
+// `first[0]`, `first[Step]` and so on, for a short step in either direction. It reads nothing beyond the last of them.
+template <class V, int Step> DECOMPS_INLINE V load_stepped(const float* first) {
+  constexpr int L = V::size(), N = Step < 0 ? -Step : Step;
   if constexpr (sizeof(V) == WIDEST_BYTES) {
-    const auto order = from_lanes<int32_t, L>([](int l) DECOMPS_LAMBDA { return L - 1 - l; });
-    const auto reversed = permute(read<Widest<float>>(first - (L - 1)), order);
-    return read<V>(&reversed);
+    const float* const lowest = Step < 0 ? first + (L - 1) * Step : first;
+    Widest<float> v[N];
+    UNROLLED(n, N) v[n] = read<Widest<float>>(lowest + n * L - (n == N - 1) * (N - 1));
+    const auto picked = pick_lanes<N, float, L>(v, [](int l) DECOMPS_LAMBDA {
+      const int at = (Step < 0 ? L - 1 - l : l) * N;
+      return at + (at / L == N - 1) * (N - 1);
+    });
+    return read<V>(&picked);
   } else {
-    return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[-l]; });
+    return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[l * Step]; });
   }
 }
 
+// The same for those of the first `count` lanes that `mask` has. The others are zero, and are not read.
+template <class V, int Step, class M> DECOMPS_INLINE V load_stepped(const float* first, M mask, int64_t count) {
+  constexpr int L = V::size(), N = Step < 0 ? -Step : Step;
+  if constexpr (sizeof(V) == WIDEST_BYTES) {
+    const auto lane = [](int at) DECOMPS_LAMBDA { return Step < 0 ? L - 1 - at : at; };
+    const auto numbers = from_lanes<int32_t, L>([](int l) DECOMPS_LAMBDA { return l; });
+    const auto wanted = (Widest<float>)(read<Widest<int32_t>>(&mask) & (numbers < int32_t(count)));
+    Widest<float> v[N];
+    UNROLLED(n, N) {
+      const auto owners = from_lanes<int32_t, L>([&](int l) DECOMPS_LAMBDA { return lane((n * L + l) / N); });
+      const auto is_element = from_lanes<int32_t, L>([&](int l) DECOMPS_LAMBDA { return -((n * L + l) % N == 0); });
+      const auto spread = keep(is_element, permute(wanted, owners));
+      const V loaded = read<M>(&spread).template loadu<float, 1>(first + (Step < 0) * (L - 1) * Step + n * L);
+      v[n] = read<Widest<float>>(&loaded);
+    }
+    const auto picked = pick_lanes<N, float, L>(v, [&](int l) DECOMPS_LAMBDA { return lane(l) * N; });
+    return read<V>(&picked);
+  } else {
+    return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return mask.is_masked(l) ? first[l * Step] : 0.f; }, count);
+  }
+}
+
+// torch stores a mask to test one of its lanes.
+template <class M> DECOMPS_INLINE bool has_lane(M mask, int lane) {
+  if constexpr (sizeof(M) == WIDEST_BYTES) return lanes_set(read<Widest<int32_t>>(&mask)) >> lane & 1;
+  else return mask.is_masked(lane);
+}
+
 // torch builds this a lane at a time.
-template <class V> DECOMPS_INLINE V count_from(float first, int step) { return V(first) + V::arange(0.f, step); }
+template <class V, class S> DECOMPS_INLINE V count_from(S first, int64_t step) {
+  return V(first) + V::arange(S(0), S(step));
+}
 
 // torch's exp, tanh and log1p are calls into a library, around which a loop must save its vectors and load its
 // constants again. These are within three ulps.

@@ -14,6 +14,7 @@ from ...graph.builder import Builder
 from ...graph.cost import estimate, has_a_costly_step
 from ...graph.nodes import arguments, calls, same, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
+from ...graph.taps import are_few_strided_taps
 from ...graph.views import fill_value
 from ..claims import MOST_ADDED_TAPS
 from ..ops import SeparableFilter
@@ -35,19 +36,22 @@ def _is_a_plain_mean(call: SeparableFilter[Node]) -> bool:
     return is_unpadded and same(counts, [*map(value_of, call.lengths)])
 
 
+def _has_few_taps(call: SeparableFilter[Node]) -> bool:
+    image = value(call.image)
+    kernel, strides = [1] * (image.dim() - 2), [1] * (image.dim() - 2)
+    for dim, taps, stride in zip(call.dims, call.taps, call.strides):
+        kernel[dim - 2], strides[dim - 2] = estimate(value(taps).shape[1]), stride
+    dense = (dim for dim in range(2, image.dim()) if estimate(image.stride(dim)) == 1 < estimate(image.shape[dim]))
+    is_dense = any(strides[dim - 2] == 1 for dim in dense) and not has_a_costly_step(call.image)
+    return (is_dense and math.prod(kernel) <= MOST_ADDED_TAPS) or are_few_strided_taps(call.image, kernel, strides)
+
+
 @graph_rewrite(SeparableFilter)
 def add_few_taps(graph: Graph) -> Iterator[Outcome]:
     """SeparableFilter(x, ones(3))  ->  avg_pool(x, 3, 1), for a plain mean of few taps that each load whole vectors."""
     for node in calls(graph, SeparableFilter):
         call: SeparableFilter[Node] = SeparableFilter.read(node)
-        image, strides = value(call.image), dict(zip(call.dims, call.strides))
-        if uses_triton(image.device) or not _is_a_plain_mean(call) or has_a_costly_step(call.image):
-            continue
-        dense = (dim for dim in range(2, image.dim()) if estimate(image.stride(dim)) == 1 < estimate(image.shape[dim]))
-        if (
-            any(strides.get(dim, 1) == 1 for dim in dense)
-            and math.prod(value(taps).shape[1] for taps in call.taps) <= MOST_ADDED_TAPS
-        ):
+        if not uses_triton(value(node).device) and _is_a_plain_mean(call) and _has_few_taps(call):
             yield Miss("stock pools these sizes as fast", node, "Stock compiles it.")
             yield Replacement(node, traced(_by_stock, call))
 

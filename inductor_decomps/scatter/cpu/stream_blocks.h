@@ -25,6 +25,12 @@ template <Reduce R, class T> void merge_parts(T* first, const T* later, int64_t 
   });
 }
 
+template <Reduce R, int N, class T> DECOMPS_INLINE void fold_some(T* total, const T* values) {
+  typedef T Some __attribute__((vector_size(N * sizeof(T))));
+  const Some folded = combine<R>(read<Some>(total), read<Some>(values));
+  std::memcpy(total, &folded, sizeof folded);
+}
+
 // A block is `Edges` by `Width`; `IsWhole` says that rows are no wider. With `ByRows` an edge has one index, and
 // otherwise one for each feature. `evaluate(outer, first, count, feature, width, keys, values)` fills a block, and
 // returns a function that prefetches the next. `counts` is `nullptr`, or takes the number of values for each index.
@@ -66,14 +72,12 @@ void stream_blocks(Shape shape, int64_t per_part, T* result, Count counts, int t
         const auto fetch = evaluate(outer, first, count, feature, width, keys, values);
         auto fold = [&](int64_t i, T* table) DECOMPS_LAMBDA {
           for (int64_t f = 0; f < tallied; f++) tally[keys[i * tallied + f] * tally_pitch + f]++;
-          typedef T Four __attribute__((vector_size(4 * sizeof(T))));
+          T* const row = table + keys[i] * pitch;
           int64_t f = 0;
-          for (T* row = table + keys[i] * pitch; ByRows && f + 4 <= width; f += 4) {
-            const Four folded = combine<R>(read<Four>(row + f), read<Four>(values + i * width + f));
-            std::memcpy(row + f, &folded, sizeof folded);
-          }
+          for (; ByRows && f + 4 <= width; f += 4) fold_some<R, 4>(row + f, values + i * width + f);
+          if (ByRows && f + 2 <= width) fold_some<R, 2>(row + f, values + i * width + f), f += 2;
           for (; f < width; f++) {
-            T& target = table[keys[ByRows ? i : i * width + f] * pitch + f];
+            T& target = ByRows ? row[f] : table[keys[i * width + f] * pitch + f];
             target = combine<R>(target, values[i * width + f]);
           }
         };

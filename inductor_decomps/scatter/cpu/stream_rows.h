@@ -4,20 +4,31 @@
 
 namespace decomps::scatter {
 
+// The least and the greatest of at least one.
+template <class Key> DECOMPS_INLINE std::pair<int64_t, int64_t> extremes(const Key* keys, int64_t count) {
+  Widest<Key> least = keys[0] - Widest<Key>{}, most = least;
+  int64_t i = 0, low = keys[0], high = keys[0];
+  for (; i + WIDEST_LANES<Key> <= count; i += WIDEST_LANES<Key>) {
+    const auto v = read<Widest<Key>>(keys + i);
+    least = choose(v < least, v, least), most = choose(v > most, v, most);
+  }
+  UNROLLED(l, WIDEST_LANES<Key>) low = std::min<int64_t>(low, least[l]), high = std::max<int64_t>(high, most[l]);
+  for (; i < count; i++) low = std::min<int64_t>(low, keys[i]), high = std::max<int64_t>(high, keys[i]);
+  return {low, high};
+}
+
 // Rows of which only those in [low, high) have been given their starting value.
 template <class T, Reduce R> struct RowRange {
   T* data;
   int64_t low = 0, high = 0;
 
   DECOMPS_INLINE bool has(int64_t row) const { return uint64_t(row - low) < uint64_t(high - low); }
-  DECOMPS_INLINE T* reach(int64_t row, int64_t width) {
-    if (__builtin_expect(!has(row), false)) {
-      if (low == high) low = high = row;
-      const int64_t first = std::min(row, high), last = row < low ? low : row + 1;
-      fill(data + first * width, (last - first) * width, identity<T, R>());
-      low = std::min(low, row), high = std::max(high, row + 1);
-    }
-    return data + row * width;
+  // Takes in the rows of a block of edges, which is not empty.
+  template <class Key> DECOMPS_INLINE void reach(const Key* rows, int64_t count, int64_t width) {
+    const auto [least, most] = extremes(rows, count);
+    if (low == high) low = high = least;
+    if (least < low) fill(data + least * width, (low - least) * width, identity<T, R>()), low = least;
+    if (most >= high) fill(data + high * width, (most + 1 - high) * width, identity<T, R>()), high = most + 1;
   }
 };
 
@@ -26,7 +37,7 @@ template <class T, Reduce R> struct RowRange {
 template <class T, Reduce R, int64_t Width, class Key, int RowBytes, bool IsFinal, class Locate, class Fold,
           class Finish>
 void stream_rows(Shape shape, int64_t per_part, T* result, int threads, Locate locate, Fold fold, Finish finish) {
-  constexpr int64_t BLOCK = 1024, AHEAD = 8;
+  constexpr int64_t BLOCK = 256, AHEAD = 8;
   const int64_t outers = shape.outers, edges = shape.edges, rows = shape.rows, plane = rows * shape.width;
   threads = threads_for(outers * (edges + rows) * shape.width, threads);
   const int64_t parts = std::clamp<int64_t>(edges / (per_part * rows + 1), 1, ceil_div(threads, outers + !outers));
@@ -37,16 +48,18 @@ void stream_rows(Shape shape, int64_t per_part, T* result, int threads, Locate l
   parallel(parts * outers, threads, [&](Tasks tasks) {
     const int64_t width = Width ? Width : shape.width;
     const auto fold_edge = fold;  // so that its captures stay in registers
-    alignas(64) Key block[BLOCK];
+    alignas(64) Key block[BLOCK + AHEAD];
     for (int64_t task; tasks.next(task);) {
       const int64_t outer = task % outers, part = task / outers, last = edges * (part + 1) / parts;
       RowRange<T, R> own{task < in_result ? result + task * plane : &memory[(task - in_result) * plane]};
       for (int64_t first = edges * part / parts; first < last; first += BLOCK) {
         const int64_t count = std::min(BLOCK, last - first);
         locate(outer, first, count, block);
+        if (own.high - own.low < rows) own.reach(block, count, width);
+        std::fill_n(block + count, AHEAD, block[count - 1]);
         for (int64_t i = 0; i < count; i++) {
-          prefetch<RowBytes>(own.data + block[std::min(i + AHEAD, count - 1)] * width);
-          fold_edge(outer, first + i, std::min(first + i + AHEAD, last - 1), own.reach(block[i], width));
+          prefetch<RowBytes>(own.data + block[i + AHEAD] * width);
+          fold_edge(outer, first + i, std::min(first + i + AHEAD, last - 1), own.data + block[i] * width);
         }
       }
       ranges[task] = own;

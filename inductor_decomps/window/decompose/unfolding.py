@@ -28,7 +28,7 @@ def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any
     if not (reason := why_unfit(image) or slower or claims.why_sparse(windows)):
         return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
     is_cpp = not (why_unfit(image) or uses_triton(image.device))
-    if is_cpp and claims.masks_most_lanes(windows):
+    if is_cpp and windows.is_dynamic and claims.masks_most_lanes(windows):
         return to_aten(reason, image.new_empty(shape), *call)
     columns = to_stock(reason, *call).contiguous()  # as eager's are
     if is_cpp and static_size(windows.windows[-1]) is None:  # a reader would divide by it for each element

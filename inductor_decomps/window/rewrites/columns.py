@@ -1,6 +1,6 @@
 """`F.unfold` as stock's formula. Its columns are flat, so a loop over them must divide to find each tap.
 
-Two readers can take the six axes apart instead, which is several times faster.
+stock/loop_splits.py takes the axes apart again if their sizes are fixed. A transposed copy does so at any size.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ...codegen.copies import Stored
-from ...graph.nodes import reduced_dims, same, value
+from ...graph.nodes import same, value
 from ..ops import Unfold
 
 aten = torch.ops.aten
@@ -37,23 +37,15 @@ def _patches(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
     return Stored(_taps(call).permute(0, 4, 5, 1, 2, 3)).run().view(shape)
 
 
-def _sums(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
-    return _taps(call).sum((1, 2, 3)).view(shape)
-
-
 def with_axes_apart(unfold: Node) -> tuple[Node, Formula] | None:
-    """`columns.mT.contiguous()` or `columns.sum(1)`, if nothing else reads their steps, and its formula."""
+    """`columns.mT.contiguous()`, if nothing else reads its steps, and its formula."""
     columns, shape = _only_reader(unfold, aten.view.default), value(unfold).shape
     if not columns or not same(value(columns).shape, [shape[0], shape[1] * shape[2] * shape[3], shape[4] * shape[5]]):
         return None
     turned = _only_reader(columns, aten.permute.default)
     copy = _only_reader(turned, aten.clone.default)
-    if turned and copy and turned.args[1] == [0, 2, 1] and value(copy).is_contiguous():
-        return copy, _patches
-    total = _only_reader(columns, aten.sum.dim_IntList)
-    if not total or Unfold.read(unfold).is_dynamic:  # its vectors would be gathered a lane at a time
-        return None
-    return (total, _sums) if reduced_dims(total) == [1] and value(total).dtype == value(unfold).dtype else None
+    is_turned = turned and copy and turned.args[1] == [0, 2, 1] and value(copy).is_contiguous()
+    return (copy, _patches) if copy and is_turned else None
 
 
 def formula_of(unfold: Node) -> tuple[Node, Formula]:

@@ -91,8 +91,7 @@ def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
         width = value(node).shape[-1]
         is_gathered = (static_size(width) is None or call.mode != "replicate") and estimate(width) >= LONGEST_SHORT_LINE
         return call.mode == "circular" or is_gathered or has_a_costly_step(call.image)
-    # Storing many copies of each pixel would cost as much as dividing does, and take the memory.
-    is_cheaper_stored = call.is_dynamic or call.overlap <= claims.MOST_STORED_OVERLAP or has_a_costly_step(call.image)
+    is_cheaper_stored = call.is_dynamic or has_a_costly_step(call.image)
     return is_cheaper_stored and _is_read_flat(node, call.windows) and not columns.with_axes_apart(node)
 
 

@@ -14,6 +14,7 @@ from ...graph.cost import estimate, has_a_costly_step, is_wide
 from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
+from ...graph.taps import are_few_strided_taps
 from ...hooks.internals import tree_leaves
 from .. import claims, reductions
 from ..cpu.schedule import WIDE_PIXEL
@@ -114,7 +115,7 @@ def pool_long_tiles(node: Node) -> Outcome:
 def pool_by_maxima(node: Node) -> Outcome:
     """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps, if no position is read.
 
-    Each tap must load whole vectors: of a wide pixel's channels, or of a line at a stride of one with no padding.
+    Each tap must load whole vectors: of a wide pixel's channels, or of a line with no padding.
     A pair of narrow pixels will do too.
     """
     call: MaxPool[Node] = MaxPool.read(node)
@@ -125,9 +126,10 @@ def pool_by_maxima(node: Node) -> Outcome:
     loads_vectors = has_wide_pixels or (is_plain and (call.stride[-1] == 1 or is_a_pair))
     masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
     most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
-    if not (values := only_result(node)) or math.prod(call.kernel) > most:
-        return None
-    return Replacement(values, traced(reductions.largest_of_windows, call)) if loads_vectors else None
+    is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
+    suits = is_strided or (loads_vectors and math.prod(call.kernel) <= most)
+    values = only_result(node)
+    return Replacement(values, traced(reductions.largest_of_windows, call)) if values and suits else None
 
 
 @rewrite(MaxPool, repeats=True)

@@ -1,0 +1,33 @@
+"""Which unpadded windows a loop of Inductor's takes as fast as a C++ kernel, by unrolling their taps.
+
+Such a loop stages no lines, and fuses into any reader. Max pooling and means share these measurements.
+"""
+
+import math
+from collections.abc import Sequence
+
+from torch.fx import Node
+
+from ..codegen.vectors import LONGEST_PICKED_STEP
+from .cost import estimate, has_a_costly_step, static_size
+from .layouts import pixel_width
+from .nodes import value
+
+MOST_UNROLLED_TAPS = 9
+# Overlapping windows need this many in a line. With fewer, a kernel gains by taking several planes together.
+FEWEST_WINDOWS = 16
+
+
+def are_few_strided_taps(image: Node, kernel: Sequence[int], strides: Sequence[int]) -> bool:
+    """Of windows on planes. Each tap must be picked from whole vectors, or else the kernel would gather too."""
+    tensor = value(image)
+    axes = [axis for axis in range(len(kernel)) if estimate(tensor.shape[2 + axis]) > 1]
+    if not axes or math.prod(kernel) > MOST_UNROLLED_TAPS or pixel_width(tensor) > 1:
+        return False
+    line = min(axes, key=lambda axis: estimate(tensor.stride(2 + axis)))
+    gap = estimate(tensor.stride(2 + line))
+    is_picked = gap * strides[line] <= LONGEST_PICKED_STEP and None not in map(static_size, tensor.shape[2:])
+    if all(length <= stride for length, stride in zip(kernel, strides)):
+        return is_picked or gap > 1
+    is_long = estimate(tensor.shape[2 + line]) - kernel[line] >= (FEWEST_WINDOWS - 1) * strides[line]
+    return is_picked and is_long and gap * strides[line] > 1 and not has_a_costly_step(image)

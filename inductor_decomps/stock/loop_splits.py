@@ -1,0 +1,74 @@
+"""Splits an axis of a C++ loop of ours that stands for several, as the flat windows of `F.unfold` do.
+
+The loop would divide for each element, and could load no vector. The elements are visited in the same order.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+from torch._inductor.dependencies import index_vars_no_squeeze
+from torch._inductor.loop_body import LoopBody
+from torch.utils._sympy.functions import FloorDiv, ModularIndexing
+
+from ..codegen.inductor import static
+from . import vector_axes
+
+
+def _periods(bodies: Sequence[Any], axis: int) -> set[int | None]:
+    """What the axis's counter is divided by. None stands for a size that may change."""
+    found = set()
+    for body in bodies:
+        for counter in [*body.iter_vars, *body.reduce_vars][axis : axis + 1]:
+            parts = sympy.Tuple(*body.indexing_exprs.values()).atoms(FloorDiv, ModularIndexing)
+            for base, divisor, *modulus in (part.args for part in parts):
+                found |= {static(divisor), static(divisor * sympy.prod(modulus))} if base == counter else set()
+    return found
+
+
+def _factors(size: sympy.Expr, periods: set[int | None]) -> list[sympy.Expr]:
+    """The lengths of the loops that take an axis's place, outermost first."""
+    if None in periods or not (length := static(size)):
+        return [size]
+    cuts = sorted({1, length, *(period for period in periods if period and period < length)}, reverse=True)
+    pairs = [*itertools.pairwise(cuts)]
+    fits = pairs and all(outer % inner == 0 for outer, inner in pairs)
+    return [sympy.Integer(outer // inner) for outer, inner in pairs] if fits else [size]
+
+
+def _with_axes_split(body: Any, factors: list[list[sympy.Expr]]) -> Any:
+    count = len(body.iter_vars)
+    groups = factors[:count], factors[count : count + len(body.reduce_vars)]
+    counters, ranges = index_vars_no_squeeze(*([*itertools.chain(*group)] for group in groups), prefix="y")
+    return LoopBody(body, [*map(_joined, counters, groups)], ranges, *counters)
+
+
+def _joined(counters: Sequence[sympy.Symbol], factors: list[list[sympy.Expr]]) -> list[sympy.Expr]:
+    """The counter of each old axis."""
+    remaining = iter(counters)
+    steps = ([sympy.prod(lengths[n + 1 :]) for n in range(len(lengths))] for lengths in factors)
+    return [sympy.Add(*(next(remaining) * step for step in each)) for each in steps]
+
+
+def split_axes(nodes: Sequence[Any]) -> bool:
+    """Changes the scheduler's nodes of one loop nest, if that makes it faster, and says whether it has.
+
+    Each period must divide the next, and the axis. A loop that gathers by an index waits for memory, and is left.
+    """
+    bodies = [node._body for node in nodes]
+    if any(body.indirect_vars for body in bodies) or not vector_axes.may_reduce_along_any(bodies):
+        return False
+    sizes = max(([*itertools.chain(*body.sizes)] for body in bodies), key=len)
+    if any([*itertools.chain(*body.sizes)] != sizes[: len(body.var_ranges)] for body in bodies):
+        return False
+    factors = [_factors(size, _periods(bodies, axis)) for axis, size in enumerate(sizes)]
+    if all(len(lengths) == 1 for lengths in factors):
+        return False
+    split = [_with_axes_split(body, factors) for body in bodies]
+    if vector_axes.least_cost(split) * vector_axes.MARGIN > vector_axes.least_cost(bodies):
+        return False
+    for node, body in zip(nodes, split):
+        node._body, node._sizes = body, body.sizes
+        node.group = node.group[0], tuple(map(tuple, body.sizes))
+    return True

@@ -1,0 +1,161 @@
+"""Chooses the axis along which a C++ loop of ours takes its vectors, or scalar code.
+
+Stock takes the axis that has dense loads, however short it is, and goes scalar if it counts many others. A window's
+dense axis is often two or three taps long, and our loads with gaps are faster than the ones that it counts on.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch._inductor import config
+from torch._inductor.codegen.cpp import _get_loop_body
+from torch._inductor.virtualized import V
+
+from ..codegen.inductor import hint, static
+from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
+from ..codegen.trace import COSTLY_FUNCTIONS
+from ..codegen.vectors import is_short_step
+
+# With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
+MOST_GATHERS = 27
+# The costs are rough, so stock's choice stands unless another seems this many times as fast.
+MARGIN = 1.25
+
+
+class Cycles(NamedTuple):
+    scalar: float
+    vector: float
+
+
+LANES = 16
+# Of one step of a loop, on a core with that many lanes. Scalar code branches on a maximum, and calls a costly function.
+PLAIN, DENSE_MOVE = Cycles(0.3, 0.5), Cycles(0.5, 1)
+STEPS = {"constant": Cycles(0, 0), "masked": Cycles(0.7, 3), "reduction": Cycles(2.5, 2.5)}
+STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.fromkeys(
+    COSTLY_FUNCTIONS, Cycles(14, 12)
+)
+# A vector's lane that is moved by itself, a position that takes a division, and the folding of a vector to one number.
+LANE, DIVISION, FOLD = 0.6, 2, 12
+# Transposing a tile, however little of it is filled.
+TILE = 48
+
+
+class _Move(NamedTuple):
+    """A load, a store, or a position that is used as a number."""
+
+    op: str
+    steps: list[Any]  # along each axis, or None where they are uneven
+    is_float: bool
+
+
+class _Nest:
+    """What a loop nest does for each element."""
+
+    def __init__(self, bodies: Sequence[Any]) -> None:
+        kept, reduced = max((body.sizes for body in bodies), key=lambda each: len(each[1]))
+        self.reduces_along_any = may_reduce_along_any(bodies)
+        self.sizes, self.kept = [*kept, *reduced], len(kept)
+        self.lengths = [max(hint(size), 1) for size in self.sizes]
+        self.moves: list[_Move] = []
+        self.others: list[Cycles] = []
+        for body in bodies:
+            if len(counters := [*body.iter_vars, *body.reduce_vars]) == len(self.sizes):  # or it follows a reduction
+                self._read(body, counters)
+
+    def _read(self, body: Any, counters: list[sympy.Symbol]) -> None:
+        for node in (node for block in (body.root_block, *body.subblocks.values()) for node in block.graph.nodes):
+            op = "masked" if str(node.target).startswith("masked_subblock") else node.target
+            if op in ("load", "store", "index_expr"):
+                index = body.indexing_exprs[node.args[1 if op == "index_expr" else 2].args[0]]
+                is_float = op != "index_expr" and V.graph.get_dtype(node.args[1]) == torch.float
+                self.moves.append(_Move(op, [step_of(index, counter) for counter in counters], is_float))
+            elif op == "masked" or (node.op == "call_method" and op != "store_reduction"):
+                self.others.append(STEPS.get(op, PLAIN))
+
+    def choices(self) -> list[list[int]]:
+        """Scalar code, and the axes along which Inductor's vector loops are known to be right."""
+        last = len(self.sizes) - 1
+        axes = {self.kept - 1, *range(self.kept if self.reduces_along_any else last, last + 1)} - {-1}
+        return [[], *([axis] for axis in sorted(axes) if self.gathers(axis) <= MOST_GATHERS)]
+
+    def gathers(self, axis: int) -> int:
+        return sum(move.op != "index_expr" and move.steps[axis] not in (0, 1) for move in self.moves)
+
+    def cost(self, axes: Sequence[int], lanes: int) -> float:
+        """For each element, with vectors along no axis, one, or two of which the first is transposed."""
+        if not axes:
+            moves = (DENSE_MOVE.scalar + DIVISION * (move.steps[-1] is None) for move in self.moves)
+            return sum(moves) + sum(each.scalar for each in self.others)
+        filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / lanes) for axis in axes]
+        turned = [move for move in self.moves if len(axes) > 1 and move.steps[axes[0]] == 1 != move.steps[axes[1]]]
+        moves = (DENSE_MOVE.vector if move in turned else _vector_move(move, axes[-1], lanes) for move in self.moves)
+        vector = 1 + sum(moves) + sum(each.vector for each in self.others)
+        folds = FOLD / math.prod(self.lengths[self.kept :]) if axes[-1] >= self.kept else 0
+        return vector / filled[-1] + TILE * len(turned) / math.prod(filled) + folds
+
+
+def _vector_move(move: _Move, axis: int, lanes: int) -> float:
+    step = move.steps[axis]
+    if step in (0, 1) or (move.op == "index_expr" and step is not None):
+        return DENSE_MOVE.vector
+    if move.op == "load" and move.is_float and is_short_step(step):
+        return 1 + abs(int(step))
+    return lanes * ((LANE if move.op == "load" and move.is_float else 2 * LANE) + 1.5 * DIVISION * (step is None))
+
+
+def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
+    """In place of `TilingSelect.select_tiling`, which gives the lanes and the axes. Newer torch gives more."""
+    factors, axes, *rest = stock(selector, functions, sizes)
+    bodies = _get_loop_body(functions)
+    nest = _Nest(bodies)
+    if any(body.indirect_vars for body in bodies):
+        axes = _for_gathered_rows(bodies, nest, axes, factors[0]) if axes else []
+    else:
+        with config.patch({"cpp.enable_tiling_heuristics": False}):
+            factors, dense, *_ = stock(selector, functions, sizes)
+        axes = _cheapest(nest, axes, dense, factors[0]) if dense else []
+    return factors[:1] * len(axes), axes, *rest
+
+
+def _cheapest(nest: _Nest, stocks: list[int], dense: list[int], lanes: int) -> list[int]:
+    choices = [stocks, *nest.choices(), *[dense] * (nest.gathers(dense[-1]) <= MOST_GATHERS)]
+    return min(choices, key=lambda axes: nest.cost(axes, lanes) * (1 if axes == stocks else MARGIN))
+
+
+def least_cost(bodies: Sequence[Any]) -> float:
+    nest = _Nest(bodies)
+    return min(nest.cost(axes, LANES) for axes in nest.choices())
+
+
+def may_reduce_along_any(bodies: Sequence[Any]) -> bool:
+    """Inductor's vectors find the position of an extreme wrongly along any reduced axis but the last."""
+    reductions = (node for body in bodies for node in body.root_block.graph.nodes if node.target == "reduction")
+    return all(node.args[3] in ("sum", "max", "min") for node in reductions)
+
+
+def _for_gathered_rows(bodies: Sequence[Any], nest: _Nest, axes: list[int], lanes: int) -> list[int]:
+    """Such a loop waits for memory, so its cycles say little."""
+    steps = {step for body in bodies for step in body.op_counts}
+    goes_by_lanes = ("masked" in steps or "isnan" in steps) and steps.isdisjoint(COSTLY_FUNCTIONS)
+    is_narrow = 1 < (static(nest.sizes[axes[-1]]) or 0) < SHORTEST_GATHERED_VECTOR
+    if is_narrow and (goes_by_lanes or steps.isdisjoint(SLOW_AS_SCALARS)):
+        return []
+    # Stock counts loads, so it may take its vectors along a table of positions and not the rows that those name.
+    along_rows = max(set.intersection(*(_dense_axes(body) for body in bodies if body.indirect_vars)), default=None)
+    is_better = along_rows is not None and along_rows not in axes and nest.lengths[along_rows] >= lanes
+    return [along_rows] if along_rows is not None and is_better else axes
+
+
+def _dense_axes(body: Any) -> set[int]:
+    """Those along which it gathers neighbouring elements, and stores them so or not at all."""
+    gathers = [index for index in body.get_read_exprs() if index.has(*body.indirect_vars)]
+    counters = enumerate([*body.iter_vars, *body.reduce_vars])
+    return {
+        axis
+        for axis, counter in counters
+        if {step_of(index, counter) for index in gathers} == {1}
+        and all(step_of(index, counter) in (0, 1) for index in body.get_write_exprs())
+    }
