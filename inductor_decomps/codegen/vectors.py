@@ -29,6 +29,10 @@ _GATHER = re.compile(
     r"(?:if \((?P<mask>\w+)\.is_masked\(\2\)\)\s*{\s*)?tmpbuf\[\2\] = (?P<element>.*);\s*}\s*(?(mask)}\s*)"
     r"return (?:decomps::load_lanes<)?(?P<type>at::vec::Vectorized<float>)(?:>|::loadu)\(tmpbuf.data\(\), \3\);"
 )
+# The array has room for a whole vector, and its lanes would wait for a masked store to reach the cache.
+_PART_OF_AN_INDEX = re.compile(
+    r"(std::array<int(?:32|64)_t, \d+> tmpbuf;\s*\w+\.store\(tmpbuf.data\(\)), .*\);(?=\s*return tmpbuf;)"
+)
 _PART_OF_A_TILE = "transpose_mxn<float,false>("
 
 
@@ -130,7 +134,8 @@ class _VectorKernel(cpp.CppVecKernel):
             return loaded
         code = IndentedBuffer()
         result = super()._load_or_store_non_contiguous(var, index, dtype, code, *args, **kwargs)
-        (self.loads if buffer is None else buffer).splice(_GATHER.sub(_in_registers, code.getvalue()))
+        text = _PART_OF_AN_INDEX.sub(r"\1);", _GATHER.sub(_in_registers, code.getvalue()))
+        (self.loads if buffer is None else buffer).splice(text)
         return result
 
     def arange(self, index: Any, stride: Any) -> Any:

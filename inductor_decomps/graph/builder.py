@@ -17,7 +17,7 @@ from ..codegen.copies import Stored
 from ..codegen.primitives import Primitive
 from ..hooks.internals import FloorDiv, Max, Min, fake_tensors, stock_decompositions
 from ..hooks.partitioner import is_tangent
-from .nodes import CAST, SAVED_BY_EAGER, is_tensor, same, value, value_of
+from .nodes import ADDED, CAST, SAVED_BY_EAGER, is_tensor, same, value, value_of
 
 aten = torch.ops.aten
 
@@ -58,7 +58,7 @@ class Builder:
 
     def _adopt(self, node: Node, fake: Any, like: Node | None = None) -> Node:
         origin = like.meta if like else self.origin
-        node.meta = {key: item for key, item in origin.items() if key not in _OWN_METADATA} | {"val": fake}
+        node.meta = {key: item for key, item in origin.items() if key not in _OWN_METADATA} | {"val": fake, ADDED: True}
         self.added.append(node)
         return node
 

@@ -25,6 +25,8 @@ REDUCTIONS += (aten.amax.default, aten.amin.default, aten.argmax.default, aten.a
 SAVED_BY_EAGER = "inductor_decomps_saved_by_eager"
 # In that of an op that a rewrite has recognised and left, such as a convolution that is an image filter.
 MISSED = "inductor_decomps_missed"
+# In that of an op that a rewrite has added.
+ADDED = "inductor_decomps_added"
 
 
 def value(node: Node) -> Tensor:

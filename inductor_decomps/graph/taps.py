@@ -11,11 +11,19 @@ from torch.fx import Node
 from ..codegen.vectors import LONGEST_PICKED_STEP
 from .cost import estimate, has_a_costly_step, static_size
 from .layouts import pixel_width
-from .nodes import value
+from .nodes import FLIP, is_cheap, producers, value
 
 MOST_UNROLLED_TAPS = 9
 # Overlapping windows need this many in a line. With fewer, a kernel gains by taking several planes together.
 FEWEST_WINDOWS = 16
+
+
+def _least_step(image: Node) -> int:
+    """Between neighbours in the memory that it is computed from. A result's own strides have no gaps."""
+    sources = map(value, producers([image], lambda node: is_cheap(node) or node.target is FLIP))
+    whole = (each for each in sources if estimate(each.numel()) == estimate(value(image).numel()))
+    steps = ([estimate(step) for size, step in zip(each.shape, each.stride()) if estimate(size) > 1] for each in whole)
+    return max(min(filter(None, each), default=1) for each in steps)
 
 
 def are_few_strided_taps(image: Node, kernel: Sequence[int], strides: Sequence[int]) -> bool:
@@ -25,7 +33,7 @@ def are_few_strided_taps(image: Node, kernel: Sequence[int], strides: Sequence[i
     if not axes or math.prod(kernel) > MOST_UNROLLED_TAPS or pixel_width(tensor) > 1:
         return False
     line = min(axes, key=lambda axis: estimate(tensor.stride(2 + axis)))
-    gap = estimate(tensor.stride(2 + line))
+    gap = _least_step(image)
     is_picked = gap * strides[line] <= LONGEST_PICKED_STEP and None not in map(static_size, tensor.shape[2:])
     if all(length <= stride for length, stride in zip(kernel, strides)):
         return is_picked or gap > 1

@@ -36,6 +36,8 @@ LONGEST_UNROLLED_SIDE = 3
 MOST_WASTED_TAPS, FILLED_LINE = 16, 64
 # A gradient that leaves gaps, at a longer stride than this, is mostly zeros that the kernels would filter too.
 LONGEST_FILLED_STRIDE = 4
+# Stock's loop takes about as long for this many pixels of such a gradient as it does to call ATen.
+LARGEST_GATHERED_GRADIENT = 2**16
 # The C++ kernel fills a table for each channel that has its own taps. This many times its work must follow.
 WORK_FOR_A_TABLE = 16
 
@@ -89,8 +91,9 @@ def leaves_long_gaps(call: SeparableFilter[Tensor]) -> bool:
 
 
 def gathers_gradient(call: SeparableFilter[Tensor]) -> bool:
-    """Whether stock's loop of a mean's gradient would look up a window for each pixel of a line."""
-    return leaves_long_gaps(call) and estimate(call.slides(call.image.shape)[-1].windows) > 1
+    """Whether stock's loop of a mean's gradient would look up a window for each pixel of long lines."""
+    is_small = 0 < (static_size(math.prod(call.size(call.image.shape))) or 0) <= LARGEST_GATHERED_GRADIENT
+    return leaves_long_gaps(call) and estimate(call.slides(call.image.shape)[-1].windows) > 1 and not is_small
 
 
 def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:

@@ -26,33 +26,57 @@ def _is_only_reduced(node: Node) -> bool:
     )
 
 
-def is_gathered(node: Node) -> bool:
-    """Of a call to `Resample`. Only static sizes count, since the loops read constant tables."""
+def _is_reread(node: Node) -> bool:
+    """Whether several loops, as those of a `softmax`, would each compute it."""
+    return any(len(users(each)) > 1 for each in consumers([node], is_cheap))
+
+
+def _has_tables(resize: Resample[Node]) -> bool:
+    """Whether its taps are constants of the graph."""
+    sizes = (*value(resize.image).shape[2:], *resize.size, *resize.crop_start, *resize.crop_size, *resize.excess)
+    return all(static_size(value_of(size)) is not None for size in sizes)
+
+
+def _can_gather(node: Node) -> bool:
+    """The loops read constant tables, or else work out each nearest pixel in float32."""
     resize: Resample[Node] = Resample.read(node)
-    image, result = value(resize.image), value(node)
-    sizes = (*image.shape[2:], *map(value_of, (*resize.size, *resize.crop_start, *resize.crop_size, *resize.excess)))
-    if (
-        uses_triton(image.device)
-        or resize.transposed
-        or not (resize.picks or image.is_floating_point())
-        or any(static_size(size) is None for size in sizes)
-    ):
+    image = value(resize.image)
+    if uses_triton(image.device) or resize.transposed or not (resize.picks or image.is_floating_point()):
         return False
+    is_plain = resize.filter == "nearest" and image.dtype != torch.float64 and all(each == 0 for each in resize.excess)
+    return is_plain or _has_tables(resize)
+
+
+def is_gathered(node: Node) -> bool:
+    """Of a call to `Resample`."""
+    if not _can_gather(node):
+        return False
+    resize: Resample[Node] = Resample.read(node)
+    image = value(resize.image)
     steps = [estimate(source) / estimate(value_of(size)) for source, size in zip(image.shape[2:], resize.size)]
     inner = pixel_width(image) if pixel_width(image) > (MOST_SPLIT_CHANNELS if len(steps) == 1 else 1) else 1
-    if inner >= WIDE_PIXEL and _suits_wide_pixels(node, steps):
+    if inner >= WIDE_PIXEL and _has_tables(resize) and _suits_wide_pixels(node, steps):
         return True
-    if not resize.picks:
-        is_read_in_place = not is_computed(resize.image) and estimate(image.stride(-1)) == inner
-        return resize.filter == "linear" and len(steps) < 3 and steps[-1] >= FEWEST_SKIPPED and not is_read_in_place
-    # The kernel computes whole lines of a producer, and must start each.
-    source, width = estimate(image.shape[-1]) * inner, estimate(result.shape[-1]) * inner
-    picks_few = inner < LANES and (steps[-1] >= FEWEST_SKIPPED or (min(source, width) < LANES and math.prod(steps) > 1))
+    if resize.picks:
+        return _suits_picks(node, steps, inner)
+    is_read_in_place = not is_computed(resize.image) and estimate(image.stride(-1)) == inner
+    return resize.filter == "linear" and len(steps) < 3 and steps[-1] >= FEWEST_SKIPPED and not is_read_in_place
+
+
+def _suits_picks(node: Node, steps: list[float], inner: int) -> bool:
+    """Of a nearest resize, whose pixels have `inner` elements. The kernel computes whole lines, and must start each."""
+    resize: Resample[Node] = Resample.read(node)
+    source, width = (estimate(value(each).shape[-1]) * inner for each in (resize.image, node))
+    shrinks = math.prod(steps) > 1
+    repeats_a_column = source == 1 and width < LANES and not has_a_costly_step(resize.image)
+    has_short_lines = min(source, width) < LANES and shrinks and _has_tables(resize)
+    picks_few = inner < LANES and (steps[-1] >= FEWEST_SKIPPED or has_short_lines)
     # After these readers a loop would follow the kernel anyway.
-    is_stepped = all(span and estimate(span.step) > 1 for span in map(sliced, node.users))
-    is_transposed = len(steps) == 1 and all(user.target is torch.ops.aten.permute.default for user in node.users)
-    is_reduced = width < LANES and all(user.target in REDUCTIONS for user in node.users)
-    return picks_few or is_stepped or is_transposed or is_reduced
+    is_stepped = all(span and estimate(span.step) > 1 for span in map(sliced, users(node)))
+    is_transposed = len(steps) == 1 and all(user.target is torch.ops.aten.permute.default for user in users(node))
+    is_reduced = all(user.target in REDUCTIONS for user in users(node))
+    is_reduced &= width < LANES or (shrinks and inner == 1 and not _has_tables(resize))
+    return repeats_a_column or (picks_few and not _is_reread(node)) or is_stepped or is_transposed or is_reduced
 
 
 def _suits_wide_pixels(node: Node, steps: list[float]) -> bool:

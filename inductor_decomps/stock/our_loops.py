@@ -13,14 +13,15 @@ from ..codegen.kernel import KernelNode
 from ..codegen.loops import SLOW_AS_SCALARS, step_of
 from ..codegen.primitives import PRIMITIVES
 from ..codegen.trace import COSTLY_FUNCTIONS
-from ..graph.nodes import MISSED, base_of, consumers, is_view, operand
+from ..graph.nodes import ADDED, MISSED, base_of, consumers, is_view, operand
 
 
 def are_ours(nodes: Any, rule_names: Collection[str]) -> bool:
     """Of the nodes of one loop nest, given the rules that are on."""
     if any(_does_our_work(node) or _rearranges_our_result(node, rule_names) for node in nodes):
         return True
-    return any(has_a_formula(node.node, rule_names) for node in nodes) and _is_slow_in_stock(nodes)
+    is_rewritten = any(ADDED in each.meta and not is_view(each) for node in nodes for each in node.node.get_origins())
+    return (is_rewritten or any(has_a_formula(node.node, rule_names) for node in nodes)) and _is_slow_in_stock(nodes)
 
 
 def _does_our_work(node: Any) -> bool:

@@ -79,6 +79,8 @@ class _Nest:
         """Scalar code, and the axes along which Inductor's vector loops are known to be right."""
         last = len(self.sizes) - 1
         axes = {self.kept - 1, *range(self.kept if self.reduces_along_any else last, last + 1)} - {-1}
+        if self.kept > last:  # with no reduction, any will do
+            axes |= {axis for move in self.moves for axis, step in enumerate(move.steps) if step == 1}
         return [[], *([axis] for axis in sorted(axes) if self.gathers(axis) <= MOST_GATHERS)]
 
     def gathers(self, axis: int) -> int:

@@ -23,8 +23,8 @@ LONGEST_STRIDE, LONGEST_REACH = 32, 256
 LONGEST_SHUFFLED_STRIDE = 4
 # A line this long fills the vectors by itself.
 LONG_LINE = 64
-# ATen's kernel finds the position of a longer window's maximum faster than a generated reduction does.
-MOST_REDUCED_TAPS = 64
+# Overlapping windows with more taps than this have too many to ask whether they won.
+MOST_ASKED_TAPS = 64
 # A whole plane of up to this many pixels is a generated reduction, unless our kernel can find positions that are read.
 LARGEST_REDUCED_PLANE = 256
 # Up to this many taps, one loop that compares each in turn is faster than reductions.
@@ -83,7 +83,7 @@ def why_no_gradient(windows: Windows) -> str | None:
         return "its windows overlap much"
     if has_long_gaps(windows):
         return "its windows are far apart"
-    return "its windows are large" if math.prod(windows.kernel) > MOST_REDUCED_TAPS and windows.overlap > 1 else None
+    return "its windows are large" if math.prod(windows.kernel) > MOST_ASKED_TAPS and windows.overlap > 1 else None
 
 
 def why_not_by_lines(windows: Windows, inner: int = 1) -> str | None:

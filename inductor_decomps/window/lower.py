@@ -6,12 +6,13 @@ from ..codegen.padding import Pad
 from ..codegen.primitives import lowers
 from .cpu import launch as cpu
 from .cuda import launch as cuda
-from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Unpool
+from .ops import AdaptiveMaxPool, Fold, MaxPool, ScannedMaxPool, Unfold, Unpool
 
 lowers(Pad)(cpu.pad)
 lowers(Unfold)(cpu.unfold)
 lowers(Unpool)(cpu.unpool)
 lowers(MaxPool)(cpu.max_pool)
+lowers(ScannedMaxPool)(cpu.scan)
 lowers(AdaptiveMaxPool)(cpu.max_pool)
 
 

@@ -102,6 +102,12 @@ class MaxPool(Windows[T]):
         return _pooled(self.image, self.windows, self.channels_last)
 
 
+class ScannedMaxPool(MaxPool[T]):
+    """The same for windows that are few or far apart, of which only the taps are read."""
+
+    inlined = ("image",)
+
+
 class Unpool(Primitive[T]):
     """On the CPU, the gradient of any max pooling: each pixel sums the `values` whose `index` is its flat position."""
 

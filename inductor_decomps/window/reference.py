@@ -11,7 +11,7 @@ from ..codegen.boundaries import padded, source_of
 from ..codegen.devices import compute_dtype
 from ..codegen.padding import Pad
 from ..codegen.primitives import reference_of
-from .ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Unpool, Windows
+from .ops import AdaptiveMaxPool, Fold, MaxPool, ScannedMaxPool, Unfold, Unpool, Windows
 
 
 @reference_of(Pad)
@@ -50,6 +50,7 @@ def _fold(call: Fold[Tensor]) -> Tensor:
 
 
 @reference_of(MaxPool)
+@reference_of(ScannedMaxPool)
 def _max_pool(call: MaxPool[Tensor]) -> tuple[Tensor, Tensor]:
     """Eager keeps the first of equal values, but the last NaN."""
     positions = _positions(call, call.image.device).flatten(0, len(call.size) - 1)

@@ -24,6 +24,7 @@ RULE = Rule(
         "Each pooling takes the loop that suits it": (
             poolings.pool_as_stock_does,
             poolings.pool_long_tiles,
+            poolings.pool_by_scanning,
             poolings.pool_by_maxima,
             poolings.pool_lines_first,
             poolings.pool_transposed_planes,

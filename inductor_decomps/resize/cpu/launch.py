@@ -107,8 +107,9 @@ def _in_passes(r: Separable, source: Strided | None, passes: Passes, elements: i
 def resample(r: Resampling, may_fuse: bool = True) -> tuple[TensorBox, str]:
     """If it `may_fuse`, it can be computed inside its readers' loops."""
     shape = r.shape()
-    if may_fuse and all(r.constants) and is_gathered(current_node()):
-        return gather.resample(r, r.constants)[0], "C++ gather of the pixels that are read"
+    is_tabled = all(r.constants)
+    if may_fuse and (is_tabled or r.resize.filter == "nearest") and is_gathered(current_node()):
+        return gather.resample(r, r.constants if is_tabled else None)[0], "C++ gather of the pixels that are read"
     is_picked = shape.picks and not r.interleaved and schedule.picks_each(shape, *_reading(r.image))
     source = None if is_picked or (shape.picks and shape.inner >= LANES) else _addressable(r)
     passes = schedule.passes(shape, source is not None, r.keeps(-1), is_picked)

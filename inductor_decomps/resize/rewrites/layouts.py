@@ -13,6 +13,7 @@ from ...graph.nodes import same, value
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ..claims import SHORTEST_LINE
 from ..ops import Resample, SeparableFilter
+from ..readers import is_gathered
 from ..resampling import LANES, MOST_SPLIT_CHANNELS
 
 # Lines this short are cheaper to transpose than to start.
@@ -52,7 +53,7 @@ def resize_along_long_axis(node: Node) -> Outcome:
         return None
     heights, widths = ([estimate(each.shape[dim]) for each in (image, result)] for dim in (-2, -1))
     is_narrow = min(widths) <= FEW_COLUMNS and max(widths) < LANES and min(heights) >= SHORTEST_LINE
-    if not is_narrow or is_wide(pixel_width(image)):
+    if not is_narrow or is_wide(pixel_width(image)) or (widths[0] == 1 and is_gathered(node)):
         return None
     return Replacement(node, traced(_down_the_image, resize), "lines taken down the image")
 

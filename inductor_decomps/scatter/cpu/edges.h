@@ -17,6 +17,15 @@ DECOMPS_INLINE bool copy_if_inside(const Given* from, int64_t count, int64_t siz
   const Vec<Given> highest = all(Given(std::min<int64_t>(size - 1, std::numeric_limits<Given>::max())));
   Vec<Given> signs = {};  // either term is negative for a bad index
   int64_t i = 0;
+  if constexpr (WIDEST_LANES<Given> == LANES && sizeof(Checked) < sizeof(Given)) {  // narrowing is one instruction
+    Widest<uint64_t> most = {};
+    for (; i + LANES <= count; i += LANES) {
+      const auto some = read<Widest<uint64_t>>(from + i);
+      most = choose(some > most, some, most), store(to + i, __builtin_convertvector(some, Vec<Checked>));
+    }
+    UNROLLED(l, LANES)
+      if (i > 0 && most[l] >= uint64_t(size)) return false;
+  }
   for (; i + LANES <= count; i += LANES) {
     signs |= load<Given>(from + i) | (highest - (load<Given>(from + i) & all(std::numeric_limits<Given>::max())));
     if constexpr (sizeof(Checked) < sizeof(Given)) store(to + i, load_narrowed(from + i));

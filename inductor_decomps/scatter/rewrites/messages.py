@@ -75,6 +75,8 @@ def reduce_piece_by_piece(node: Node) -> Outcome:
     are_wide = estimate(math.prod(value(node).shape[scatter.dim + 1 :])) >= WIDE_ROW * len(parts)
     if not (are_wide and has_one_dtype(node, *parts) and only_feed([scatter.values], calls(node.graph, Scatter))):
         return None
+    if estimate(value(node).numel()) > estimate(value(scatter.values).numel()):  # joining the results would cost more
+        return None
     return Replacement(node, traced(_in_pieces, scatter, parts, spans[0].dim), "a cat reduced piece by piece")
 
 

@@ -18,9 +18,11 @@ from ...codegen.padding import Pad
 from ...graph.cost import WIDE_ROW, estimate
 from ...graph.nodes import value
 from .. import claims
-from ..ops import AdaptiveMaxPool, Fold, MaxPool, Unfold, Unpool
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, ScannedMaxPool, Unfold, Unpool
 from . import planes, schedule
 from .schedule import Folding, Lines
+
+BY_PLANES = "a plane at a time"
 
 
 def _is_interleaved(source: Operand, promised: bool) -> bool:
@@ -37,9 +39,10 @@ def _lines(source: Operand, interleaved: bool, can_take_pixels: bool = False) ->
     return schedule.lines(hint(source.size[1]), interleaved, can_take_pixels)
 
 
-def _kernel(name: str, what: str, source: Operand, size: Index, lines: Lines, **arguments: Any) -> TensorBox:
-    how = "a plane at a time" if name in ("fold_planes", "unpool") else lines.value
-    decisions.applied("window", f"C++ {what}, {how}", current_node())
+def _kernel(
+    name: str, what: str, source: Operand, size: Index, lines: Lines, how: str = "", **arguments: Any
+) -> TensorBox:
+    decisions.applied("window", f"C++ {what}, {how or lines.value}", current_node())
     interleaved = lines is not Lines.PLANAR
     return cpp_kernel(
         f"window/cpu/{name}.cpp.jinja",
@@ -90,7 +93,7 @@ def fold(call: Fold[TensorBox]) -> TensorBox:
     if schedule.folding(is_slow, windows_first and not interleaved, count >= thread_count()) is Folding.LINES:
         return _kernel("windows", "fold", taps, size, lines, axes=call.axes, algorithm="fold")
     loops = planes.arguments(call.axes, size[1], interleaved, windows_first)
-    return _kernel("fold_planes", "fold", taps, size, lines, **loops)
+    return _kernel("fold_planes", "fold", taps, size, lines, BY_PLANES, **loops)
 
 
 def unpool(call: Unpool[TensorBox]) -> TensorBox:
@@ -98,7 +101,7 @@ def unpool(call: Unpool[TensorBox]) -> TensorBox:
     size, interleaved = [*values.size[:2], *call.size], call.channels_last and hint(values.size[1]) > 1
     is_cached = hint(sympy.prod(size[1 if interleaved else 2 :])) <= schedule.LARGEST_CACHED_PLANE
     arguments: Any = {"index": Operand(call.index), "fuses_epilogue": is_cached}
-    return _kernel("unpool", "max unpooling", values, size, _lines(values, interleaved), **arguments)
+    return _kernel("unpool", "max unpooling", values, size, _lines(values, interleaved), BY_PLANES, **arguments)
 
 
 def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[TensorBox | None]:
@@ -135,8 +138,22 @@ def _max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> tuple[Te
         name, arguments = "adaptive", {"axes": [*zip(image.size[2:], call.windows)]}
     if not any(user.args[1:] == (1,) and user.users for user in current_node().users):
         return _kernel(name, "max pooling", image, size, lines, index=None, **arguments), None
+    return _with_positions(name, image, size, lines, **arguments)
+
+
+def scan(call: ScannedMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox]:
+    image = Operand(call.image)
+    size = [*image.size[:2], *call.windows]
+    has_vectors = hint(size[1]) >= WIDE_ROW and image.is_dense_along(1) and image.dtype != torch.float64
+    lines = Lines.PIXELS if has_vectors else _lines(image, _is_interleaved(image, call.channels_last))
+    return _with_positions("scan", image, size, lines, "a window at a time", axes=call.axes)
+
+
+def _with_positions(
+    name: str, image: Operand, size: Index, lines: Lines, how: str = "", **arguments: Any
+) -> tuple[TensorBox, TensorBox]:
     layout, order = in_memory_order(dense_layout(image.device, torch.int32, size, lines is not Lines.PLANAR))
     index = inductor.empty(image.device, torch.int32, layout.size)
     arguments |= {"index": index, "writes": [index], "fuses_epilogue": False}
-    values = _kernel(name, "max pooling", image, size, lines, **arguments)
+    values = _kernel(name, "max pooling", image, size, lines, how, **arguments)
     return values, inductor.lower(torch.ops.aten.permute.default, index, [*map(order.index, range(len(size)))])

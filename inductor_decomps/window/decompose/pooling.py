@@ -72,7 +72,7 @@ def _max_pool(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> A
     reason = _why_no_forward_kernel(image, rank) or _why_not_by_lines(windows, image) or claims.why_sparse(windows)
     if not reason:
         return _pooled(MaxPool(*windows.geometry, batched(image, rank + 2), channels_last), image)
-    decisions.declined("window", op, reason, "Inductor's own loops run, or for large windows ATen's kernel.")
+    decisions.declined("window", op, reason, "Stock's loop runs, or one that takes a window at a time.")
     return leave_to_aten(op, [image, *args], kwargs, _result_like(image, windows.windows, channels_last))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import Graph, Node
 
@@ -79,6 +80,15 @@ def _has_wide_pixels(call: Any) -> bool:
     return isinstance(call, Pad) and call.channels_last and estimate(value(call.image).shape[1]) >= WIDE_PIXEL
 
 
+def _turns_a_ring(call: Any) -> bool:
+    """Of a circular padding of a sequence of wide pixels, whose result is planar. The kernel would gather each line."""
+    if not isinstance(call, Pad) or call.mode != "circular" or len(call.before) > 1 or call.channels_last:
+        return False
+    image = value_of(call.image)
+    wraps_once = lambda: all(at_most(value_of(width), image.shape[2]) for width in (*call.before, *call.after))
+    return is_wide(pixel_width(image)) and wraps_once()
+
+
 def _has_short_lines(call: Any, node: Node) -> bool:
     """Of a padding whose width never changes, so that the compiler works out where each column comes from."""
     is_planar = isinstance(call, Pad) and not call.channels_last
@@ -101,6 +111,10 @@ def _padded(pad: Pad[Tensor], shape: list[Any]) -> Tensor:
     if pad.mode in _STOCK_PADDINGS and all(at_most(width, size - 1) for *widths, size in sides for width in widths):
         widths = [width for pair in zip(pad.before[::-1], pad.after[::-1]) for width in pair]
         return getattr(aten, f"{_STOCK_PADDINGS[pad.mode]}_pad{len(pad.before)}d")(pad.image, widths)
+    if _turns_a_ring(pad):  # under masks, since Inductor would divide for each position
+        (before,), (after,), length = pad.before, pad.after, pad.image.shape[2]
+        result = F.pad(pad.image, [before, after]).slice_scatter(pad.image[..., length - before :], 2, 0, before)
+        return result.slice_scatter(pad.image[..., :after], 2, before + length).contiguous()
     result = pad.image
     for dim, (before, after) in enumerate(zip(pad.before, pad.after), 2):
         positions = torch.arange(-before, result.shape[dim] + after, device=result.device)
@@ -111,7 +125,8 @@ def _padded(pad: Pad[Tensor], shape: list[Any]) -> Tensor:
 def _why_a_formula(call: Any, node: Node) -> str | None:
     if _has_wide_pixels(call):
         return "stock copies its wide pixels as fast"
-    if _only_transposes(call) and _is_stored_anyway(node) and not has_a_costly_step(call.image):
+    transposes = _turns_a_ring(call) or (_only_transposes(call) and _is_stored_anyway(node))
+    if transposes and not has_a_costly_step(call.image):
         return "stock transposes its wide pixels by tiles"
     if not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
         return "its readers can compute it in place, so it is never stored"

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
-from ...graph.cost import estimate, has_a_costly_step, is_wide
+from ...graph.cost import estimate, has_a_costly_step
 from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
@@ -19,16 +19,7 @@ from ...hooks.internals import tree_leaves
 from .. import claims, reductions
 from ..cpu.schedule import WIDE_PIXEL
 from ..images import batched, is_channels_last, pooled_windows, why_no_pixel, why_no_positions, why_unfit
-from ..ops import AdaptiveMaxPool, MaxPool, Windows
-
-
-def _can_find_positions(image: Tensor, windows: Windows[Any]) -> bool:
-    """With changing sizes, the loop would gather each tap into a vector of unknown length."""
-    if why_no_positions(image, len(windows.size)) or why_no_pixel(windows):
-        return False
-    fills_vectors = is_channels_last(image, len(windows.size)) and is_wide(image.shape[1])
-    most = claims.MOST_REDUCED_TAPS if fills_vectors or claims.why_sparse(windows) else claims.MOST_UNROLLED_TAPS
-    return math.prod(windows.kernel) <= most and not windows.is_dynamic
+from ..ops import AdaptiveMaxPool, MaxPool, ScannedMaxPool, Windows
 
 
 class _Declined(NamedTuple):
@@ -56,8 +47,13 @@ class _Declined(NamedTuple):
     def by_stock(self, image: Tensor) -> Any:
         return self.op(image, *self.args, **self.kwargs)
 
-    def by_reductions(self, image: Tensor) -> Any:
-        return reductions.pooled_by_windows(image, self.windows(image), is_channels_last(image, self.rank))
+    def by_scanning(self, image: Tensor) -> Any:
+        geometry, channels_last = self.windows(image).geometry, is_channels_last(image, self.rank)
+        return self._as_eager(ScannedMaxPool(*geometry, batched(image, self.rank + 2), channels_last).run(), image)
+
+    def _as_eager(self, results: tuple[Tensor, Tensor], image: Tensor) -> Any:
+        values, index = results
+        return (values, index.long()) if image.dim() == self.rank + 2 else (values[0], index[0].long())
 
     def by_tiles(self, image: Tensor) -> Any:
         """Windows that lie side by side are the adaptive windows of the part that they cover."""
@@ -68,7 +64,7 @@ class _Declined(NamedTuple):
         for dim in range(self.rank - 1, 0, -1):  # each line has lost its end, and then each plane
             step = math.prod(windows.size[dim + 1 :])
             index = index + index // (covered[dim] * step) * ((windows.size[dim] - covered[dim]) * step)
-        return (values, index.long()) if image.dim() == self.rank + 2 else (values[0], index[0].long())
+        return self._as_eager((values, index), image)
 
 
 def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node) -> Replacement:
@@ -84,16 +80,13 @@ def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node) -> Replace
 
 @rewrite(AtenExtremes)
 def pool_as_stock_does(node: Node) -> Outcome:
-    """AtenExtremes(max_pool2d, x)  ->  stock's loop if nothing reads the positions, or else one that finds eager's."""
-    if not (call := _Declined.read(node)):
+    """AtenExtremes(max_pool2d, x)  ->  stock's loop, if nothing reads the positions, which differ among NaNs."""
+    if not (call := _Declined.read(node)) or not only_result(node) or why_unfit(value(call.image)):
         return None
-    image, windows = value(call.image), call.windows(value(call.image))
+    windows = call.windows(value(call.image))
     is_mostly_padding = claims.share_inside(windows) < claims.LEAST_INSIDE
-    if why_unfit(image) or (is_mostly_padding and math.prod(windows.kernel) > claims.MOST_UNROLLED_TAPS):
-        return None
-    if only_result(node):
-        return _replaced(node, call.by_stock, call.image)
-    return _replaced(node, call.by_reductions, call.image) if _can_find_positions(image, windows) else None
+    is_slow = is_mostly_padding and math.prod(windows.kernel) > claims.MOST_UNROLLED_TAPS
+    return None if is_slow else _replaced(node, call.by_stock, call.image)
 
 
 @rewrite(AtenExtremes)
@@ -109,6 +102,20 @@ def pool_long_tiles(node: Node) -> Outcome:
         return None
     fits = estimate(image.stride(-1)) == 1 and claims.are_long_tiles(call.windows(image))
     return _replaced(node, call.by_tiles, call.image) if fits else None
+
+
+@rewrite(AtenExtremes)
+def pool_by_scanning(node: Node) -> Outcome:
+    """AtenExtremes(max_pool2d, x)  ->  ScannedMaxPool(x), which computes only the taps of a producer.
+
+    No axis may have both padding and dilation, or a window could have no pixel.
+    """
+    if not (call := _Declined.read(node)):
+        return None
+    image, windows = value(call.image), call.windows(value(call.image))
+    if why_no_positions(image, call.rank) or why_no_pixel(windows):
+        return None
+    return _replaced(node, call.by_scanning, call.image)
 
 
 @rewrite(MaxPool)
