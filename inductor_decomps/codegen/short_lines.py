@@ -12,7 +12,8 @@ import torch
 from .. import decisions
 from .copies import Stored, lower_stored
 from .devices import uses_triton
-from .inductor import FloorDiv, TensorBox, current_node, hint, known, lower, static
+from .inductor import FloorDiv, TensorBox, current_node, hint, known, lower, pointwise, static, stored
+from .kernel import dense_layout
 from .operand import Operand
 
 aten = torch.ops.aten
@@ -53,10 +54,11 @@ def in_pixels(rule: str, image: TensorBox, kernel: Callable[[TensorBox], Sequenc
     """The results of `kernel` for a channels-last copy of `image`, with their planes back in their own images."""
     decisions.applied(rule, NOTE, current_node())
     batch, channels, *size = image.get_size()
-    joined, rank = images_joined(static(batch) or batch, hint(channels)), len(size)
-    planes = lower(aten.view.default, image, [FloorDiv(batch, joined), joined * channels, *size])
-    pixels = lower_stored(Stored(lower(aten.permute.default, planes, [0, *range(2, rank + 2), 1])))
-    results = kernel(lower(aten.permute.default, pixels, [0, rank + 1, *range(1, rank + 1)]))
+    joined = images_joined(static(batch) or batch, hint(channels))
+    planes = Operand(lower(aten.view.default, image, [FloorDiv(batch, joined), joined * channels, *size]))
+    # The loops go in the planes' order, and so read few of them at a time.
+    copy = pointwise(planes.device, planes.dtype, planes.size, planes.load)
+    results = kernel(stored(copy, dense_layout(planes.device, planes.dtype, planes.size, True)))
     return [_apart(each, batch, channels) if isinstance(each, TensorBox) and joined != 1 else each for each in results]
 
 

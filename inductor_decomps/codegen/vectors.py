@@ -170,11 +170,11 @@ class FasterLoops(cpp.CppKernelProxy):
 def settings_for(store: Any, loads: Collection[Any], is_costly: bool) -> dict[str, Any]:
     """For a loop whose addresses move by these steps, which are None if they are uneven.
 
-    Inductor goes scalar if it counts many gathers, and any load with gaps is one to it. But a short step takes a few
-    shuffles, and a long one costs less than a scalar `exp`.
+    Inductor goes scalar if it counts many gathers, and any load with gaps is one to it. But ours are put together in
+    registers. A store with gaps is slow, and only costs less than a scalar `exp`.
     """
     gaps = {store, *loads} - {0, 1}
-    suits_vectors = gaps and None not in gaps and (is_costly or (store == 1 and all(map(is_short_step, gaps))))
+    suits_vectors = gaps and None not in gaps and (is_costly or store == 1)
     return {"cpp.enable_tiling_heuristics": False} if suits_vectors else {}
 
 

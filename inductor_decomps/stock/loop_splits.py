@@ -12,29 +12,26 @@ from torch._inductor.dependencies import index_vars_no_squeeze
 from torch._inductor.loop_body import LoopBody
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
-from ..codegen.inductor import static
+from ..codegen.inductor import hint
 from . import vector_axes
 
 
-def _periods(bodies: Sequence[Any], axis: int) -> set[int | None]:
-    """What the axis's counter is divided by. None stands for a size that may change."""
+def _periods(bodies: Sequence[Any], axis: int) -> set[sympy.Expr]:
+    """The numbers of steps along an axis after which a quotient or a remainder of its counter starts again."""
     found = set()
     for body in bodies:
         for counter in [*body.iter_vars, *body.reduce_vars][axis : axis + 1]:
             parts = sympy.Tuple(*body.indexing_exprs.values()).atoms(FloorDiv, ModularIndexing)
             for base, divisor, *modulus in (part.args for part in parts):
-                found |= {static(divisor), static(divisor * sympy.prod(modulus))} if base == counter else set()
+                found |= {divisor, divisor * sympy.prod(modulus)} if base == counter else set()
     return found
 
 
-def _factors(size: sympy.Expr, periods: set[int | None]) -> list[sympy.Expr]:
-    """The lengths of the loops that take an axis's place, outermost first."""
-    if None in periods or not (length := static(size)):
-        return [size]
-    cuts = sorted({1, length, *(period for period in periods if period and period < length)}, reverse=True)
-    pairs = [*itertools.pairwise(cuts)]
-    fits = pairs and all(outer % inner == 0 for outer, inner in pairs)
-    return [sympy.Integer(outer // inner) for outer, inner in pairs] if fits else [size]
+def _factors(size: sympy.Expr, periods: set[sympy.Expr]) -> list[sympy.Expr]:
+    """The lengths of the loops that take an axis's place, outermost first. Their product is `size` at any size."""
+    inside = sorted((period for period in periods if 1 < hint(period) < hint(size)), key=hint, reverse=True)
+    factors = [sympy.factor(outer / inner) for outer, inner in itertools.pairwise([size, *inside, sympy.S.One])]
+    return factors if inside and all(sympy.denom(each) == 1 for each in factors) else [size]
 
 
 def _with_axes_split(body: Any, factors: list[list[sympy.Expr]]) -> Any:

@@ -41,6 +41,8 @@ STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.f
 LANE, DIVISION, FOLD = 0.6, 2, 12
 # Transposing a tile, however little of it is filled.
 TILE = 48
+# Starting a loop of unknown length, which cannot be unrolled.
+START = 8
 
 
 class _Move(NamedTuple):
@@ -49,6 +51,11 @@ class _Move(NamedTuple):
     op: str
     steps: list[Any]  # along each axis, or None where they are uneven
     is_float: bool
+    is_masked: bool
+
+    def is_transposed(self, outer: int, inner: int) -> bool:
+        """In a loop by tiles. Under a mask it is gathered instead."""
+        return self.op != "index_expr" and not self.is_masked and self.steps[outer] == 1 != self.steps[inner]
 
 
 class _Nest:
@@ -71,7 +78,8 @@ class _Nest:
             if op in ("load", "store", "index_expr"):
                 index = body.indexing_exprs[node.args[1 if op == "index_expr" else 2].args[0]]
                 is_float = op != "index_expr" and V.graph.get_dtype(node.args[1]) == torch.float
-                self.moves.append(_Move(op, [step_of(index, counter) for counter in counters], is_float))
+                steps = [step_of(index, counter) for counter in counters]
+                self.moves.append(_Move(op, steps, is_float, node.graph is not body.root_block.graph))
             elif op == "masked" or (node.op == "call_method" and op != "store_reduction"):
                 self.others.append(STEPS.get(op, PLAIN))
 
@@ -81,20 +89,26 @@ class _Nest:
         axes = {self.kept - 1, *range(self.kept if self.reduces_along_any else last, last + 1)} - {-1}
         if self.kept > last:  # with no reduction, any will do
             axes |= {axis for move in self.moves for axis, step in enumerate(move.steps) if step == 1}
+            axes |= {max(last - 1, 0)}
         return [[], *([axis] for axis in sorted(axes) if self.gathers(axis) <= MOST_GATHERS)]
 
     def gathers(self, axis: int) -> int:
         return sum(move.op != "index_expr" and move.steps[axis] not in (0, 1) for move in self.moves)
 
+    def _starts(self, axis: int | None, lanes: int) -> float:
+        """What starting the innermost loop adds to each of its steps."""
+        steps = math.ceil(self.lengths[-1] / (lanes if axis == len(self.sizes) - 1 else 1))
+        return START / steps if static(self.sizes[-1]) is None else 0
+
     def cost(self, axes: Sequence[int], lanes: int) -> float:
         """For each element, with vectors along no axis, one, or two of which the first is transposed."""
         if not axes:
             moves = (DENSE_MOVE.scalar + DIVISION * (move.steps[-1] is None) for move in self.moves)
-            return sum(moves) + sum(each.scalar for each in self.others)
+            return self._starts(None, 1) + sum(moves) + sum(each.scalar for each in self.others)
         filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / lanes) for axis in axes]
-        turned = [move for move in self.moves if len(axes) > 1 and move.steps[axes[0]] == 1 != move.steps[axes[1]]]
+        turned = [move for move in self.moves if len(axes) > 1 and move.is_transposed(*axes)]
         moves = (DENSE_MOVE.vector if move in turned else _vector_move(move, axes[-1], lanes) for move in self.moves)
-        vector = 1 + sum(moves) + sum(each.vector for each in self.others)
+        vector = 1 + self._starts(axes[-1], lanes) + sum(moves) + sum(each.vector for each in self.others)
         folds = FOLD / math.prod(self.lengths[self.kept :]) if axes[-1] >= self.kept else 0
         return vector / filled[-1] + TILE * len(turned) / math.prod(filled) + folds
 

@@ -107,6 +107,9 @@ class ScannedMaxPool(MaxPool[T]):
 
     inlined = ("image",)
 
+    def fake(self: "ScannedMaxPool[Tensor]") -> tuple[Tensor, Tensor]:
+        return MaxPool.fake(self)
+
 
 class Unpool(Primitive[T]):
     """On the CPU, the gradient of any max pooling: each pixel sums the `values` whose `index` is its flat position."""

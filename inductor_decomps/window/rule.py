@@ -27,7 +27,7 @@ RULE = Rule(
             poolings.pool_by_scanning,
             poolings.pool_by_maxima,
             poolings.pool_lines_first,
-            poolings.pool_transposed_planes,
+            poolings.pool_globally_by_amax,
         ),
     },
     post_grad={

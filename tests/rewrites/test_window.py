@@ -67,14 +67,14 @@ def test_an_unfold_of_changing_sizes_is_a_formula_only_if_its_windows_are_not_re
         changes("keep_as_formula", lambda x: F.unfold(x, 3).sum(1), rand(2, 4, 9, 20), dynamic=True)
 
 
-def test_pool_transposed_planes():
-    found = changes("pool_transposed_planes", lambda x: F.adaptive_max_pool2d(x.mT, 1), rand(2, 3, 40, 9))
+def test_pool_globally_by_amax():
+    found = changes("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x.mT, 1), rand(2, 3, 40, 9))
     assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
 
 
 def test_transposed_planes_whose_positions_are_read_keep_their_kernel():
     with pytest.raises(AssertionError, match="changed nothing"):
-        changes("pool_transposed_planes", lambda x: F.adaptive_max_pool2d(x.mT, 1), leaf(2, 3, 40, 9))
+        changes("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x.mT, 1), leaf(2, 3, 40, 9))
 
 
 def test_pool_long_tiles():

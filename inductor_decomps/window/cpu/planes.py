@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from ...codegen.inductor import FloorDiv, Index, Max, static
+from ...codegen.inductor import FloorDiv, Index, Max, hint, static
 from ...codegen.kernel import Variables
-from ...codegen.loops import COUNTERS
+from ...codegen.loops import COUNTERS, SHORTEST_VECTOR_LOOP
 from ..ops import Axis
 
 v = Variables()
@@ -41,7 +41,10 @@ def arguments(axes: list[Axis], channels: Any, interleaved: bool, windows_first:
     sizes = [inner, *(axis.kernel for axis in axes), *(axis.windows for axis in axes)]
     steps = [*(axis.dilation for axis in axes), *(axis.stride for axis in axes)]
     strides = [1, *(step * pitch for step, pitch in zip(steps, pitches * 2))]
-    order = [*windows, *kernel, 0] if windows_first else [*kernel, *windows, 0]
+    # A short loop of unknown length costs more to start than to run, so the longer axis goes inside it.
+    is_narrow = not interleaved and static(axes[-1].windows) is None and hint(axes[-1].windows) < SHORTEST_VECTOR_LOOP
+    by_length = sorted(windows, key=lambda dim: hint(sizes[dim])) if is_narrow else windows
+    order = [*windows, *kernel, 0] if windows_first else [*kernel, *by_length, 0]
     return {
         "elements": sympy.prod(reaches) * inner,
         "is_unpadded": all(static(reach - axis.size) == 0 for reach, axis in zip(reaches, axes)),

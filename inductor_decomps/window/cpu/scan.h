@@ -8,7 +8,8 @@ namespace decomps::window {
 struct Taps {
   int64_t first, end, step;
 
-  template <class Axis> DECOMPS_INLINE Taps(const Axis& axis, int64_t window)
+  template <class Axis>
+  DECOMPS_INLINE Taps(const Axis& axis, int64_t window)
       : first(std::max<int64_t>(axis.pixel(window, 0), 0)),
         end(std::min(axis.pixel(window, 0) + axis.span(), axis.size)),
         step(axis.dilation) {}
@@ -50,9 +51,8 @@ void scan_windows(Sizes sizes, int threads, Read read, Write write, int32_t* ind
       for (int64_t line = s.top; line < s.bottom; line++)
         for (int64_t window = 0; window < w.columns.windows; window++, value += w.inner, position += w.inner) {
           const Taps ys(w.lines, line), xs(w.columns, window);
-          const auto flat = [&](int64_t z, int64_t y, int64_t x) DECOMPS_LAMBDA {
-            return int32_t((z * w.lines.size + y) * w.columns.size + x);
-          };
+          const auto flat = [&](int64_t z, int64_t y, int64_t x)
+                                DECOMPS_LAMBDA { return int32_t((z * w.lines.size + y) * w.columns.size + x); };
           const auto over_taps = [&](auto visit) DECOMPS_LAMBDA {
             for (int64_t z = zs.first; z < zs.end; z += zs.step)
               for (int64_t y = ys.first; y < ys.end; y += ys.step)

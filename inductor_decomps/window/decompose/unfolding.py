@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from ... import decisions
-from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate, static_size
+from ...graph.cost import estimate
 from .. import claims
 from ..images import batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
+from ..taps import gathered_taps, unfolded_windows
 from .declining import GATHERS_ON_A_GPU, to_aten, to_stock
 
 aten = torch.ops.aten
@@ -21,19 +21,18 @@ TILES = "a copy, since the windows tile the image"
 
 
 def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    windows = windows_of(image.shape[-2:], kernel, stride, dilation, padding)
+    windows = unfolded_windows(image.shape[-2:], kernel, stride, dilation, padding)
     slower = GATHERS_ON_A_GPU if uses_triton(image.device) else claims.why_not_by_lines(windows)
     call = aten.im2col.default, image, kernel, dilation, padding, stride
     shape = *image.shape[:-3], image.shape[-3] * math.prod(windows.kernel), math.prod(windows.windows)
     if not (reason := why_unfit(image) or slower or claims.why_sparse(windows)):
         return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
-    is_cpp = not (why_unfit(image) or uses_triton(image.device))
-    if is_cpp and windows.is_dynamic and claims.masks_most_lanes(windows):
+    if why_unfit(image) or uses_triton(image.device):
+        return to_stock(reason, *call).contiguous()  # as eager's are
+    if windows.is_dynamic and claims.masks_most_lanes(windows):
         return to_aten(reason, image.new_empty(shape), *call)
-    columns = to_stock(reason, *call).contiguous()  # as eager's are
-    if is_cpp and static_size(windows.windows[-1]) is None:  # a reader would divide by it for each element
-        return Stored(columns.view(*image.shape[:-2], *windows.kernel, *windows.windows)).run().view(shape)
-    return columns
+    decisions.declined("window", call[0], reason, "Inductor's own loop gathers it.")
+    return gathered_taps(batched(image, 4), windows).view(shape)
 
 
 def _only_moves(windows: Windows[Any], run: Any) -> bool:
@@ -45,7 +44,7 @@ def _fold(columns: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, 
     call = aten.col2im.default, columns, size, kernel, dilation, padding, stride
     if reason := why_unfit(columns):
         return to_stock(reason, *call)
-    windows = windows_of(size, kernel, stride, dilation, padding)
+    windows = unfolded_windows(size, kernel, stride, dilation, padding)
     channels = columns.shape[-2] // math.prod(windows.kernel)
     if _only_moves(windows, windows.kernel[-1]):
         decisions.decomposed("window", TILES, call[0])

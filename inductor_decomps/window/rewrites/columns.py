@@ -1,4 +1,4 @@
-"""`F.unfold` as stock's formula. Its columns are flat, so a loop over them must divide to find each tap.
+"""`F.unfold` as a formula. Its columns are flat, so a loop over them must divide to find each tap.
 
 stock/loop_splits.py takes the axes apart again if their sizes are fixed. A transposed copy does so at any size.
 """
@@ -13,6 +13,7 @@ from torch.fx import Node
 from ...codegen.copies import Stored
 from ...graph.nodes import same, value
 from ..ops import Unfold
+from ..taps import gathered_taps
 
 aten = torch.ops.aten
 
@@ -26,15 +27,11 @@ def _only_reader(node: Node | None, target: Any) -> Node | None:
 
 
 def _unfolded(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
-    return aten.im2col(call.image, call.kernel, call.dilation, call.padding, call.stride).view(shape)
-
-
-def _taps(call: Unfold[Tensor]) -> Tensor:
-    return _unfolded(call, [*call.image.shape[:2], *call.kernel, *call.windows])
+    return gathered_taps(call.image, call).view(shape)
 
 
 def _patches(call: Unfold[Tensor], shape: list[Any]) -> Tensor:
-    return Stored(_taps(call).permute(0, 4, 5, 1, 2, 3)).run().view(shape)
+    return Stored(gathered_taps(call.image, call).permute(0, 4, 5, 1, 2, 3)).run().view(shape)
 
 
 def with_axes_apart(unfold: Node) -> tuple[Node, Formula] | None:

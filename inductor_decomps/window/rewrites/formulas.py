@@ -28,7 +28,7 @@ from ...graph.nodes import (
     value_of,
 )
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite
-from ...graph.slices import SPLITS
+from ...graph.slices import SPLITS, sliced
 from ...hooks.internals import unsafe_index
 from .. import claims
 from ..cpu.schedule import WIDE_PIXEL
@@ -69,6 +69,11 @@ def _is_read_flat(node: Node, windows: list[Any]) -> bool:
     return any(not same(value(view).shape[-2:], [*map(value_of, windows)]) for view in read)
 
 
+def _is_read_in_steps(node: Node) -> bool:
+    """A loop over every other window cannot be split into lines and columns."""
+    return any((span := sliced(view)) and not same(span.step, 1) for view in consumers([node], is_cheap))
+
+
 def _only_transposes(call: Any) -> bool:
     """Of an `unfold` that reads each pixel once, from an image whose lines the kernel would have to gather."""
     is_plain = isinstance(call, Unfold) and call.overlap <= 1 and not any(call.padding) and not call.is_dynamic
@@ -101,7 +106,7 @@ def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
         width = value(node).shape[-1]
         is_gathered = (static_size(width) is None or call.mode != "replicate") and estimate(width) >= LONGEST_SHORT_LINE
         return call.mode == "circular" or is_gathered or has_a_costly_step(call.image)
-    is_cheaper_stored = call.is_dynamic or has_a_costly_step(call.image)
+    is_cheaper_stored = (call.is_dynamic and _is_read_in_steps(node)) or has_a_costly_step(call.image)
     return is_cheaper_stored and _is_read_flat(node, call.windows) and not columns.with_axes_apart(node)
 
 

@@ -49,7 +49,7 @@ def pool_in_memory_order(node: Node) -> Outcome:
     call: Any = Primitive.read(node)
     if not (values := only_result(node)) or not (order := memory_order(value(call.image))):
         return None
-    if estimate(math.prod(value(values).shape[2:])) == 1:  # `pool_transposed_planes` takes it
+    if estimate(math.prod(value(values).shape[2:])) == 1:  # `pool_globally_by_amax` takes it
         return None
     if isinstance(call, MaxPool):
         turned = _reordered(

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
-from ...graph.cost import estimate, has_a_costly_step
+from ...graph.cost import estimate, has_a_costly_step, static_size
 from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
@@ -20,6 +20,8 @@ from .. import claims, reductions
 from ..cpu.schedule import WIDE_PIXEL
 from ..images import batched, is_channels_last, pooled_windows, why_no_pixel, why_no_positions, why_unfit
 from ..ops import AdaptiveMaxPool, MaxPool, ScannedMaxPool, Windows
+
+BY_MAXIMA = "maxima of each window's taps, in its readers' loops"
 
 
 class _Declined(NamedTuple):
@@ -136,7 +138,7 @@ def pool_by_maxima(node: Node) -> Outcome:
     is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
     suits = is_strided or (loads_vectors and math.prod(call.kernel) <= most)
     values = only_result(node)
-    return Replacement(values, traced(reductions.largest_of_windows, call)) if values and suits else None
+    return Replacement(values, traced(reductions.largest_of_windows, call), BY_MAXIMA) if values and suits else None
 
 
 @rewrite(MaxPool, repeats=True)
@@ -165,15 +167,16 @@ def _lines_first(call: MaxPool[Tensor], merged: int) -> Tensor:
 
 
 @rewrite(AdaptiveMaxPool)
-def pool_transposed_planes(node: Node) -> Outcome:
+def pool_globally_by_amax(node: Node) -> Outcome:
     """AdaptiveMaxPool(x.mT, 1)[0]  ->  x.mT.amax((2, 3)), if no position is read.
 
-    That reads transposed planes in memory order, and fuses small ones into their readers.
+    That reads any planes in memory order, and fuses small ones into their readers. The kernel gains only on large,
+    contiguous planes of a fixed size.
     """
     call: AdaptiveMaxPool[Node] = AdaptiveMaxPool.read(node)
     is_global = all(same(value_of(count), 1) for count in call.windows)
-    is_transposed = value(call.image).dim_order()[-1] not in (1, len(call.windows) + 1)
-    is_small = estimate(math.prod(value(call.image).shape[2:])) <= claims.LARGEST_REDUCED_PLANE
-    if not (values := only_result(node)) or not is_global or not (is_transposed or is_small):
+    pixels = static_size(math.prod(value(call.image).shape[2:])) or 0
+    suits_kernel = pixels > claims.LARGEST_REDUCED_PLANE and value(call.image).is_contiguous()
+    if not (values := only_result(node)) or not is_global or suits_kernel:
         return None
     return Replacement(values, traced(lambda image: image.amax([*range(2, image.dim())], keepdim=True), call.image))
