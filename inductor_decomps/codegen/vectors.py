@@ -42,11 +42,9 @@ def is_short_step(step: Any) -> bool:
 
 
 def _in_registers(gather: re.Match[str]) -> str:
-    lane, element = gather["lane"], gather["element"]
-    if gather["mask"]:
-        element = f"decomps::has_lane({gather['mask']}.template cast<float,1>(), {lane}) ? {element} : 0.f"
-    pick = f"[&](long {lane}) DECOMPS_LAMBDA {{ return {element}; }}"
-    return f"return decomps::gather_lanes<{gather['type']}>({pick}, {gather['count']});"
+    pick = f"[&](long {gather['lane']}) DECOMPS_LAMBDA {{ return {gather['element']}; }}"
+    mask = f", {gather['mask']}.template cast<float,1>()" if gather["mask"] else ""
+    return f"return decomps::gather_lanes<{gather['type']}>({pick}, {gather['count']}{mask});"
 
 
 def _is_vector(value: Any) -> bool:

@@ -37,8 +37,11 @@ STEPS = {"constant": Cycles(0, 0), "masked": Cycles(0.7, 3), "reduction": Cycles
 STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.fromkeys(
     COSTLY_FUNCTIONS, Cycles(14, 12)
 )
-# A vector's lane that is moved by itself, a position that takes a division, and the folding of a vector to one number.
-LANE, DIVISION, FOLD = 0.6, 2, 12
+# A lane that is moved by itself: a float that is loaded, and any other. Then the same for a division to find it.
+GATHERED, THROUGH_MEMORY = 0.6, 1.5
+SCALAR_DIVISION, LANE_DIVISION = 2, 3
+# Folding a vector to one number.
+FOLD = 12
 # Transposing a tile, however little of it is filled.
 TILE = 48
 # Starting a loop of unknown length, which cannot be unrolled.
@@ -89,7 +92,6 @@ class _Nest:
         axes = {self.kept - 1, *range(self.kept if self.reduces_along_any else last, last + 1)} - {-1}
         if self.kept > last:  # with no reduction, any will do
             axes |= {axis for move in self.moves for axis, step in enumerate(move.steps) if step == 1}
-            axes |= {max(last - 1, 0)}
         return [[], *([axis] for axis in sorted(axes) if self.gathers(axis) <= MOST_GATHERS)]
 
     def gathers(self, axis: int) -> int:
@@ -103,7 +105,7 @@ class _Nest:
     def cost(self, axes: Sequence[int], lanes: int) -> float:
         """For each element, with vectors along no axis, one, or two of which the first is transposed."""
         if not axes:
-            moves = (DENSE_MOVE.scalar + DIVISION * (move.steps[-1] is None) for move in self.moves)
+            moves = (DENSE_MOVE.scalar + SCALAR_DIVISION * (move.steps[-1] is None) for move in self.moves)
             return self._starts(None, 1) + sum(moves) + sum(each.scalar for each in self.others)
         filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / lanes) for axis in axes]
         turned = [move for move in self.moves if len(axes) > 1 and move.is_transposed(*axes)]
@@ -119,7 +121,8 @@ def _vector_move(move: _Move, axis: int, lanes: int) -> float:
         return DENSE_MOVE.vector
     if move.op == "load" and move.is_float and is_short_step(step):
         return 1 + abs(int(step))
-    return lanes * ((LANE if move.op == "load" and move.is_float else 2 * LANE) + 1.5 * DIVISION * (step is None))
+    lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
+    return lanes * (lane + LANE_DIVISION * (step is None))
 
 
 def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:

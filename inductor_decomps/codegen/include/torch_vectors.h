@@ -1,4 +1,5 @@
 // Loads and stores for the loops that Inductor writes with torch's vectors, where torch's own are slow. See vectors.py.
+#include "codegen/include/floor_division.h"
 #include "codegen/include/parallel.h"
 #include "codegen/include/simd.h"
 #include "codegen/include/x86_tails.h"
@@ -92,6 +93,19 @@ template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at, int64_t co
   return V::loadu(lanes);
 }
 
+// The same for those lanes that `mask` has. Away from an image's edges that is all of them.
+template <class V, class Lane, class M> DECOMPS_INLINE V gather_lanes(Lane at, int64_t count, M mask) {
+  uint32_t wanted = 0;
+  if constexpr (sizeof(M) == WIDEST_BYTES) wanted = lanes_set(read<Widest<int32_t>>(&mask));
+  else
+    UNROLLED(l, V::size()) wanted |= uint32_t(mask.is_masked(l)) << l;
+  const uint32_t counted = (1u << count) - 1;
+  if ((wanted &= counted) == counted) return gather_lanes<V>(at, count);
+  float lanes[V::size()] = {};
+  for (; wanted; wanted &= wanted - 1) lanes[__builtin_ctz(wanted)] = at(__builtin_ctz(wanted));
+  return V::loadu(lanes);
+}
+
 // `condition ? a : b` for a scalar loop. A branch on data, such as a relu's sign, is mispredicted half of the time.
 template <class A, class B> DECOMPS_INLINE auto pick(bool condition, A a, B b) {
   if constexpr (std::is_same_v<A, B> && std::is_arithmetic_v<A> && sizeof(A) == 4) {
@@ -162,14 +176,8 @@ template <class V, int Step, class M> DECOMPS_INLINE V load_stepped(const float*
     const auto picked = pick_lanes<N, float, L>(v, [&](int l) DECOMPS_LAMBDA { return lane(l) * N; });
     return read<V>(&picked);
   } else {
-    return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return mask.is_masked(l) ? first[l * Step] : 0.f; }, count);
+    return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[l * Step]; }, count, mask);
   }
-}
-
-// torch stores a mask to test one of its lanes.
-template <class M> DECOMPS_INLINE bool has_lane(M mask, int lane) {
-  if constexpr (sizeof(M) == WIDEST_BYTES) return lanes_set(read<Widest<int32_t>>(&mask)) >> lane & 1;
-  else return mask.is_masked(lane);
 }
 
 // torch builds this a lane at a time.

@@ -11,7 +11,7 @@ from torch.fx import Node
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
 from ...graph.cost import BROADCAST_RATIO, at_most, estimate, is_wide
-from ...graph.nodes import arguments, calls, is_fresh, is_pointwise, same, value
+from ...graph.nodes import arguments, calls, is_computed, is_fresh, same, value
 from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
 from ...graph.views import long_axes, without_copies
 from ..decompose import checked, joined
@@ -61,7 +61,7 @@ def check_and_flatten_gather(node: Node) -> Outcome:
         fits = width >= CHECK_IS_FREE or node.target is aten.embedding.default or bool(calls(node.graph, Scatter))
         # Stock computes a row again each time that it is read.
         is_reread = estimate(result.numel()) >= BROADCAST_RATIO * estimate(value(source).numel())
-        fits |= is_reread and is_pointwise(source) and width >= SHARING_CHANNELS
+        fits |= is_reread and is_computed(source) and width >= SHARING_CHANNELS
         by_one, note = functools.partial(_by_one, wraps=node.target is aten.index.Tensor), ""
     elif set(long_axes(shape)) - set(repeated) <= set(range(dims[0] + 1)) and is_wide(*shape[dims[0] + 1 :]):
         fits, by_one, note = can_flatten(), _by_batches, FLATTENED

@@ -85,7 +85,8 @@ def in_place(scatter: Scatter[Tensor], may_reuse_base: bool, reads_base: bool) -
     scatter = scatter.replace(values=Stored(scatter.values).run()) if reads_base else scatter
     if scatter.reduce == "sum" and scatter.include_self and scatter.index.dim() == 1 and may_reuse_base:
         return aten.index_put(scatter.base, [*[None] * scatter.dim, scatter.index], scatter.values, True)
-    index = _spread_index(scatter).long()
+    # ATen has a faster kernel for an index that is only broadcast.
+    index = _spread_index(scatter.replace(index=Stored(scatter.index.long()).run()))
     return aten.scatter_reduce(
         scatter.base, scatter.dim, index, scatter.values, scatter.reduce, include_self=scatter.include_self
     )
