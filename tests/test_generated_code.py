@@ -149,6 +149,11 @@ CASES = {
         {},
     ),
     "max_pool_backward": (lambda x: F.max_pool2d(x * 2, 2), lambda: (leaf(1, 2, 8, 32),), {}),
+    "max_pool_by_windows": (
+        lambda x: F.max_pool2d(x * 2, 2, 8, return_indices=True),
+        lambda: (torch.rand(1, 2, 10, 32),),
+        {},
+    ),
     "fold_by_lines": (lambda x: F.fold(x * 2, (4, 18), 3), lambda: (torch.rand(1, 18, 32),), {}),
     "fold_by_planes": (lambda x: F.fold(x * 2, (4, 4), 3, padding=1), lambda: (torch.rand(1, 18, 16),), {}),
     "adaptive_max_pool": (lambda x: F.adaptive_max_pool2d(x.abs(), 3) + 1, lambda: (torch.rand(1, 2, 8, 32),), {}),
@@ -167,7 +172,7 @@ ONLY_IN_CPP = (
     "scatter_attention_scores",
     "scatter_few_rows",
 )
-ONLY_IN_CPP += ("scatter_planes", "adaptive_max_pool", "fold_by_lines", "fold_by_planes")
+ONLY_IN_CPP += ("scatter_planes", "adaptive_max_pool", "max_pool_by_windows", "fold_by_lines", "fold_by_planes")
 
 
 def _kernel(kernel):

@@ -13,6 +13,7 @@ import torch
 from torch._inductor import config
 from torch._inductor.codegen.cpp import _get_loop_body
 from torch._inductor.virtualized import V
+from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from ..codegen.inductor import hint, static
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
@@ -32,14 +33,15 @@ class Cycles(NamedTuple):
 
 LANES = 16
 # Of one step of a loop, on a core with that many lanes. Scalar code branches on a maximum, and calls a costly function.
-PLAIN, DENSE_MOVE = Cycles(0.3, 0.5), Cycles(0.5, 1)
-STEPS = {"constant": Cycles(0, 0), "masked": Cycles(0.7, 3), "reduction": Cycles(2.5, 2.5)}
+FREE, PLAIN, DENSE_MOVE = Cycles(0, 0), Cycles(0.3, 0.5), Cycles(0.5, 1)
+STEPS = {"constant": FREE, "masked": Cycles(0.7, 3), "reduction": Cycles(2.5, 2.5)}
 STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.fromkeys(
     COSTLY_FUNCTIONS, Cycles(14, 12)
 )
-# A lane that is moved by itself: a float that is loaded, and any other. Then the same for a division to find it.
+# A lane that is moved by itself: a float that is loaded, and any other.
 GATHERED, THROUGH_MEMORY = 0.6, 1.5
-SCALAR_DIVISION, LANE_DIVISION = 2, 3
+# Finding where an element or a lane lies, if the steps are uneven.
+DIVISION, CLAMP = Cycles(2, 3), Cycles(0.7, 0.7)
 # Folding a vector to one number.
 FOLD = 12
 # Transposing a tile, however little of it is filled.
@@ -55,6 +57,10 @@ class _Move(NamedTuple):
     steps: list[Any]  # along each axis, or None where they are uneven
     is_float: bool
     is_masked: bool
+    divides: bool  # or else its uneven steps are those of a clamp or a reflection
+
+    def addressing(self, axis: int) -> Cycles:
+        return FREE if self.steps[axis] is not None else DIVISION if self.divides else CLAMP
 
     def is_transposed(self, outer: int, inner: int) -> bool:
         """In a loop by tiles. Under a mask it is gathered instead."""
@@ -82,7 +88,8 @@ class _Nest:
                 index = body.indexing_exprs[node.args[1 if op == "index_expr" else 2].args[0]]
                 is_float = op != "index_expr" and V.graph.get_dtype(node.args[1]) == torch.float
                 steps = [step_of(index, counter) for counter in counters]
-                self.moves.append(_Move(op, steps, is_float, node.graph is not body.root_block.graph))
+                divides = any(part.has(*counters) for part in index.atoms(FloorDiv, ModularIndexing))
+                self.moves.append(_Move(op, steps, is_float, node.graph is not body.root_block.graph, divides))
             elif op == "masked" or (node.op == "call_method" and op != "store_reduction"):
                 self.others.append(STEPS.get(op, PLAIN))
 
@@ -105,7 +112,7 @@ class _Nest:
     def cost(self, axes: Sequence[int], lanes: int) -> float:
         """For each element, with vectors along no axis, one, or two of which the first is transposed."""
         if not axes:
-            moves = (DENSE_MOVE.scalar + SCALAR_DIVISION * (move.steps[-1] is None) for move in self.moves)
+            moves = (DENSE_MOVE.scalar + move.addressing(-1).scalar for move in self.moves)
             return self._starts(None, 1) + sum(moves) + sum(each.scalar for each in self.others)
         filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / lanes) for axis in axes]
         turned = [move for move in self.moves if len(axes) > 1 and move.is_transposed(*axes)]
@@ -122,7 +129,7 @@ def _vector_move(move: _Move, axis: int, lanes: int) -> float:
     if move.op == "load" and move.is_float and is_short_step(step):
         return 1 + abs(int(step))
     lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
-    return lanes * (lane + LANE_DIVISION * (step is None))
+    return lanes * (lane + move.addressing(axis).vector)
 
 
 def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:

@@ -94,7 +94,7 @@ def regular(x):
 
 
 def one_plane(x):
-    return F.max_pool2d(x, 2)
+    return F.max_pool2d(x, 2), F.max_pool2d(x, 2, 8)
 
 
 def filtered(x):

@@ -40,7 +40,7 @@ each_check = pytest.mark.parametrize("check", CHECKS, ids=[check.name for check 
 ONLY_IN_CPP = {
     *(scatter.SortPayloads, scatter.StreamReduce, scatter.AddRows, scatter.StoredAcrossEdges),
     *(scatter.Transposed, scatter.EdgeSums, Strategy.STREAMED, Strategy.ADD_ROWS),
-    *(Pad, window.Unfold, window.MaxPool, window.Unpool, window.AdaptiveMaxPool),
+    *(Pad, window.Unfold, window.MaxPool, window.ScannedMaxPool, window.Unpool, window.AdaptiveMaxPool),
 }
 
 

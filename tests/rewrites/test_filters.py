@@ -84,6 +84,12 @@ def test_fold_gradient_of_padding():
     )
 
 
+def test_few_taps_at_a_stride_are_added_by_stock():
+    assert "avg_pool2d(in0, [3, 3], [2, 2])" in changes(
+        "add_few_taps", lambda x: F.avg_pool2d(x, 3, 2), leaf(2, 3, 9, 40)
+    )
+
+
 def test_add_few_taps():
     found = changes("add_few_taps", lambda x: F.avg_pool2d(x, (2, 3), (2, 1)), leaf(2, 3, 9, 30))
     assert "avg_pool2d(in0, [2, 3], [2, 1])" in found
@@ -106,7 +112,7 @@ def test_channels_are_summed_before_a_filter_that_they_share():
 NOT_REWRITTEN = {
     "a last window that is cut": ("add_few_taps", lambda x: F.avg_pool2d(x, (2, 3), (2, 1), ceil_mode=True)),
     "padded taps": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), 1, (0, 1))),
-    "taps at a stride": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), (1, 2))),
+    "taps at a long stride": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 6), (1, 5))),
     "taps of a costly image": ("add_few_taps", lambda x: F.avg_pool2d(x.tanh(), (1, 3), 1)),
     "another divisor": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), 1, divisor_override=2)),
     "windows that do not overlap": ("store_costly_image", lambda x: F.avg_pool2d(x.tanh(), 2, 8)),

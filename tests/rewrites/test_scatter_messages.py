@@ -90,6 +90,12 @@ def test_join_slices():
     )
 
 
+def test_a_cat_with_fewer_edges_than_rows_is_reduced_whole():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        fn = lambda x, i, e: summed(x, i, torch.cat([x[i], e], 1))
+        changes("reduce_piece_by_piece", fn, rand(50, 16), index(50, 20), rand(20, 8))
+
+
 def test_reduce_piece_by_piece():
     found = changes(
         "reduce_piece_by_piece",

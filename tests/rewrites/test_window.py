@@ -60,11 +60,11 @@ def test_a_whole_circular_padding_is_stored():
         changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(-1), rand(2, 3, 40))
 
 
-def test_an_unfold_of_changing_sizes_is_a_formula_only_if_its_windows_are_not_read_flat():
-    fn = lambda x: F.unfold(x, 3, padding=1).unflatten(2, x.shape[2:]).sum(1)
+def test_an_unfold_of_changing_sizes_is_a_formula_unless_every_other_window_is_read():
+    fn = lambda x: F.unfold(x, 3).sum(1)
     assert "Unfold(" in lines(changes("keep_as_formula", fn, rand(2, 4, 9, 20), dynamic=True), "-")
     with pytest.raises(AssertionError, match="changed nothing"):
-        changes("keep_as_formula", lambda x: F.unfold(x, 3).sum(1), rand(2, 4, 9, 20), dynamic=True)
+        changes("keep_as_formula", lambda x: F.unfold(x, 3)[..., ::2].sum(1), rand(2, 4, 9, 20), dynamic=True)
 
 
 def test_pool_globally_by_amax():
@@ -116,9 +116,21 @@ def test_patches_are_gathered_with_their_axes_apart(dynamic):
     assert "[0, 4, 5, 1, 2, 3]" in found and found.count("Stored(") == 2  # the costly image is the other
 
 
-def test_taps_are_summed_with_their_axes_apart():
-    found = changes("keep_as_formula", lambda x: F.unfold(x, (3, 2), (1, 2), 1, (2, 1)).sum(1), leaf(2, 3, 9, 20))
-    assert "[1, 2, 3])" in lines(found, "+")
+def test_pool_by_scanning():
+    found = changes("pool_by_scanning", lambda x: F.max_pool1d(x, 3, 8), leaf(2, 3, 900))
+    assert "AtenExtremes(" in lines(found, "-") and "ScannedMaxPool(" in lines(found, "+")
+
+
+@pytest.mark.parametrize(("fn", "dynamic"), [(lambda x: x, False), (lambda x: x[..., ::2].flip(-1), True)])
+def test_few_taps_at_a_stride_are_pooled_by_maxima(fn, dynamic):
+    found = changes("pool_by_maxima", lambda x: F.max_pool2d(fn(x), 2), rand(2, 3, 9, 90), dynamic=dynamic)
+    assert "MaxPool(" in lines(found, "-") and "MaxPool(" not in lines(found, "+")
+
+
+@pytest.mark.parametrize("widths", [(2, 3), (0, 40)])
+def test_a_ring_of_wide_pixels_is_padded_by_a_formula(widths):
+    found = changes("keep_as_formula", lambda x: F.pad(x, widths, "circular"), channels_last(rand(2, 16, 40)))
+    assert "Pad(" in lines(found, "-") and "slice_scatter(" in lines(found, "+")
 
 
 def test_an_unfold_that_only_transposes_wide_pixels_is_stocks():
@@ -176,11 +188,13 @@ LEFT_ALONE = {
     "positions of planes": ("pool_lines_first", lambda x: F.max_pool2d(x, 5), (2, 3, 11, 27), leaf),
     "lines that many windows share": ("pool_lines_first", lambda x: F.max_pool2d(x, 5, 1), (2, 3, 11, 27), rand),
     "padded lines": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1, 1), (2, 3, 90), rand),
-    "lines at a stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 2), (2, 3, 90), rand),
+    "lines at a long stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 5), (2, 3, 90), rand),
+    "short lines at a stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 2), (2, 3, 20), rand),
+    "a window that may be all padding": ("pool_by_scanning", lambda x: F.max_pool1d(x, 2, 8, 1, 3), (2, 3, 90), leaf),
+    "large planes": ("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, 1), (2, 3, 20, 30), rand),
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
     "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),
     "narrow lines in memory": ("pad_in_memory_order", lambda x: F.pad(x.mT, [1] * 4, "reflect"), (2, 3, 90, 7), rand),
-    "a flat unfold": ("keep_as_formula", lambda x: F.unfold(x, 4, stride=4).amax(1), (2, 3, 8, 40), rand),
     "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).amax(1), (2, 3, 8, 40), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
     "some adaptive windows": ("fold_crop", lambda x: F.adaptive_max_pool2d(x, 4)[..., :1] * 2, (2, 3, 19, 21), rand),

@@ -319,3 +319,16 @@ def test_few_narrow_rows_are_reduced_in_several_copies(reduce):
         return x.new_ones(5, 3).scatter_reduce(0, index[:, None].expand_as(x), x, reduce)
 
     check(fn, 1 + torch.randn(1003, 3) / 50, torch.randint(4, (1003,)), fires="C++ streamed")
+
+
+def test_streamed_rows_are_reached_on_both_sides_of_those_already_met():
+    index = torch.cat([torch.randint(low, low + 5, (600,)) for low in (40, 20, 70, 3)])
+    rows = index[:, None].expand(-1, 16)
+    fn = lambda x, rows: x.new_zeros(80, 16).scatter_reduce(0, rows, x, "amin", include_self=False)
+    check(fn, torch.rand(2400, 16), rows, fires="streamed")
+
+
+def test_a_few_rows_are_averaged_by_an_index_that_stays_broadcast():
+    fn = lambda x, index: x.new_zeros(9000, 16).scatter_reduce(0, index[:, None].expand(-1, 16), x, "mean")
+    result = check(fn, torch.rand(30, 16), torch.randint(9000, (30,)), fires=None)
+    assert "(30, 16), (1, 0)" in result.graphs[0].source

@@ -158,7 +158,7 @@ def test_functions_in_our_loops_are_within_three_ulps(name):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
-    fn = lambda x: F.pad(x, (2, 2), "reflect")[..., :9].relu().amax(-1)
+    fn = lambda x: F.pad(x, (2, 2), "reflect")[..., :9].exp().amax(-1)
     result = check(
         fn, torch.randn(2, 3, 41) - 2, also=[(torch.randn(4, 9, 50),)] * dynamic, fires=None, dynamic=dynamic
     )
@@ -171,11 +171,11 @@ def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
     "fn",
     [
         lambda x: x[..., ::2].relu().amax(-1),
-        lambda x: F.pad(x, (2, 2), "replicate").sum(-1),
+        lambda x: F.avg_pool1d(x, 3, 1).sum(-1),
     ],
-    ids=["no op of ours", "no branch"],
+    ids=["no op of ours", "no branch or gap"],
 )
-def test_other_loops_that_gather_are_stocks(fn):
+def test_loops_that_would_not_gain_are_stocks(fn):
     with compiling("generated"):
         assert not any("decomps::" in kernel.source for kernel in run(fn, torch.randn(2, 3, 370)).kernels)
 
@@ -190,7 +190,8 @@ def test_a_result_of_ours_is_transposed_in_tiles_of_changing_size():
 @on_each_vector_unit
 def test_a_scalar_loop_of_ours_does_not_branch_on_its_data():
     def fn(x):
-        return F.avg_pool1d(x.relu(), 2, 8, 1), *F.max_pool1d(x, 3, 8, 1, return_indices=True)
+        windows = x.unfold(2, 3, 7)
+        return windows.relu(), windows.where(windows > 1, windows * 2)
 
     x = torch.randn(2, 3, 370).round()
     x[0, 0, ::3], x[0, 1], x[1, 0, ::5] = torch.nan, -torch.inf, -0.0

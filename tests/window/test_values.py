@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.autograd import forward_ad
 
 import inductor_decomps
-from harness.compare import channels_last, check, run
+from harness.compare import channels_last, check, gapped, run
 from inductor_decomps.window.cpu.schedule import Folding, Lines
 from inductor_decomps.window.cuda.schedule import Taps
 from tests import graphs
@@ -169,7 +169,8 @@ def test_long_windows_are_stocks_loop_unless_their_positions_are_read(trains):
     result = checked_on(
         "generated", lambda x: F.max_pool1d(x, 300, 200), torch.randn(2, 3, 900, requires_grad=trains), fires=None
     )
-    assert "long" in result.reasons[0] and bool(result.graphs[0].aten_calls) == trains
+    assert "long" in result.reasons[0] and not result.aten_calls
+    assert any("a window at a time" in each for each in result.strategies) == trains
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -297,12 +298,35 @@ def test_long_adaptive_windows():
 def test_the_gradient_of_windows_that_are_far_apart(layout):
     image = layout(special_values(2, 16, 21, 43)).requires_grad_()
     result = checked_on("cpp", lambda x: F.max_pool2d(x, 3, 8, 1, ceil_mode=True), image, fires=None)
-    assert "far apart" in result.reasons[0] and "unpooling" in result.strategies[0]
+    assert "far apart" in result.reasons[0] and "unpooling" in result.strategies[-1]
 
 
-def test_windows_that_lie_mostly_in_the_padding_are_atens():
-    result = checked_on("generated", lambda x: F.max_pool2d(x, 9, 1, 4), torch.randn(2, 3, 20, 4), fires=None)
-    assert result.aten_calls == ["aten.max_pool2d_with_indices"]
+def test_windows_that_lie_mostly_in_the_padding_are_scanned():
+    checked_on("cpp", lambda x: F.max_pool2d(x, 9, 1, 4), torch.randn(2, 3, 20, 4), fires="a window at a time")
+
+
+SCANNED = {
+    "far apart": (lambda x: F.max_pool2d(x, 3, 8, 1, ceil_mode=True, return_indices=True), (21, 43)),
+    "dilated": (lambda x: F.max_pool2d(x, (2, 3), (3, 9), 0, 2, ceil_mode=True, return_indices=True), (9, 40)),
+    "volume": (lambda x: F.max_pool3d(x, 3, (2, 3, 7), (1, 0, 1), return_indices=True), (6, 7, 16)),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "channels", "layout", "dtype", "dynamic"),
+    [
+        ("far apart", 2, torch.clone, torch.float32, False),
+        ("far apart", 19, channels_last, torch.bfloat16, True),
+        ("dilated", 3, channels_last, torch.float32, True),
+        ("dilated", 9, channels_last, torch.float64, False),
+        ("volume", 2, gapped, torch.float16, True),
+        ("volume", 40, channels_last, torch.float32, False),
+    ],
+)
+def test_scanned_windows_have_eagers_positions(case, channels, layout, dtype, dynamic):
+    fn, size = SCANNED[case]
+    images = [layout(special_values(2, channels, *(length + more for length in size)).to(dtype)) for more in (0, 5)]
+    checked_on("cpp", fn, images[0], also=[(images[1],)] * dynamic, fires="a window at a time", dynamic=dynamic)
 
 
 def test_small_windows_are_stocks_loop_even_if_they_lie_mostly_in_the_padding():
@@ -323,10 +347,11 @@ def test_a_declined_unfold_of_changing_sizes_is_not_read_by_dividing():
     assert not result.aten_calls and "div_floor_integer(static_cast<int64_t>(x" not in result.kernels[0].source
 
 
-@pytest.mark.parametrize(("width", "is_atens"), [(1, False), (2, True)])
-def test_an_unfold_of_mostly_padding_is_atens_unless_a_line_has_one_window(width, is_atens):
-    result = checked_on("generated", lambda x: F.unfold(x, 7, padding=3), torch.randn(2, 3, 40, width), fires=None)
-    assert result.aten_calls == ["aten.im2col"] * is_atens
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_unfold_of_mostly_padding_is_atens_if_its_sizes_change(dynamic):
+    fn = lambda x: F.unfold(x, 7, padding=3)
+    result = checked_on("generated", fn, torch.randn(4, 3, 40, 2), fires=None, dynamic=dynamic)
+    assert result.aten_calls == ["aten.im2col"] * dynamic
 
 
 def test_a_fold_with_few_windows_in_a_line_takes_a_plane_at_a_time():
@@ -416,12 +441,14 @@ def test_too_wide_a_padding_is_eagers_error(mode, message):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_flipped_operand_is_read_in_vectors(dynamic):
     def fn(x, grid):
-        return F.max_pool2d(x.flip(-1), 2), F.grid_sample((x + 1).flip(-1), grid, align_corners=False)
+        return F.max_pool2d(x.flip(-1), 2, 2, 1), F.grid_sample((x + 1).flip(-1), grid, align_corners=False)
 
     result = check(fn, torch.rand(2, 3, 6, 37), torch.rand(2, 4, 5, 2), fires="max pooling", dynamic=dynamic)
-    assert sum("decomps::load_backwards<" in kernel.source for kernel in result.kernels) == 2 * HAS_VECTORS
+    assert sum("= decomps::load_stepped<" in kernel.source for kernel in result.kernels) == 2 * HAS_VECTORS
 
 
 def test_a_costly_function_of_a_strided_operand_is_computed_in_vectors():
-    result = check(lambda x: F.max_pool2d(x[..., ::2].sigmoid(), 2), torch.randn(2, 3, 6, 75), fires="max pooling")
+    result = check(
+        lambda x: F.max_pool2d(x[..., ::2].sigmoid(), 2, 2, 1), torch.randn(2, 3, 6, 75), fires="max pooling"
+    )
     assert ("= decomps::inline_sigmoid(" in result.kernels[0].source) == HAS_VECTORS

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ... import decisions
+from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate
+from ...graph.cost import estimate, static_size
 from .. import claims
 from ..images import batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
@@ -32,7 +33,10 @@ def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any
     if windows.is_dynamic and claims.masks_most_lanes(windows):
         return to_aten(reason, image.new_empty(shape), *call)
     decisions.declined("window", call[0], reason, "Inductor's own loop gathers it.")
-    return gathered_taps(batched(image, 4), windows).view(shape)
+    taps = gathered_taps(batched(image, 4), windows)
+    # A reader that cannot be split into lines and columns would divide by their number for each element.
+    is_stored = static_size(windows.windows[-1]) is None and not claims.why_sparse(windows)
+    return (Stored(taps).run() if is_stored else taps).view(shape)
 
 
 def _only_moves(windows: Windows[Any], run: Any) -> bool:

@@ -1,0 +1,96 @@
+"""How the loops that Inductor writes for our formulas are split, and take their vectors."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import inductor_decomps
+from harness.compare import check, run
+from tests.conftest import on_each_vector_unit
+from tests.programs.compare import compiling
+from tests.stock.test_loops import HAS_VECTORS
+
+
+def loops_of(result):
+    return "".join(kernel.source.rpartition('extern "C"')[2] for kernel in result.kernels)
+
+
+def divides(result):
+    return bool(re.search(r"x\d\w*\) % ", loops_of(result)))
+
+
+@on_each_vector_unit
+def test_short_steps_are_picked_from_whole_vectors():
+    """Each line has a whole vector with no padding, one with some, and a partial one."""
+
+    def fn(x):
+        return [F.unfold(y, (1, 3), 1, (0, pad), step).sum(1) for y, step, pad in cases(x)]
+
+    def cases(x):
+        return [(x, 2, 0), (x, 3, 1), (x, 4, 1), (x.flip(-1), 1, 1), (x.flip(-1), 2, 1), (x.flip(-1), 3, 0)]
+
+    result = check(fn, torch.randn(2, 3, 1, 187), fires=None)
+    assert {*re.findall(r"load_stepped<.*?, (-?\d)>", loops_of(result))} == (
+        {"2", "3", "4", "-1", "-2", "-3"} if HAS_VECTORS else set()
+    )
+
+
+@on_each_vector_unit
+def test_a_gather_under_a_mask_reads_no_padding():
+    x = torch.randn(2, 3, 9, 700)
+    x[..., 1:4, -1] = torch.nan  # which lies just before a line, and in no window
+    result = check(lambda x: F.unfold(x, 3, 1, 1, 16).exp(), x, fires=None)
+    assert bool(re.search(r"gather_lanes<.*cast<float,1>\(\)\);", loops_of(result))) == HAS_VECTORS
+
+
+READERS = {
+    "sum": lambda y: y.sum(1),
+    "maximum": lambda y: y.amax(-1),
+    "total": lambda y: y.square().mean(),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("reader", READERS)
+def test_flat_windows_are_split_into_their_axes(reader, dynamic):
+    fn = lambda x: READERS[reader](F.unfold(x, (3, 2), (1, 2), 1, (2, 1)))
+    others = [(torch.randn(3, 5, 4, 7),), (torch.randn(4, 2, 30, 19),)] * dynamic
+    result = check(fn, torch.randn(2, 3, 11, 37), also=others, fires=None, dynamic=dynamic)
+    assert not divides(result) and not any("decomps_unfold" in kernel.name for kernel in result.kernels)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [lambda y: y.argmax(-1), lambda y: y.max(1).indices, lambda y: y[..., 1:].sum(1), lambda y: y[..., ::2] * 2],
+    ids=["position among windows", "position among taps", "a line is cut", "every other window"],
+)
+def test_windows_that_cannot_be_split_keep_their_values(reader):
+    assert divides(check(lambda x: reader(F.unfold(x, 3)), torch.randn(2, 3, 11, 37), fires=None))
+
+
+def test_no_loop_is_split_if_its_rule_is_off():
+    with inductor_decomps.disabled("window"), compiling("generated"):
+        assert divides(run(lambda x: F.unfold(x, 3).sum(1), torch.randn(2, 3, 11, 37)))
+
+
+@pytest.mark.skipif(not HAS_VECTORS, reason="Inductor writes no vector code here")
+def test_vectors_go_along_the_windows_and_not_along_a_few_taps():
+    result = check(lambda x: F.unfold(x, 3, padding=1).sum(1), torch.randn(2, 1, 7, 64), fires=None)
+    steps = dict(
+        re.findall(r"x\d<static_cast<int64_t>\((\d+)L\); x\d\+=static_cast<int64_t>\((\d+)L", loops_of(result))
+    )
+    assert steps["3"] == "1" and steps["64"] != "1"
+
+
+def test_a_short_vector_of_positions_is_stored_whole():
+    result = check(lambda x: F.interpolate(x.sigmoid(), (9, 5)), torch.randn(2, 3, 20, 7), fires="C++ gather")
+    assert (".store(tmpbuf.data());" in loops_of(result)) == HAS_VECTORS
+
+
+def test_a_negative_size_is_divided_as_python_does():
+    fn = lambda x: F.pad(x, (2, 2), "reflect")[..., :9].relu() + (50 - x.shape[-1]) // 7
+    others = [(torch.randn(2, 3, width),) for width in (50, 51, 57, 58, 43)]
+    result = check(fn, torch.randn(2, 3, 41), also=others, fires=None, dynamic=True)
+    assert "div_floor_integer(" in loops_of(result) and ("decomps::" in loops_of(result) or not HAS_VECTORS)
