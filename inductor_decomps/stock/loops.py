@@ -77,8 +77,9 @@ def _is_ours(nest: Any) -> bool:
 
 def _outermost_threads(stock: Callable[..., Any], nest: Any) -> Any:
     found = stock(nest)
-    outer = (nest.loops or [])[: found.start_depth]  # all static
-    if not outer or not _is_ours(nest) or all(loop.size >= loop.steps for loop in outer):
+    outer = (nest.loops or [])[: found.start_depth]
+    is_static = all(loop.size.is_number for loop in outer)
+    if not (is_static and _is_ours(nest)) or all(loop.size >= loop.steps for loop in outer):
         return found
     is_short = math.prod(-(-loop.size // loop.steps) for loop in outer) < thread_count()
     return found if is_short else type(found)(parallel_depth=found.start_depth, start_depth=0)

@@ -39,7 +39,7 @@ STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.f
     COSTLY_FUNCTIONS, Cycles(14, 12)
 )
 # A lane that is moved by itself: a float that is loaded, and any other.
-GATHERED, THROUGH_MEMORY = 0.6, 1.5
+GATHERED, THROUGH_MEMORY = 0.6, 2
 # Finding where an element or a lane lies, if the steps are uneven.
 DIVISION, CLAMP = Cycles(2, 3), Cycles(0.7, 0.7)
 # Folding a vector to one number.
@@ -48,6 +48,8 @@ FOLD = 12
 TILE = 48
 # Starting a loop of unknown length, which cannot be unrolled.
 START = 8
+# The compiler unrolls a scalar loop up to this long. Its positions become constants, which leaves this share.
+LONGEST_UNROLLED, UNROLLED_SHARE = 16, 0.6
 
 
 class _Move(NamedTuple):
@@ -113,7 +115,10 @@ class _Nest:
         """For each element, with vectors along no axis, one, or two of which the first is transposed."""
         if not axes:
             moves = (DENSE_MOVE.scalar + move.addressing(-1).scalar for move in self.moves)
-            return self._starts(None, 1) + sum(moves) + sum(each.scalar for each in self.others)
+            is_unrolled = 0 < (static(self.sizes[-1]) or 0) <= LONGEST_UNROLLED
+            steps = sum(moves) + sum(each.scalar for each in self.others)
+            is_plain = self.kept == len(self.sizes) and STEPS["exp"] not in self.others
+            return self._starts(None, 1) + steps * (UNROLLED_SHARE if is_unrolled and is_plain else 1)
         filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / lanes) for axis in axes]
         turned = [move for move in self.moves if len(axes) > 1 and move.is_transposed(*axes)]
         moves = (DENSE_MOVE.vector if move in turned else _vector_move(move, axes[-1], lanes) for move in self.moves)

@@ -158,9 +158,9 @@ def test_functions_in_our_loops_are_within_three_ulps(name):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_formula_that_would_branch_gathers_into_vectors(dynamic):
-    fn = lambda x: F.pad(x, (2, 2), "reflect")[..., :9].exp().amax(-1)
+    fn = lambda x: F.pad(x, (2, 2), "reflect")[..., :16].exp().amax(-1)
     result = check(
-        fn, torch.randn(2, 3, 41) - 2, also=[(torch.randn(4, 9, 50),)] * dynamic, fires=None, dynamic=dynamic
+        fn, torch.randn(2, 3, 81) - 2, also=[(torch.randn(4, 9, 90),)] * dynamic, fires=None, dynamic=dynamic
     )
     (kernel,) = result.kernels
     assert ("return decomps::gather_lanes<" in kernel.source) == HAS_VECTORS
@@ -190,10 +190,9 @@ def test_a_result_of_ours_is_transposed_in_tiles_of_changing_size():
 @on_each_vector_unit
 def test_a_scalar_loop_of_ours_does_not_branch_on_its_data():
     def fn(x):
-        windows = x.unfold(2, 3, 7)
-        return windows.relu(), windows.where(windows > 1, windows * 2)
+        return F.avg_pool1d(x.relu() + x.where(x > 1, x * 2), 2, 8, 1)
 
-    x = torch.randn(2, 3, 370).round()
+    x = torch.randn(2, 3, 20).round()
     x[0, 0, ::3], x[0, 1], x[1, 0, ::5] = torch.nan, -torch.inf, -0.0
     source = "".join(kernel.source.rpartition('extern "C"')[2] for kernel in check(fn, x, fires=None).kernels)
     assert "decomps::relu(" in source and "decomps::pick(" in source
@@ -216,3 +215,8 @@ def test_a_formula_whose_rule_is_off_keeps_stocks_loop():
     fn, x = lambda x: F.avg_pool1d(x.relu(), 2, 8, 1), torch.randn(2, 3, 370)
     with compiling("generated"), inductor_decomps.disabled("resize"):
         assert not any("decomps::" in kernel.source for kernel in run(fn, x).kernels)
+
+
+def test_threads_of_loops_that_share_outer_loops_of_changing_size():
+    fn = lambda x: F.interpolate(x.flip(-1), (13, 14), mode="bilinear").amax(-1)
+    check(fn, channels_last(torch.randn(64, 3, 14, 130)).requires_grad_(), fires="linear", dynamic=True)

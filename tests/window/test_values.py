@@ -452,3 +452,10 @@ def test_a_costly_function_of_a_strided_operand_is_computed_in_vectors():
         lambda x: F.max_pool2d(x[..., ::2].sigmoid(), 2, 2, 1), torch.randn(2, 3, 6, 75), fires="max pooling"
     )
     assert ("= decomps::inline_sigmoid(" in result.kernels[0].source) == HAS_VECTORS
+
+
+@pytest.mark.parametrize(("count", "dynamic"), [(1, True), (7, False)])
+def test_a_sequence_of_wide_pixels_is_pooled_adaptively_down_a_column(count, dynamic):
+    fn = lambda x: F.adaptive_max_pool1d(x, count, return_indices=True)
+    result = check(fn, channels_last(special_values(2, 19, 50)), fires="all its channels", dynamic=dynamic)
+    assert any(f", {count} }}, {{ 1, 1 }} }};" in kernel.source for kernel in result.kernels)

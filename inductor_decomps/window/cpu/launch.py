@@ -106,12 +106,25 @@ def unpool(call: Unpool[TensorBox]) -> TensorBox:
 
 def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[TensorBox | None]:
     if isinstance(call, AdaptiveMaxPool):
+        if column := _as_one_column(call):
+            size = [*call.image.get_size()[:2], *call.windows]
+            return [each and inductor.lower(torch.ops.aten.view.default, each, size) for each in _max_pool(column)]
         call = _as_one_line(call)
     if short_lines.takes_pixels(call.image, call.windows[-1]):
         return short_lines.in_pixels(
             "window", call.image, lambda image: _max_pool(call.replace(image=image, channels_last=True))
         )
     return _max_pool(call)
+
+
+def _as_one_column(call: AdaptiveMaxPool[TensorBox]) -> AdaptiveMaxPool[TensorBox] | None:
+    """Of a sequence of wide pixels. The kernel goes down its lines in vectors, and would hold one line whole."""
+    image = Operand(call.image)
+    is_a_sequence = all(length == 1 for length in (*image.size[2:-1], *call.windows[:-1])) and len(call.windows) > 1
+    if not is_a_sequence or hint(image.size[1]) < WIDE_ROW or not image.is_dense_along(1):
+        return None
+    turned = inductor.lower(torch.ops.aten.view.default, call.image, [*image.size[:-2], image.size[-1], 1])
+    return call.replace(image=turned, windows=[*call.windows[:-2], call.windows[-1], 1])
 
 
 def _as_one_line(call: AdaptiveMaxPool[TensorBox]) -> AdaptiveMaxPool[TensorBox]:
