@@ -14,7 +14,7 @@ from ...graph.builder import Builder
 from ...graph.cost import estimate, has_a_costly_step
 from ...graph.nodes import arguments, calls, same, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
-from ...graph.taps import are_few_strided_taps
+from ...graph.small_windows import are_few_strided_taps
 from ...graph.views import fill_value
 from ..claims import MOST_ADDED_TAPS
 from ..ops import SeparableFilter

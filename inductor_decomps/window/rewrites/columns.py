@@ -1,6 +1,6 @@
-"""`F.unfold` as a formula. Its columns are flat, so a loop over them must divide to find each tap.
+"""`F.unfold` as a formula. Its columns are flat, and stock/loop_splits.py takes their axes apart again in each loop.
 
-stock/loop_splits.py takes the axes apart again if their sizes are fixed. A transposed copy does so at any size.
+A transposed copy is made with its axes apart from the start, so that Inductor can choose their order.
 """
 
 from collections.abc import Callable

@@ -14,7 +14,7 @@ from ...graph.cost import estimate, has_a_costly_step, static_size
 from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
-from ...graph.taps import are_few_strided_taps
+from ...graph.small_windows import are_few_strided_taps
 from ...hooks.internals import tree_leaves
 from .. import claims, reductions
 from ..cpu.schedule import WIDE_PIXEL

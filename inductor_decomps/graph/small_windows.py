@@ -13,7 +13,7 @@ from .cost import estimate, has_a_costly_step, static_size
 from .layouts import pixel_width
 from .nodes import FLIP, is_cheap, producers, value
 
-MOST_UNROLLED_TAPS = 9
+MOST_STRIDED_TAPS = 9
 # Overlapping windows need this many in a line. With fewer, a kernel gains by taking several planes together.
 FEWEST_WINDOWS = 16
 
@@ -30,7 +30,7 @@ def are_few_strided_taps(image: Node, kernel: Sequence[int], strides: Sequence[i
     """Of windows on planes. Each tap must be picked from whole vectors, or else the kernel would gather too."""
     tensor = value(image)
     axes = [axis for axis in range(len(kernel)) if estimate(tensor.shape[2 + axis]) > 1]
-    if not axes or math.prod(kernel) > MOST_UNROLLED_TAPS or pixel_width(tensor) > 1:
+    if not axes or math.prod(kernel) > MOST_STRIDED_TAPS or pixel_width(tensor) > 1:
         return False
     line = min(axes, key=lambda axis: estimate(tensor.stride(2 + axis)))
     gap = _least_step(image)
