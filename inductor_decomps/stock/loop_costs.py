@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
+from torch._inductor.codegen.cpp import stride_at_vec_range
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
@@ -42,13 +43,10 @@ class _Move(NamedTuple):
     """A load, a store, or a position that is used as a number."""
 
     op: str
-    steps: list[Any]  # along each axis, or None where they are uneven
+    steps: list[Any]  # from lane to lane along each axis, or None where they are uneven
+    addressing: list[Cycles]  # what finding an element adds, along each axis
     is_float: bool
     is_masked: bool
-    divides: bool  # or else its uneven steps are those of a clamp or a reflection
-
-    def addressing(self, axis: int) -> Cycles:
-        return FREE if self.steps[axis] is not None else DIVISION if self.divides else CLAMP
 
     def is_transposed(self, outer: int, inner: int) -> bool:
         """In a loop by tiles. Under a mask it is gathered instead."""
@@ -58,7 +56,8 @@ class _Move(NamedTuple):
 class Nest:
     """What a loop nest does for each element."""
 
-    def __init__(self, bodies: Sequence[Any]) -> None:
+    def __init__(self, bodies: Sequence[Any], lanes: int) -> None:
+        self.lanes = lanes
         kept, reduced = max((body.sizes for body in bodies), key=lambda each: len(each[1]))
         self.sizes, self.kept = [*kept, *reduced], len(kept)
         self.lengths = [max(hint(size), 1) for size in self.sizes]
@@ -74,41 +73,52 @@ class Nest:
             if op in ("load", "store", "index_expr"):
                 index = body.indexing_exprs[node.args[1 if op == "index_expr" else 2].args[0]]
                 is_float = op != "index_expr" and V.graph.get_dtype(node.args[1]) == torch.float
-                steps = [step_of(index, counter) for counter in counters]
-                divides = any(part.has(*counters) for part in index.atoms(FloorDiv, ModularIndexing))
-                self.moves.append(_Move(op, steps, is_float, node.graph is not body.root_block.graph, divides))
+                steps = [_lane_step(index, counter, self.lanes) for counter in counters]
+                addressing = [_addressing(index, counter) for counter in counters]
+                self.moves.append(_Move(op, steps, addressing, is_float, node.graph is not body.root_block.graph))
             elif op == "masked" or (node.op == "call_method" and op != "store_reduction"):
                 self.others.append(STEPS.get(op, PLAIN))
 
     def gathers(self, axis: int) -> int:
         return sum(move.op != "index_expr" and move.steps[axis] not in (0, 1) for move in self.moves)
 
-    def _starts(self, axis: int | None, lanes: int) -> float:
+    def _starts(self, axis: int | None) -> float:
         """What starting the innermost loop adds to each of its steps."""
-        steps = math.ceil(self.lengths[-1] / (lanes if axis == len(self.sizes) - 1 else 1))
+        steps = math.ceil(self.lengths[-1] / (self.lanes if axis == len(self.sizes) - 1 else 1))
         return START / steps if static(self.sizes[-1]) is None else 0
 
-    def cost(self, axes: Sequence[int], lanes: int) -> float:
+    def cost(self, axes: Sequence[int]) -> float:
         """For each element, with vectors along no axis, one, or two of which the first is transposed."""
         if not axes:
-            moves = (DENSE_MOVE.scalar + move.addressing(-1).scalar for move in self.moves)
+            moves = (DENSE_MOVE.scalar + move.addressing[-1].scalar for move in self.moves)
             is_unrolled = 0 < (static(self.sizes[-1]) or 0) <= LONGEST_UNROLLED
             steps = sum(moves) + sum(each.scalar for each in self.others)
             is_plain = self.kept == len(self.sizes) and COSTLY not in self.others
-            return self._starts(None, 1) + steps * (UNROLLED_SHARE if is_unrolled and is_plain else 1)
-        filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / lanes) for axis in axes]
+            return self._starts(None) + steps * (UNROLLED_SHARE if is_unrolled and is_plain else 1)
+        filled = [self.lengths[axis] / math.ceil(self.lengths[axis] / self.lanes) for axis in axes]
         turned = [move for move in self.moves if len(axes) > 1 and move.is_transposed(*axes)]
-        moves = (DENSE_MOVE.vector if move in turned else _vector_move(move, axes[-1], lanes) for move in self.moves)
-        vector = 1 + self._starts(axes[-1], lanes) + sum(moves) + sum(each.vector for each in self.others)
+        moves = (DENSE_MOVE.vector if move in turned else self._vector_move(move, axes[-1]) for move in self.moves)
+        vector = 1 + self._starts(axes[-1]) + sum(moves) + sum(each.vector for each in self.others)
         folds = FOLD / math.prod(self.lengths[self.kept :]) if axes[-1] >= self.kept else 0
         return vector / filled[-1] + TILE * len(turned) / math.prod(filled) + folds
 
+    def _vector_move(self, move: _Move, axis: int) -> float:
+        step = move.steps[axis]
+        if step in (0, 1) or (move.op == "index_expr" and step is not None):
+            return DENSE_MOVE.vector
+        if move.op == "load" and move.is_float and is_short_step(step):
+            return 1 + abs(int(step))
+        lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
+        return self.lanes * (lane + move.addressing[axis].vector)
 
-def _vector_move(move: _Move, axis: int, lanes: int) -> float:
-    step = move.steps[axis]
-    if step in (0, 1) or (move.op == "index_expr" and step is not None):
-        return DENSE_MOVE.vector
-    if move.op == "load" and move.is_float and is_short_step(step):
-        return 1 + abs(int(step))
-    lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
-    return lanes * (lane + move.addressing(axis).vector)
+
+def _lane_step(index: sympy.Expr, counter: sympy.Symbol, lanes: int) -> sympy.Expr | None:
+    """A quotient or a remainder by a whole number of vectors is even within each."""
+    step = stride_at_vec_range(index, counter, lanes)
+    return None if step.has(counter) else step
+
+
+def _addressing(index: sympy.Expr, counter: sympy.Symbol) -> Cycles:
+    if step_of(index, counter) is not None:
+        return FREE
+    return DIVISION if any(part.has(counter) for part in index.atoms(FloorDiv, ModularIndexing)) else CLAMP

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch._inductor import config
 from torch._inductor.codegen.cpp import _get_loop_body
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from ..codegen.inductor import static
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
@@ -19,21 +20,18 @@ from .loop_costs import Nest
 MOST_GATHERS = 27
 # The costs are rough, so stock's choice stands unless another seems this many times as fast.
 MARGIN = 1.25
-# Two forms of a loop are compared for vectors this wide.
-LANES = 16
 
 
 def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
     """In place of `TilingSelect.select_tiling`, which gives the lanes and the axes. Newer torch gives more."""
     factors, axes, *rest = stock(selector, functions, sizes)
     bodies = _get_loop_body(functions)
-    nest = Nest(bodies)
     if any(body.indirect_vars for body in bodies):
-        axes = _for_gathered_rows(bodies, nest, axes, factors[0]) if axes else []
+        axes = _for_gathered_rows(bodies, Nest(bodies, factors[0]), axes) if axes else []
     else:
         with config.patch({"cpp.enable_tiling_heuristics": False}):
             factors, dense, *_ = stock(selector, functions, sizes)
-        axes = _cheapest(nest, _choices(bodies, nest, dense), axes, factors[0]) if dense else []
+        axes = _cheapest(bodies, Nest(bodies, factors[0]), axes, dense) if dense else []
     return factors[:1] * len(axes), axes, *rest
 
 
@@ -50,13 +48,14 @@ def _choices(bodies: Sequence[Any], nest: Nest, dense: Sequence[int] = ()) -> li
     return [[], *(each for each in vectors if nest.gathers(each[-1]) <= MOST_GATHERS)]
 
 
-def _cheapest(nest: Nest, choices: list[list[int]], stocks: list[int], lanes: int) -> list[int]:
-    return min([stocks, *choices], key=lambda axes: nest.cost(axes, lanes) * (1 if axes == stocks else MARGIN))
+def _cheapest(bodies: Sequence[Any], nest: Nest, stocks: list[int], dense: list[int]) -> list[int]:
+    choices = [stocks, *_choices(bodies, nest, dense)]
+    return min(choices, key=lambda axes: nest.cost(axes) * (1 if axes == stocks else MARGIN))
 
 
 def least_cost(bodies: Sequence[Any]) -> float:
-    nest = Nest(bodies)
-    return min(nest.cost(axes, LANES) for axes in _choices(bodies, nest))
+    nest = Nest(bodies, pick_vec_isa().nelements() if pick_vec_isa() else 1)
+    return min(map(nest.cost, _choices(bodies, nest)))
 
 
 def may_reduce_along_any(bodies: Sequence[Any]) -> bool:
@@ -65,7 +64,7 @@ def may_reduce_along_any(bodies: Sequence[Any]) -> bool:
     return all(node.args[3] in ("sum", "max", "min") for node in reductions)
 
 
-def _for_gathered_rows(bodies: Sequence[Any], nest: Nest, axes: list[int], lanes: int) -> list[int]:
+def _for_gathered_rows(bodies: Sequence[Any], nest: Nest, axes: list[int]) -> list[int]:
     """Such a loop waits for memory, so its cycles say little."""
     steps = {step for body in bodies for step in body.op_counts}
     goes_by_lanes = ("masked" in steps or "isnan" in steps) and steps.isdisjoint(COSTLY_FUNCTIONS)
@@ -74,7 +73,7 @@ def _for_gathered_rows(bodies: Sequence[Any], nest: Nest, axes: list[int], lanes
         return []
     # Stock counts loads, so it may take its vectors along a table of positions and not the rows that those name.
     along_rows = max(set.intersection(*(_dense_axes(body) for body in bodies if body.indirect_vars)), default=None)
-    return axes if along_rows is None or along_rows in axes or nest.lengths[along_rows] < lanes else [along_rows]
+    return axes if along_rows is None or along_rows in axes or nest.lengths[along_rows] < nest.lanes else [along_rows]
 
 
 def _dense_axes(body: Any) -> set[int]:

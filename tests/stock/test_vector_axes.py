@@ -94,3 +94,10 @@ def test_a_negative_size_is_divided_as_python_does():
     others = [(torch.randn(2, 3, width),) for width in (50, 51, 57, 58, 43)]
     result = check(fn, torch.randn(2, 3, 41), also=others, fires=None, dynamic=True)
     assert "div_floor_integer(" in loops_of(result) and ("decomps::" in loops_of(result) or not HAS_VECTORS)
+
+
+def test_a_remainder_by_whole_vectors_keeps_them():
+    """As where the heads of deformable attention are joined."""
+    fn = lambda x: F.interpolate(x, (5, 32), mode="bilinear").transpose(1, 2).flatten(2).relu()
+    result = check(fn, torch.randn(2, 4, 9, 40), fires="linear")
+    assert ("clamp_min(" in loops_of(result)) == HAS_VECTORS
