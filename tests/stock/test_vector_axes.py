@@ -77,11 +77,11 @@ def test_no_loop_is_split_if_its_rule_is_off():
 
 @pytest.mark.skipif(not HAS_VECTORS, reason="Inductor writes no vector code here")
 def test_vectors_go_along_the_windows_and_not_along_a_few_taps():
-    result = check(lambda x: F.unfold(x, 3, padding=1).sum(1), torch.randn(2, 1, 7, 64), fires=None)
+    result = check(lambda x: F.unfold(x, 3, padding=1).sum(1), torch.randn(2, 1, 7, 60), fires=None)
     steps = dict(
         re.findall(r"x\d<static_cast<int64_t>\((\d+)L\); x\d\+=static_cast<int64_t>\((\d+)L", loops_of(result))
     )
-    assert steps["3"] == "1" and steps["64"] != "1"
+    assert steps["3"] == "1" and steps["60"] != "1"
 
 
 def test_a_short_vector_of_positions_is_stored_whole():
