@@ -55,7 +55,9 @@ def is_gathered(node: Node) -> bool:
     image = value(resize.image)
     steps = [estimate(source) / estimate(value_of(size)) for source, size in zip(image.shape[2:], resize.size)]
     inner = pixel_width(image) if pixel_width(image) > (MOST_SPLIT_CHANNELS if len(steps) == 1 else 1) else 1
-    if inner >= WIDE_PIXEL and _has_tables(resize) and _suits_wide_pixels(node, steps):
+    if inner >= LANES and not _has_tables(resize):  # the kernel copies whole pixels
+        return False
+    if inner >= WIDE_PIXEL and _suits_wide_pixels(node, steps):
         return True
     if resize.picks:
         return _suits_picks(node, steps, inner)

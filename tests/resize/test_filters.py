@@ -251,9 +251,10 @@ def test_means_that_the_kernels_lose_on_are_declined(pool, reason, is_atens):
     assert reason in result.reasons[0] and bool(result.graphs[0].aten_calls) == is_atens
 
 
-def test_the_gradient_of_means_that_are_far_apart_is_atens():
-    result = check(lambda x: F.avg_pool2d(x, 3, 8, 1), torch.randn(2, 3, 20, 150, requires_grad=True), fires=None)
-    assert result.aten_calls == ["aten.avg_pool2d_backward"]
+@pytest.mark.parametrize(("size", "is_atens"), [((80, 150), True), ((20, 150), False), ((2000, 7), False)])
+def test_the_gradient_of_means_that_are_far_apart_is_atens_if_it_is_large_and_wide(size, is_atens):
+    result = check(lambda x: F.avg_pool2d(x, 3, 8, 1), torch.randn(2, 3, *size, requires_grad=True), fires=None)
+    assert result.aten_calls == ["aten.avg_pool2d_backward"] * is_atens
 
 
 @pytest.mark.parametrize("stride", [2, 3])
