@@ -27,7 +27,7 @@ LONG_LINE = 64
 MOST_ASKED_TAPS = 64
 # A whole plane of up to this many pixels is a generated reduction, unless our kernel can find positions that are read.
 LARGEST_REDUCED_PLANE = 256
-# Up to this many taps, one loop that compares each in turn is faster than reductions.
+# A loop of maxima unrolls up to this many taps.
 MOST_UNROLLED_TAPS = 9
 # Up to this many, a loop of maxima is faster than the kernel, even if it must mask the padding.
 MOST_MAXIMA = 4

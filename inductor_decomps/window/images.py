@@ -52,6 +52,12 @@ def batched(tensor: Tensor, dims: int) -> Tensor:
     return tensor if tensor.dim() == dims else tensor[None]
 
 
+def as_eager_pools(results: tuple[Tensor, Tensor], is_batched: bool) -> tuple[Tensor, Tensor]:
+    """A kernel gives a batch, and 32-bit positions."""
+    values, index = results
+    return (values, index.long()) if is_batched else (values[0], index[0].long())
+
+
 def windows_of(size: Sequence[Any], *given: Sequence[int], ceil_mode: bool = False) -> Windows[Any]:
     """Takes the kernel, the stride, the dilation and the padding, each with one entry or one for each axis."""
     how = [[*each] * (len(size) // len(each)) for each in given]

@@ -20,6 +20,7 @@ from ...graph.nodes import same
 from ...hooks.internals import suggest_memory_format
 from .. import claims, reductions
 from ..images import (
+    as_eager_pools,
     batched,
     is_channels_last,
     pooled_windows,
@@ -48,8 +49,7 @@ def _why_not_by_lines(windows: Windows[Any], image: Tensor) -> str | None:
 
 
 def _pooled(call: MaxPool[Tensor] | AdaptiveMaxPool[Tensor], image: Tensor) -> tuple[Tensor, Tensor]:
-    values, index = call.run()
-    return (values, index.long()) if call.image is image else (values[0], index[0].long())
+    return as_eager_pools(call.run(), call.image is image)
 
 
 def _result_like(image: Tensor, size: Sequence[Any], channels_last: bool) -> Tensor:

@@ -18,7 +18,15 @@ from ...graph.small_windows import are_few_strided_taps
 from ...hooks.internals import tree_leaves
 from .. import claims, reductions
 from ..cpu.schedule import WIDE_PIXEL
-from ..images import batched, is_channels_last, pooled_windows, why_no_pixel, why_no_positions, why_unfit
+from ..images import (
+    as_eager_pools,
+    batched,
+    is_channels_last,
+    pooled_windows,
+    why_no_pixel,
+    why_no_positions,
+    why_unfit,
+)
 from ..ops import AdaptiveMaxPool, MaxPool, ScannedMaxPool, Windows
 
 BY_MAXIMA = "maxima of each window's taps, in its readers' loops"
@@ -51,11 +59,8 @@ class _Declined(NamedTuple):
 
     def by_scanning(self, image: Tensor) -> Any:
         geometry, channels_last = self.windows(image).geometry, is_channels_last(image, self.rank)
-        return self._as_eager(ScannedMaxPool(*geometry, batched(image, self.rank + 2), channels_last).run(), image)
-
-    def _as_eager(self, results: tuple[Tensor, Tensor], image: Tensor) -> Any:
-        values, index = results
-        return (values, index.long()) if image.dim() == self.rank + 2 else (values[0], index[0].long())
+        call = ScannedMaxPool(*geometry, batched(image, self.rank + 2), channels_last)
+        return as_eager_pools(call.run(), call.image is image)
 
     def by_tiles(self, image: Tensor) -> Any:
         """Windows that lie side by side are the adaptive windows of the part that they cover."""
@@ -66,7 +71,7 @@ class _Declined(NamedTuple):
         for dim in range(self.rank - 1, 0, -1):  # each line has lost its end, and then each plane
             step = math.prod(windows.size[dim + 1 :])
             index = index + index // (covered[dim] * step) * ((windows.size[dim] - covered[dim]) * step)
-        return self._as_eager((values, index), image)
+        return as_eager_pools((values, index), image.dim() == self.rank + 2)
 
 
 def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node) -> Replacement:
