@@ -76,9 +76,10 @@ def test_a_resize_of_bytes_is_exact_at_any_ratio(channels, mode, antialias):
         pytest.param(torch.float32, 3, "bilinear", marks=full),
     ],
 )
-def test_a_warp_with_whole_vectors_inside_the_image_at_its_edge_and_outside(dtype, channels, mode):
+@pytest.mark.parametrize("flipped", [[], [2], pytest.param([1, 3], marks=full)], ids=str)
+def test_a_warp_with_whole_vectors_inside_the_image_at_its_edge_and_outside(dtype, channels, mode, flipped):
     def fn(x, grid):
-        return F.grid_sample(x.float(), grid, mode, align_corners=True)
+        return F.grid_sample((x.flip(flipped) if flipped else x).float(), grid, mode, align_corners=True)
 
     def case(h, w, zoom):
         theta = torch.tensor([[1.0, 0.02, 0], [-0.03, 1, 0]]).expand(2, 2, 3) * zoom

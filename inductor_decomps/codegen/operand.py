@@ -208,7 +208,8 @@ class Strided:
         return cls(stored.get_name(), stored.get_dtype(), size, [sympy.S.Zero, *strides], lambda at: at * batch, [])
 
     @classmethod
-    def find(cls, tensor: ir.TensorBox) -> "Strided | None":
+    def find(cls, tensor: ir.TensorBox, may_be_flipped: bool = False) -> "Strided | None":
+        """A flipped axis has a negative stride."""
         operand = Operand(tensor)
         load, scalings = _peel(operand.trace().result)
         if load is None or V.graph.is_unspec_arg(load.args[0]):
@@ -222,7 +223,7 @@ class Strided:
         rest = sympy.expand(offset - sum(stride * symbol for stride, symbol in zip(strides, others)))
         if any(part.has(*others) for part in [rest, *strides]) or any(stride.has(batch) for stride in strides):
             return None
-        if any(stride.is_negative for stride in strides):
+        if not may_be_flipped and any(stride.is_negative for stride in strides):
             return None
 
         def start(at: sympy.Expr) -> sympy.Expr:

@@ -22,6 +22,8 @@ aten = torch.ops.aten
 
 # With fewer channels, a sum's vectors would be part empty. With fewer reads of a pixel, copying it does not pay.
 FEWEST_SUMMED_CHANNELS, FEWEST_SUMMED_READS = 8, 1
+# With fewer additions to a pixel, summing an image's gradient channels last does not repay transposing it in C++.
+FEWEST_TRANSPOSED_READS = 0.25
 
 
 def _backend(tensor: TensorBox) -> ModuleType:
@@ -108,7 +110,8 @@ def _theta_gradient(warp: ops.SampleThetaGradient[TensorBox]) -> TensorBox:
 @lowers(ops.SampleTransposed)
 def _sample_transposed(warp: ops.SampleTransposed[TensorBox]) -> TensorBox:
     sampling, grad = Sampling.of(warp, warp.size, warp.grad.get_dtype()), Operand(warp.grad)
-    channels_last = warp.channels_last or grad.is_dense_along(1)
+    is_filled = uses_triton(sampling.device) or sampling.shape(False).example_reads >= FEWEST_TRANSPOSED_READS
+    channels_last = warp.channels_last or (grad.is_dense_along(1) and is_filled)
     return _recorded(*_backend(warp.grad).transposed(sampling, grad, channels_last, warp.dtype))
 
 

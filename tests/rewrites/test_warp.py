@@ -251,11 +251,12 @@ def test_sample_by_formula():
     [
         lambda x, grid: warp(x, grid),
         lambda x, grid: warp(x.double(), grid.double()),
+        lambda x, grid: warp(x.flip(3), grid),
         lambda x, grid: warp(x[..., :9, :9].sigmoid(), grid),
         lambda x, grid: (warp(image := x.sigmoid(), grid), image),
         lambda x, grid: F.grid_sample(x.sigmoid(), grid, "bicubic", align_corners=False),
     ],
-    ids=["stored", "cast", "small", "also returned", "bicubic"],
+    ids=["stored", "cast", "flipped", "small", "also returned", "bicubic"],
 )
 def test_samples_that_keep_their_kernel(fn):
     with pytest.raises(AssertionError, match="changed nothing"):

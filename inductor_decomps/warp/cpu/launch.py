@@ -37,7 +37,7 @@ def _tiling(warp: Sampling, plan: PointLanes | ChannelLanes, sums_lines: bool = 
 
 def _reading(warp: Sampling, tensor: TensorBox, keeps_channels: bool, sums_lines: bool = False) -> dict[str, Any]:
     """The template's arguments for a kernel that reads the image."""
-    image = Strided.find(tensor)
+    image = Strided.find(tensor, may_be_flipped=True)
     is_last = sums_lines or (image.is_unit_stride(1) if image else Operand(tensor).is_dense_along(1))
     plan = schedule(warp.shape(is_last, image), keeps_channels, thread_count())
     if isinstance(plan, ChannelLanes) and plan.gathers_few and image:

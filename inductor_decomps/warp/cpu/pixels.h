@@ -45,7 +45,7 @@ template <class W> struct Taps {
 template <class W, class S, class G>
 DECOMPS_INLINE void prefetch_box(const S* first, int64_t channels, const G& image, const W* w, int64_t left, int l) {
   if (left <= LANES || w[1].placement == OUTSIDE) return;
-  if (std::abs(w[1].offset[l] - w[1].offset[l ^ 1]) < 4 * image.stride[1]) return;
+  if (std::abs(w[1].offset[l] - w[1].offset[l ^ 1]) < 4 * std::abs(image.stride[1])) return;
   UNROLLED_BY(4, row, W::ROWS)
     for (int64_t c = 0; c < W::TAPS * channels; c += 64 / sizeof(S))
       __builtin_prefetch(first + w[1].offset[l] + image.row_step(row) + c, 0, 2);

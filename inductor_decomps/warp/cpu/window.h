@@ -57,7 +57,7 @@ template <int R, int K> struct Geometry {
   DECOMPS_INLINE int64_t row_step(int row) const { return step(1, row % K) + (R == 3 ? step(R - 1, row / K) : 0); }
   DECOMPS_INLINE bool fits_32_bits() const {
     int64_t extent = 0;
-    UNROLLED(a, R) extent += size[a] * stride[a];
+    UNROLLED(a, R) extent += size[a] * std::abs(stride[a]);
     return extent <= INT32_MAX;
   }
 };

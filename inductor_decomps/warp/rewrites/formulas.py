@@ -4,14 +4,20 @@ from torch.fx import Node
 
 from ...codegen.devices import uses_triton
 from ...graph.cost import has_a_costly_step, repays
-from ...graph.nodes import base_of, is_computed, value, view_chain
+from ...graph.nodes import FLIP, base_of, is_computed, operand, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import only_feed
 from ..ops import BILINEAR, NEAREST, TAPS, Sample
 from ..reference import sample_by_one_gather
 
-# Inductor's loops store this many pixels in the time that they take to gather one.
-STORES_FOR_A_TAP = 16
+# Inductor's loops store this many pixels in the time that they take longer than the kernel to gather one.
+STORES_FOR_A_TAP = 4
+
+
+def _must_be_stored(image: Node) -> bool:
+    """For the kernel, which reads a flipped tensor in place."""
+    base = base_of(image)
+    return _must_be_stored(operand(base)) if base.target is FLIP else is_computed(image)
 
 
 @rewrite(Sample)
@@ -23,7 +29,7 @@ def sample_by_formula(node: Node) -> Outcome:
     sample: Sample[Node] = Sample.read(node)
     if len(sample.points) != 2 or sample.mode not in (NEAREST, BILINEAR) or uses_triton(value(node).device):
         return None
-    if not is_computed(sample.image) or not only_feed(view_chain(sample.image), [node]):
+    if not _must_be_stored(sample.image) or not only_feed(view_chain(sample.image), [node]):
         return None
     taps = value(node).numel() * TAPS[sample.mode] ** 2
     if not repays(STORES_FOR_A_TAP * taps, value(base_of(sample.image)).numel()):
