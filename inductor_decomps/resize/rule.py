@@ -4,7 +4,7 @@ from ..rules import Rule
 from . import decompose, lower, means, reference, scipy_filters, splines  # noqa: F401 (lowerings and references register themselves)
 from .checks import CHECKS
 from .ops import Resample, SeparableFilter
-from .rewrites import convolutions, layouts, parts, passes, reductions, small_means, stacks
+from .rewrites import convolutions, layouts, parts, passes, reductions, small_means, stacks, volumes
 
 RULE = Rule(
     checks=CHECKS,
@@ -29,6 +29,7 @@ RULE = Rule(
             parts.sum_before_filtering,
             reductions.fuse_reductions,
             small_means.add_few_taps,
+            volumes.shrink_planes_first,
         ),
         "Lines are read in memory order": (
             layouts.follow_memory_order,

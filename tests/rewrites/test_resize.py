@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
+from harness.compare import LAYOUTS, check
 from tests.rewrites.support import changes, image, rand
 
 
@@ -91,6 +92,40 @@ def test_follow_memory_order():
 + v4 = permute(v3, [0, 1, 3, 2])
 + v5 = clone(v4)""",
     )
+
+
+def deepened(x, size=(14, 3, 5), align_corners=False):
+    return F.interpolate(x, size, mode="trilinear", align_corners=align_corners)
+
+
+def test_shrink_planes_first():
+    assert "size=[4, 3, 5]" in changes("shrink_planes_first", deepened, rand(2, 3, 4, 9, 20))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_planes_are_shrunk_first_for_a_crop_and_with_aligned_corners(layout, dynamic):
+    fn = lambda x: (deepened(x)[:, :, 2:9] * 2, deepened(x * 3, align_corners=True))
+    found = changes("shrink_planes_first", fn, LAYOUTS[layout](rand(2, 3, 4, 9, 20)), dynamic=dynamic)
+    assert sum(line.startswith("+") and "= Resample(" in line for line in found.splitlines()) == 4
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_infinity_spreads_no_further_in_two_steps(dynamic):
+    x = rand(2, 3, 4, 9, 20)
+    x[0, 1, 1, 3, 9], x[1, 2, 3, 1, 1] = torch.inf, torch.nan
+    result = check(lambda x: deepened(x, (14, 4, 7)), x, fires="planes shrunk", dynamic=dynamic)
+    assert result.results[0].isinf().any() and result.results[0].isnan().any()
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"),
+    [((4, 3, 5), torch.float32), ((14, 9, 20), torch.float32), ((14, 3, 5), torch.bfloat16)],
+    ids=["no deeper", "no smaller", "rounded"],
+)
+def test_volumes_that_are_resized_in_one_step(size, dtype):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("shrink_planes_first", lambda x: deepened(x, size), rand(2, 3, 4, 9, 20).to(dtype))
 
 
 def test_resize_along_long_axis():
