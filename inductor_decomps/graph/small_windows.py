@@ -13,7 +13,8 @@ from .cost import estimate, has_a_costly_step, static_size
 from .layouts import pixel_width
 from .nodes import FLIP, is_cheap, producers, value
 
-MOST_STRIDED_TAPS = 9
+# The second is for windows that hardly overlap, in lines that a kernel would first have to gather.
+MOST_STRIDED_TAPS, MOST_GATHERED_TAPS = 9, 16
 # Overlapping windows need this many in a line. With fewer, a kernel gains by taking several planes together.
 FEWEST_WINDOWS = 16
 
@@ -30,10 +31,13 @@ def are_few_strided_taps(image: Node, kernel: Sequence[int], strides: Sequence[i
     """Of windows on planes. Each tap must be picked from whole vectors, or else the kernel would gather too."""
     tensor = value(image)
     axes = [axis for axis in range(len(kernel)) if estimate(tensor.shape[2 + axis]) > 1]
-    if not axes or math.prod(kernel) > MOST_STRIDED_TAPS or pixel_width(tensor) > 1:
+    if not axes or pixel_width(tensor) > 1:
         return False
     line = min(axes, key=lambda axis: estimate(tensor.stride(2 + axis)))
     gap = _least_step(image)
+    if math.prod(kernel) > MOST_STRIDED_TAPS:
+        is_far = strides[line] > LONGEST_PICKED_STEP and math.prod(kernel) <= 2 * math.prod(strides)
+        return is_far and gap > 1 and math.prod(kernel) <= MOST_GATHERED_TAPS and not has_a_costly_step(image)
     is_picked = gap * strides[line] <= LONGEST_PICKED_STEP and None not in map(static_size, tensor.shape[2:])
     if all(length <= stride for length, stride in zip(kernel, strides)):
         return is_picked or gap > 1

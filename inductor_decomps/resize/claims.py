@@ -96,6 +96,13 @@ def gathers_gradient(call: SeparableFilter[Tensor]) -> bool:
     return leaves_long_gaps(call) and estimate(call.slides(call.image.shape)[-1].windows) > 1 and not is_small
 
 
+def spreads_wide_pixels(call: SeparableFilter[Tensor]) -> bool:
+    """Whether stock's loop of a mean's gradient loads each pixel in whole vectors, from its one window."""
+    are_apart = all(slide.kernel <= slide.stride for slide in call.slides(call.image.shape))
+    has_wide_pixels = call.channels_last and estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
+    return are_apart and has_wide_pixels and len(call.dims) == 2 and not uses_triton(call.image.device)
+
+
 def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
     if reason := why_no_filter(call):
         return reason
@@ -117,7 +124,8 @@ def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
     is_static = all(static_size(size) is not None for size in image.shape[1:])
     are_apart = all(slide.kernel <= slide.stride for slide in slides)
     if pixel_width(image) >= FEWEST_TILED_CHANNELS:
-        if is_static and taps <= (MOST_UNROLLED_TAPS if are_apart else MOST_ADDED_PIXELS):
+        is_plain = is_static or (are_apart and not any(call.before))
+        if is_plain and taps <= (MOST_UNROLLED_TAPS if are_apart else MOST_ADDED_PIXELS):
             return True
         return tiles or (len(call.dims) == 1 and not any(call.before) and taps <= LONGEST_TILING_WINDOW)
     if pixel_width(image) > 1:  # it unrolls a narrow pixel

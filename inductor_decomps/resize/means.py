@@ -72,9 +72,11 @@ def _backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> An
     lengths = [forward.image.shape[dim] for dim in forward.dims]
     call = forward.replace(image=grad if is_batched else grad[None], lengths=lengths, transposed=True)
     reason = claims.why_no_mean(call) if _is_valid(forward) else "its windows are single pixels, or may not fit"
+    _, _, _, ceil_mode, *_ = args
+    if not (reason or ceil_mode) and claims.spreads_wide_pixels(call):
+        reason = "stock pools these sizes as fast"
     if not reason:
         return call.run() if is_batched else call.run()[0]
-    _, _, _, ceil_mode, *_ = args
     is_planar = not (call.channels_last or uses_triton(image.device))
     # Stock's gradient is wrong for the windows that `ceil_mode` adds, and its loop takes the gaps a pixel at a time.
     if ceil_mode or (is_planar and _is_valid(forward) and claims.gathers_gradient(call)):

@@ -286,3 +286,11 @@ def test_a_short_mean_of_wide_pixels_along_one_axis_is_stocks():
 def test_a_mean_that_is_cropped_to_short_lines(options):
     fn = lambda x: F.avg_pool2d(x, 3, 2, 1, **options)[..., 1:5] + 1
     check(fn, torch.rand(2, 8, 39, 200), fires="short lines")
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("count_include_pad", [True, False])
+def test_the_gradient_of_wide_pixels_in_one_window_each_is_stocks_unless_that_is_wrong(ceil_mode, count_include_pad):
+    fn = lambda x: F.avg_pool2d(x, 3, 3, 1, ceil_mode, count_include_pad)
+    result = check(fn, channels_last(torch.randn(2, 16, 11, 21)).requires_grad_(), fires=None)
+    assert any("filter transposed" in strategy for strategy in result.strategies) == ceil_mode

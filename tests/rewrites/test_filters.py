@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
-from harness.compare import channels_last
+from harness.compare import channels_last, check
 from tests.rewrites.support import changes, leaf, rand
 
 
@@ -95,6 +95,23 @@ def test_add_few_taps():
     assert "avg_pool2d(in0, [2, 3], [2, 1])" in found
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("padding", "first"), [(0, 0), (0, 3), (2, 1)])
+def test_a_short_crop_of_means_is_added_by_stock(padding, first, dynamic):
+    fn = lambda x: F.avg_pool1d(x, 5, 3, padding)[..., first : first + 8] + 1
+    assert "avg_pool2d(" in changes("add_few_taps", fn, leaf(2, 3, 90), dynamic=dynamic)
+
+
+def test_far_windows_of_a_line_with_gaps_are_added_by_stock():
+    assert "avg_pool2d(" in changes("add_few_taps", lambda x: F.avg_pool1d(x[..., ::2], 13, 8), rand(2, 3, 600))
+
+
+def test_means_whose_last_window_may_be_cut_compile_once():
+    fn = lambda x: F.avg_pool2d(x, 2, (2, 1), ceil_mode=True)
+    result = check(fn, rand(2, 3, 20, 91), also=[(rand(2, 3, 21, 92),)], fires="separable filter", dynamic=True)
+    assert len(result.graphs) == 1
+
+
 def test_store_costly_image():
     fn = lambda x: F.avg_pool2d(x.tanh(), 3, 1, 1)
     assert "Stored(" in changes("store_costly_image", fn, channels_last(rand(2, 16, 5, 9)))
@@ -111,6 +128,8 @@ def test_channels_are_summed_before_a_filter_that_they_share():
 
 NOT_REWRITTEN = {
     "a last window that is cut": ("add_few_taps", lambda x: F.avg_pool2d(x, (2, 3), (2, 1), ceil_mode=True)),
+    "a crop that has padding": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 5), (1, 3), (0, 2))[..., :8] + 1),
+    "far windows of a dense line": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 13), (1, 5))),
     "padded taps": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), 1, (0, 1))),
     "taps at a long stride": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 6), (1, 5))),
     "taps of a costly image": ("add_few_taps", lambda x: F.avg_pool2d(x.tanh(), (1, 3), 1)),

@@ -6,34 +6,53 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
 from ...codegen.devices import uses_triton
 from ...codegen.padding import window_count
 from ...graph.builder import Builder
-from ...graph.cost import estimate, has_a_costly_step
+from ...graph.cost import at_most, estimate, has_a_costly_step, static_size
+from ...graph.layouts import pixel_width
 from ...graph.nodes import arguments, calls, same, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.small_windows import are_few_strided_taps
 from ...graph.views import fill_value
-from ..claims import MOST_ADDED_TAPS
+from ..claims import MOST_ADDED_TAPS, MOST_UNROLLED_TAPS, SHORTEST_LINE
 from ..ops import SeparableFilter
-from ..slides import PADDED
+from ..slides import PADDED, Slide
 
 aten = torch.ops.aten
 
 
 def _is_a_plain_mean(call: SeparableFilter[Node]) -> bool:
-    """Whether all its windows are whole, and lie inside the image."""
+    """Whether all its windows are whole, and lie inside the image. A crop may have left only some."""
     if call.transposed or {*call.divisors} != {PADDED} or any(fill_value(taps) != 1 for taps in call.taps):
         return False
-    shape = value(call.image).shape
-    counts = [
-        window_count(shape[dim], value(taps).shape[1], stride, 0)
-        for dim, taps, stride in zip(call.dims, call.taps, call.strides)
-    ]
-    is_unpadded = all(same(value_of(width), 0) for width in (*call.before, *call.after))
-    return is_unpadded and same(counts, [*map(value_of, call.lengths)])
+    return all(map(_lies_inside, _on_values(call).slides(value(call.image).shape)))
+
+
+def _on_values(call: SeparableFilter[Node]) -> SeparableFilter[Tensor]:
+    return SeparableFilter(*map_arg(call.args, value_of))
+
+
+def _reaches_the_end(slide: Slide) -> bool:
+    return same(slide.windows, window_count(slide.source + slide.before, slide.kernel, slide.stride, 0))
+
+
+def _lies_inside(slide: Slide) -> bool:
+    """A guard on a changing number of windows would compile again whenever `ceil_mode` adds one."""
+    if not at_most(slide.before, 0):
+        return False
+    return _reaches_the_end(slide) or (static_size(slide.windows) is not None and at_most(slide.overhang, 0))
+
+
+def _is_cropped_short(call: SeparableFilter[Node]) -> bool:
+    """Whether a crop has left so few windows in a line that the kernel would mostly start lines."""
+    sizes = _on_values(call)
+    last = sizes.slides(sizes.image.shape)[-1]
+    is_short = not _reaches_the_end(last) and estimate(last.windows) < SHORTEST_LINE and pixel_width(sizes.image) == 1
+    taps = math.prod(estimate(each.shape[1]) for each in sizes.taps)
+    return is_short and taps <= MOST_UNROLLED_TAPS and not has_a_costly_step(call.image)
 
 
 def _has_few_taps(call: SeparableFilter[Node]) -> bool:
@@ -48,18 +67,25 @@ def _has_few_taps(call: SeparableFilter[Node]) -> bool:
 
 @graph_rewrite(SeparableFilter)
 def add_few_taps(graph: Graph) -> Iterator[Outcome]:
-    """SeparableFilter(x, ones(3))  ->  avg_pool(x, 3, 1), for a plain mean of few taps that each load whole vectors."""
+    """SeparableFilter(x, ones(3))  ->  avg_pool(x, 3, 1), for a plain mean of few taps.
+
+    Each tap must load whole vectors, or else a crop must have left short lines.
+    """
     for node in calls(graph, SeparableFilter):
         call: SeparableFilter[Node] = SeparableFilter.read(node)
-        if not uses_triton(value(node).device) and _is_a_plain_mean(call) and _has_few_taps(call):
+        suits = not uses_triton(value(node).device) and (_has_few_taps(call) or _is_cropped_short(call))
+        if suits and _is_a_plain_mean(call):
             yield Miss("stock pools these sizes as fast", node, "Stock compiles it.")
             yield Replacement(node, traced(_by_stock, call))
 
 
 def _by_stock(call: SeparableFilter[Tensor]) -> Tensor:
-    slides = call.slides(call.image.shape)
+    image, slides = call.image, call.slides(call.image.shape)
+    for dim, slide in enumerate(slides, 2):
+        if not (same(slide.before, 0) and _reaches_the_end(slide)):
+            image = aten.slice(image, dim, -slide.before, slide.source + slide.overhang)
     pool = aten.avg_pool2d if len(slides) == 2 else aten.avg_pool3d
-    return pool(call.image, [slide.kernel for slide in slides], [slide.stride for slide in slides])
+    return pool(image, [slide.kernel for slide in slides], [slide.stride for slide in slides])
 
 
 @rewrite(aten.avg_pool2d.default, aten.avg_pool3d.default)
