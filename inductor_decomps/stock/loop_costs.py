@@ -29,6 +29,8 @@ STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.f
 GATHERED, THROUGH_MEMORY = 0.6, 2
 # Finding where an element or a lane lies, if the steps are uneven.
 DIVISION, CLAMP = Cycles(2, 3), Cycles(0.7, 0.7)
+# Counting and comparing the positions of a vector's lanes, which have 64 bits.
+POSITIONS = 4
 # Folding a vector to one number.
 FOLD = 12
 # Transposing a tile, however little of it is filled.
@@ -104,10 +106,12 @@ class Nest:
 
     def _vector_move(self, move: _Move, axis: int) -> float:
         step = move.steps[axis]
-        if step in (0, 1) or (move.op == "index_expr" and step is not None):
+        if move.op == "index_expr" and step is not None:
+            return 0 if step == 0 else POSITIONS
+        if step in (0, 1):
             return DENSE_MOVE.vector
         if move.op == "load" and move.is_float and is_short_step(step):
-            return 1 + abs(int(step))
+            return 1 + abs(int(step)) * (2 if move.is_masked else 1)
         lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
         return self.lanes * (lane + move.addressing[axis].vector)
 

@@ -57,7 +57,7 @@ def _masks_our_gradient(node: Any) -> bool:
 
 
 def _is_of_our_families(node: torch.fx.Node) -> bool:
-    is_ours = node.target in PRIMITIVES or MISSED in node.meta
+    is_ours = node.target in PRIMITIVES or MISSED in node.meta or ADDED in node.meta
     has_our_gradient = node.target is torch.ops.aten.unfold.default
     return is_ours or has_our_gradient or bool(rules.rule_for(str(node.meta.get("original_aten"))))
 

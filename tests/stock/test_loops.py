@@ -45,6 +45,14 @@ def test_a_mask_of_our_gradient_is_loaded_in_vectors(fn):
     assert any("decomps::load_mask<" in kernel.source for kernel in result.graphs[1].kernels) == HAS_VECTORS
 
 
+def test_a_mask_before_a_step_that_a_rewrite_added_is_stored_in_vectors():
+    fn = lambda x: F.interpolate(x.relu(), (30, 50), mode="bilinear").sum(1)
+    with compiling("generated"):
+        result = check(fn, torch.randn(2, 4, 20, 40, requires_grad=True), fires=None)
+    (source,) = (kernel.source for kernel in result.graphs[0].kernels if "bool* out_ptr" in kernel.source)
+    assert ("decomps::store_lanes(tmp" in source) == HAS_VECTORS
+
+
 def test_a_graph_without_our_kernels_is_left_alone():
     fn, args = lambda x, mask: x.exp().masked_fill(mask, 2), (torch.rand(37), torch.rand(37) > 0.5)
     ours, stocks = (run(fn, *args, backend=backend).kernels for backend in ("inductor_decomps", "inductor"))
