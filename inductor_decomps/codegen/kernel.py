@@ -1,5 +1,6 @@
 """What C++ and Triton kernels have in common: their node in Inductor's IR, and their template files."""
 
+import dataclasses
 import functools
 import pathlib
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
+from .devices import uses_triton
 from .operand import Operand, Strided, fill_order
 from .vectors import into_padding
 
@@ -95,6 +97,11 @@ class Addresses:
         return self.args.input(name)
 
 
+def _multiplied_out(write: Any) -> Any:
+    """Inductor fuses a consumer only if its size is written alike, and multiplies out that of a C++ loop."""
+    return dataclasses.replace(write, size=tuple(map(sympy.expand, write.size)))
+
+
 class KernelNode:
     """Mixed into Inductor's template buffers. Its dependencies are whatever the template's arguments mention."""
 
@@ -132,6 +139,8 @@ class KernelNode:
         # Whole-buffer dependencies, so that Inductor never reuses an input in place while other threads read it.
         found = super().extract_read_writes(normalize)  # type: ignore[misc]
         found.reads |= OrderedSet(map(dependencies.StarDep, self.read_names()))
+        if not uses_triton(self.layout.device):
+            found.writes = OrderedSet(map(_multiplied_out, found.writes))
         return found
 
     def get_free_symbol_uses(self, unbacked_only: bool = False) -> OrderedSet[sympy.Symbol]:

@@ -189,7 +189,7 @@ LEFT_ALONE = {
     "lines that many windows share": ("pool_lines_first", lambda x: F.max_pool2d(x, 5, 1), (2, 3, 11, 27), rand),
     "padded lines": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1, 1), (2, 3, 90), rand),
     "lines at a long stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 5), (2, 3, 90), rand),
-    "short lines at a stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 2), (2, 3, 20), rand),
+    "short lines at a stride": ("pool_by_maxima", lambda x: F.max_pool2d(x, (1, 3), (1, 2)), (2, 3, 4, 20), rand),
     "a window that may be all padding": ("pool_by_scanning", lambda x: F.max_pool1d(x, 2, 8, 1, 3), (2, 3, 90), leaf),
     "large planes": ("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, 1), (2, 3, 20, 30), rand),
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
@@ -212,3 +212,15 @@ def test_what_a_rewrite_leaves_alone(case):
 def test_only_the_planes_that_a_slice_keeps_are_pooled_adaptively():
     found = changes("fold_crop", lambda x: F.adaptive_max_pool2d(x, 2)[1:2] * 2, rand(4, 3, 19, 21))
     assert "slice(in0" in lines(found, "+") and "AdaptiveMaxPool(" in lines(found, "+")
+
+
+def test_a_reduced_padding_of_a_sequence_of_wide_pixels_is_a_formula():
+    fn = lambda x: F.pad(x.sigmoid(), (1, 2), "reflect").amax(-1)
+    assert "Pad(" in lines(changes("keep_as_formula", fn, channels_last(rand(2, 16, 40))), "-")
+
+
+def test_a_padded_sequence_is_pooled_by_maxima_only_if_it_is_short():
+    fn = lambda x: F.max_pool1d(x, 3, 2, 1)
+    assert "maximum(" in lines(changes("pool_by_maxima", fn, rand(2, 3, 50)), "+")
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("pool_by_maxima", fn, rand(2, 3, 500))

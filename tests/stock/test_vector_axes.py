@@ -101,3 +101,12 @@ def test_a_remainder_by_whole_vectors_keeps_them():
     fn = lambda x: F.interpolate(x, (5, 32), mode="bilinear").transpose(1, 2).flatten(2).relu()
     result = check(fn, torch.randn(2, 4, 9, 40), fires="linear")
     assert ("clamp_min(" in loops_of(result)) == HAS_VECTORS
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_ring_is_addressed_without_a_vector_of_remainders(dynamic):
+    fn = lambda x: F.pad(x, (3, 1, 1, 2), "circular")[..., :8].sigmoid()
+    result = check(
+        fn, torch.randn(2, 3, 9, 70), also=[(torch.randn(3, 4, 6, 90),)] * dynamic, fires=None, dynamic=dynamic
+    )
+    assert "remainder_integral" not in loops_of(result) and not result.strategies

@@ -459,3 +459,16 @@ def test_a_sequence_of_wide_pixels_is_pooled_adaptively_down_a_column(count, dyn
     fn = lambda x: F.adaptive_max_pool1d(x, count, return_indices=True)
     result = check(fn, channels_last(special_values(2, 19, 50)), fires="all its channels", dynamic=dynamic)
     assert any(f", {count} }}, {{ 1, 1 }} }};" in kernel.source for kernel in result.kernels)
+
+
+def test_only_the_result_of_a_costly_producer_is_saved():
+    x = torch.randn(2, 3, 200, requires_grad=True)
+    result = check(lambda x: F.max_pool1d(x.sigmoid(), 4), x, fires="max pooling")
+    assert result.graphs[0].source.count("empty_strided_cpu((2, 3, 200)") == 1
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+def test_a_reader_is_computed_in_the_kernel_when_sizes_change(layout):
+    fn = lambda x: F.pad(x, (3, 1, 1, 2), "reflect").relu()
+    first, second = (layout(torch.randn(shape)) for shape in ((2, 3, 9, 70), (4, 3, 6, 41)))
+    assert len(check(fn, first, also=[(second,)], fires="reflect padding", dynamic=True).kernels) == 1

@@ -54,10 +54,19 @@ DECOMPS_INLINE void keep_larger(Widest<float>& best, Widest<int32_t>& winner, co
   best = next != next ? next : next > best ? next : best;
 }
 
-// The same without positions. Keeping the NaNs apart leaves one instruction between a step and the next.
-DECOMPS_INLINE void keep_largest(Widest<float>& best, Widest<float>& nans, const float* values) {
-  const auto next = read<Widest<float>>(values);
-  best = at_least(next, best), nans = next != next ? next : nans;
-}
+// The same for many steps in a row. Keeping the NaNs apart leaves one instruction between a step and the next.
+struct Maxima {
+  Widest<float> best, nans;
+  Widest<int32_t> winner, last_nan;
+
+  DECOMPS_INLINE void take(const float* values, int32_t position) {
+    const auto next = read<Widest<float>>(values);
+    const auto positions = position - Widest<int32_t>{};
+    winner = next > best ? positions : winner, best = at_least(next, best);
+    last_nan = next != next ? positions : last_nan, nans = next != next ? next : nans;
+  }
+  DECOMPS_INLINE Widest<float> values() const { return nans != nans ? nans : best; }
+  DECOMPS_INLINE Widest<int32_t> positions() const { return nans != nans ? last_nan : winner; }
+};
 
 }  // namespace decomps::window

@@ -41,7 +41,7 @@ template <Mode M> struct Padding {
   }
   // Calls `each` on parts of a strip. A short line that had only just been stored in pieces would stall its load, so
   // each step takes several. With many more, reading memory would no longer overlap with writing it.
-  DECOMPS_INLINE int64_t lines_at_once() const { return ceil_div(128, width()); }
+  DECOMPS_INLINE int64_t lines_at_once() const { return ceil_div(384, width()); }
   template <class Each> DECOMPS_INLINE void in_parts(Strip whole, Each each) const {
     for (int64_t top = whole.top; top < whole.bottom; top += lines_at_once())
       each(Strip{whole.batch, whole.channel, whole.depth, top, std::min(top + lines_at_once(), whole.bottom)});

@@ -168,18 +168,16 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
         const int32_t first_tap = flat(w.depths.first_tap(s.depth), w.lines.first_tap(line), 0);
         const int64_t front = w.depths.begin(s.depth), top = w.lines.begin(line);
         const auto pool = [&](int64_t i, int64_t from) DECOMPS_LAMBDA {
-          auto best = LOWEST - Widest<float>{}, nans = best;
-          auto winner = decomps::read<Widest<int32_t>>(&first_taps[i]) + first_tap;
+          Maxima found{LOWEST - Widest<float>{}, {}, decomps::read<Widest<int32_t>>(&first_taps[i]) + first_tap, {}};
           UNROLLED_BY(1, plane, w.depths.end(s.depth) - front)
             UNROLLED_BY(3, row, w.lines.end(line) - top)
               UNROLLED_BY(3, x, w.columns.kernel) {
                 const int64_t z = front + plane, y = top + row;
                 const int32_t offset = flat(z * w.depths.dilation, y * w.lines.dilation, x * w.columns.dilation);
-                if constexpr (std::is_pointer_v<Index>) keep_larger(best, winner, taps(line, z, y, x) + from, offset);
-                else keep_largest(best, nans, taps(line, z, y, x) + from);
+                found.take(taps(line, z, y, x) + from, offset);
               }
-          best = nans != nans ? nans : best;
-          winner += decomps::read<Widest<int32_t>>(&origins[i]) + origin;
+          const auto best = found.values();
+          const auto winner = found.positions() + decomps::read<Widest<int32_t>>(&origins[i]) + origin;
           std::memcpy(&values[i], &best, sizeof best);
           if constexpr (std::is_pointer_v<Index>) std::memcpy(&winners[i], &winner, sizeof winner);
         };

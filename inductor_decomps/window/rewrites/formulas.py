@@ -103,6 +103,8 @@ def _has_short_lines(call: Any, node: Node) -> bool:
 def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
     """If most of it is read. The formula would divide, reflect, or compute much, for each element."""
     if isinstance(call, Pad):
+        if call.mode != "circular" and pixel_width(value(call.image)) >= WIDE_PIXEL:  # its channels fill the vectors
+            return False
         width = value(node).shape[-1]
         is_gathered = (static_size(width) is None or call.mode != "replicate") and estimate(width) >= LONGEST_SHORT_LINE
         return call.mode == "circular" or is_gathered or has_a_costly_step(call.image)
@@ -122,8 +124,13 @@ def _padded(pad: Pad[Tensor], shape: list[Any]) -> Tensor:
         return result.slice_scatter(pad.image[..., :after], 2, before + length).contiguous()
     result = pad.image
     for dim, (before, after) in enumerate(zip(pad.before, pad.after), 2):
-        positions = torch.arange(-before, result.shape[dim] + after, device=result.device)
-        result = unsafe_index(result, [*[None] * dim, source_of(positions, result.shape[dim], pad.mode)])
+        size = result.shape[dim]
+        positions = torch.arange(-before, size + after, device=result.device)
+        if pad.mode == "circular" and at_most(before, size):  # Inductor puts an `fmod` into the address, and no `%`
+            sources = (positions + size).fmod(size)
+        else:
+            sources = source_of(positions, size, pad.mode)
+        result = unsafe_index(result, [*[None] * dim, sources])
     return result
 
 

@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
+from ...codegen.vectors import LONGEST_PICKED_STEP
 from ...graph.cost import estimate, has_a_costly_step, static_size
 from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
@@ -125,12 +126,19 @@ def pool_by_scanning(node: Node) -> Outcome:
     return _replaced(node, call.by_scanning, call.image)
 
 
+def _is_a_short_sequence(call: MaxPool[Node]) -> bool:
+    """With few taps, at a stride that can be picked from whole vectors."""
+    *others, length = map(static_size, value(call.image).shape[2:])
+    is_short = set(others) <= {1} and 0 < (length or 0) <= claims.LONG_LINE and pixel_width(value(call.image)) == 1
+    return is_short and math.prod(call.kernel) <= claims.MOST_MAXIMA and call.stride[-1] <= LONGEST_PICKED_STEP
+
+
 @rewrite(MaxPool)
 def pool_by_maxima(node: Node) -> Outcome:
     """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps, if no position is read.
 
     Each tap must load whole vectors: of a wide pixel's channels, or of a line with no padding.
-    A pair of narrow pixels will do too.
+    A pair of narrow pixels will do too, and so will a short sequence, for which the kernel would start a task.
     """
     call: MaxPool[Node] = MaxPool.read(node)
     channels = pixel_width(value(call.image))
@@ -141,7 +149,7 @@ def pool_by_maxima(node: Node) -> Outcome:
     masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
     most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
     is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
-    suits = is_strided or (loads_vectors and math.prod(call.kernel) <= most)
+    suits = is_strided or _is_a_short_sequence(call) or (loads_vectors and math.prod(call.kernel) <= most)
     values = only_result(node)
     return Replacement(values, traced(reductions.largest_of_windows, call), BY_MAXIMA) if values and suits else None
 
