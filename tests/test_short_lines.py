@@ -8,6 +8,7 @@ from harness.compare import channels_last, check
 from inductor_decomps.codegen.short_lines import images_joined
 from tests.conftest import full
 from tests.scatter.support import checked_on
+from tests.stock.test_loops import HAS_VECTORS
 from tests.window.test_values import leaf, special_values
 
 PIXELS = "short lines"
@@ -92,3 +93,10 @@ def test_a_batch_that_depends_on_data_may_be_empty(channels):
 def test_a_result_may_feed_a_cat():
     fn = lambda x, skip: torch.cat([F.interpolate(x, scale_factor=2, mode="bilinear"), F.avg_pool2d(skip, 3, 1, 1)], 1)
     assert count(check(fn, leaf(4, 24, 7, 7), leaf(4, 12, 14, 14), fires=None)) == 4
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full)])
+def test_a_transposed_image_is_copied_by_tiles(dynamic):
+    fn = lambda x: F.max_pool2d(x.mT, 3, 2, 1, return_indices=True)
+    result = check(fn, special_values(2, 19, 5, 59), fires=PIXELS, dynamic=dynamic)
+    assert ("transpose_mxn" in result.kernels[0].source) == HAS_VECTORS

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._inductor.ir import FixedLayout
 
 from .. import decisions
 from .copies import Stored, lower_stored
@@ -55,11 +56,20 @@ def in_pixels(rule: str, image: TensorBox, kernel: Callable[[TensorBox], Sequenc
     decisions.applied(rule, NOTE, current_node())
     batch, channels, *size = image.get_size()
     joined = images_joined(static(batch) or batch, hint(channels))
-    planes = Operand(lower(aten.view.default, image, [FloorDiv(batch, joined), joined * channels, *size]))
-    # The loops go in the planes' order, and so read few of them at a time.
-    copy = pointwise(planes.device, planes.dtype, planes.size, planes.load)
-    results = kernel(stored(copy, dense_layout(planes.device, planes.dtype, planes.size, True)))
+    results = kernel(_as_pixels(lower(aten.view.default, image, [FloorDiv(batch, joined), joined * channels, *size])))
     return [_apart(each, batch, channels) if isinstance(each, TensorBox) and joined != 1 else each for each in results]
+
+
+def _as_pixels(image: TensorBox) -> TensorBox:
+    """The loops go in the planes' order, and so read few of them at a time. Inductor tiles only a dense inner loop."""
+    planes = Operand(image)
+    *outer, lines, columns = range(len(planes.size))
+    order = [*outer, columns, lines] if lines > 1 and planes.is_dense_along(lines) else [*outer, lines, columns]
+    in_order = lambda items: [items[dim] for dim in order]
+    device, dtype, size = planes.device, planes.dtype, in_order(planes.size)
+    layout = FixedLayout(device, dtype, size, in_order(dense_layout(device, dtype, planes.size, True).stride))
+    copy = stored(pointwise(device, dtype, size, lambda at: planes.load(in_order(at))), layout)
+    return lower(aten.permute.default, copy, order)
 
 
 def _apart(joined: TensorBox, batch: Any, channels: Any) -> TensorBox:
