@@ -95,7 +95,7 @@ def snapshot_new_reads(graph: Graph) -> Iterator[Outcome]:
             if _is_cheaper_to_save(base):
                 yield Mark([base], partitioner.SAVE)
                 # Or the forward could compute a derivative from it, and store that too.
-                yield Mark([*filter(is_backward, users(node))], partitioner.BACKWARD_ONLY)
+                yield Mark([*filter(is_backward, users(node) - forward)], partitioner.BACKWARD_ONLY)
         elif base.op == "placeholder" or base in aliased:
             reads.setdefault(base, []).append(node)
         elif not has_policy(base):  # or the partitioner could compute it again from such a tensor
