@@ -20,7 +20,19 @@ from ..codegen.devices import HALVES, fuses_multiply_adds
 from ..codegen.primitives import PRIMITIVES, Primitive, Yields
 from ..hooks import partitioner
 from .builder import Builder
-from .nodes import CAST, IOTA, calls, is_pointwise, is_tensor, is_view, operand, reached, tensor_inputs, value
+from .nodes import (
+    CAST,
+    IOTA,
+    arguments,
+    calls,
+    is_pointwise,
+    is_tensor,
+    is_view,
+    operand,
+    reached,
+    tensor_inputs,
+    value,
+)
 from .rewrite import Outcome, graph_rewrite, required, wrapped
 
 aten = torch.ops.aten
@@ -40,7 +52,7 @@ _EXTREMES |= {
 _PICKING = {"index", "gather", "embedding", "cat", "constant_pad_nd", "clone", "repeat", "flip", "where", "abs", "neg"}
 _PICKING |= {"split", "split_with_sizes", "slice_scatter", "select_scatter", "maximum", "minimum", "relu", "clamp_min"}
 _PICKING |= {"clamp_max", "_unsafe_index"}
-_SUMS, _PRODUCTS = {"add", "sub"}, {"mul"}
+_SUMS = {"add", "sub"}
 # A GPU divides approximately.
 _QUOTIENTS = (aten.div.Tensor, aten.div.Scalar, aten.reciprocal.default, aten.sqrt.default)
 # These have one result however often they run, and Inductor computes none of the products in another kernel.
@@ -72,6 +84,11 @@ def _has_floats(node: Node) -> bool:
     return not is_tensor(node) or value(node).is_floating_point()
 
 
+def _is_a_product(node: Node) -> bool:
+    """Inductor squares by multiplying."""
+    return _name(node) == "mul" or (node.target is aten.pow.Tensor_Scalar and arguments(node).exponent == 2)
+
+
 def _is_exact(node: Node) -> bool:
     """Whether every kernel computes the same bits for `node`, given the same operands."""
     if _picks(node) or (is_pointwise(node) and not _has_floats(node)):
@@ -79,11 +96,11 @@ def _is_exact(node: Node) -> bool:
     if not is_pointwise(node):
         return False
     if not fuses_multiply_adds(value(node).device):
-        return _name(node) in _SUMS | _PRODUCTS or node.target in _QUOTIENTS
+        return _name(node) in _SUMS or _is_a_product(node) or node.target in _QUOTIENTS
     if _name(node) not in _SUMS:
-        return _name(node) in _PRODUCTS
+        return _is_a_product(node)
     terms = reached(_inputs(node), lambda each: _inputs(each) if _picks(each) else ())
-    return "alpha" not in node.kwargs and not any(_name(term) in _PRODUCTS for term in terms)
+    return "alpha" not in node.kwargs and not any(map(_is_a_product, terms))
 
 
 def _compares_with_an_extreme(comparison: Node) -> bool:

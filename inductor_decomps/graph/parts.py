@@ -17,15 +17,18 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ..codegen.primitives import Primitive
 from ..hooks.partitioner import is_backward
 from .builder import Builder
-from .cost import at_most, estimate
+from .cost import at_most, estimate, has_a_costly_step
 from .nodes import (
     REDUCTIONS,
     arguments,
+    is_pointwise,
     is_tensor,
     old_and_new_calls,
     only_result,
+    operand,
     reduced_dims,
     same,
+    tensor_inputs,
     users,
     value,
     value_of,
@@ -33,7 +36,7 @@ from .nodes import (
 )
 from .rewrite import Miss, Outcome, Replacement, Rewrite
 from .slices import SPLITS, Span, sliced
-from .views import REGROUPING, axis_after
+from .views import REGROUPING, axis_after, axis_before
 
 aten = torch.ops.aten
 
@@ -44,10 +47,21 @@ MOST_PARTS = 16
 Narrow = Callable[[Builder, Any, int, Span], Primitive[Node]]
 
 
+def _axes_of_operands(node: Node, dim: int) -> dict[Node, int]:
+    """Where `dim` is in each, if the same call on parts of them gives that part of `node`."""
+    if is_pointwise(node):
+        return {each: dim + value(each).dim() - value(node).dim() for each in tensor_inputs(node)}
+    names_no_size = node.target in (aten.unsqueeze.default, aten.permute.default)
+    return {operand(node): own} if names_no_size and (own := axis_before(node, dim)) is not None else {}
+
+
 def cut(builder: Builder, node: Node, dim: int, span: Span) -> Node:
     """`node` at the span's positions along `dim`, unless it is broadcast there."""
     if dim < 0 or same(value(node).shape[dim], 1):
         return node
+    if len(users(node)) == 1 and has_a_costly_step(node) and (operands := _axes_of_operands(node, dim)):
+        # Inductor stores all of a costly result that is read more than once, whatever part its readers take.
+        return builder.again(node, {each: cut(builder, each, own, span) for each, own in operands.items()}, like=node)
     end = span.start + (span.length - 1) * span.step + 1
     return builder.call(aten.slice.Tensor, node, dim, span.start, end, span.step)
 

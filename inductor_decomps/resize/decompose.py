@@ -63,10 +63,10 @@ def _stock_pools_as_fast(resize: Resample[Tensor]) -> bool:
         return True
     if resize.transposed:  # stock leaves the gradient to ATen
         return False
-    if max(map(math.prod, sides)) < FEWEST_POOLED_PIXELS and sides[0][-1] < 2 * SHORTEST_LINE:
-        return True
-    if len(resize.size) != 2 or any(source % size for source, size in zip(*sides)):
+    if len(resize.size) != 2 or any(source % size for source, size in zip(*sides)):  # it masks uneven windows
         return False
+    if math.prod(sides[0]) < FEWEST_POOLED_PIXELS and sides[0][-1] < 2 * SHORTEST_LINE:
+        return True
     if suggest_memory_format(resize.image) == torch.channels_last:
         return statically_known_true(resize.image.shape[1] >= FEWEST_TILED_CHANNELS)
     return sides[0][-1] > LONGEST_TILING_WINDOW * sides[1][-1]

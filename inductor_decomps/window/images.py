@@ -68,6 +68,11 @@ def windows_of(size: Sequence[Any], *given: Sequence[int], ceil_mode: bool = Fal
     return Windows([*size], counts, *how)
 
 
+def pooled_rank(op: Any) -> int:
+    """How many axes one of ATen's poolings has windows on."""
+    return 3 if "3d" in op.name() else 2
+
+
 def pooled_windows(
     rank: int,
     image: Tensor,

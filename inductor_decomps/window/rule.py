@@ -14,6 +14,7 @@ RULE = Rule(
         "Only what is read is computed": (
             parts.of_pools,
             parts.of_adaptive_pools,
+            parts.of_declined_pools,
             parts.of_paddings,
             parts.of_unfolds,
             reuse_size,

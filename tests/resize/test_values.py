@@ -149,7 +149,7 @@ def test_a_sequence_of_wide_pixels_whose_length_changes(factor, consumer):
 
 def test_small_planes_are_pooled_by_stock_but_their_gradient_and_long_lines_are_not():
     result = check(
-        lambda x: F.adaptive_avg_pool2d(x, 3), torch.randn(2, 5, 7, 7, requires_grad=True), fires="area transposed"
+        lambda x: F.adaptive_avg_pool2d(x, 3), torch.randn(2, 5, 6, 6, requires_grad=True), fires="area transposed"
     )
     assert result.reasons == ["stock pools these sizes as fast"] and not result.aten_calls
     check(lambda x: F.adaptive_avg_pool1d(x, 20), torch.randn(2, 5, 50), fires="area")
@@ -361,8 +361,9 @@ def test_whole_windows_that_fill_a_vector_are_left_to_stock_but_not_their_gradie
     assert (len(result.strategies), result.reasons) == (1, ["stock pools these sizes as fast"])
 
 
-def test_small_pooling_is_left_to_stock():
-    result = check(resizer(mode="area", size=(4, 5)), image(1, 2, 9, 13), fires=None)
+def test_small_pooling_is_left_to_stock_only_if_its_windows_are_even():
+    check(resizer(mode="area", size=(4, 5)), image(1, 2, 9, 13), fires="area")
+    result = check(resizer(mode="area", size=(4, 5)), image(1, 2, 8, 15), fires=None)
     assert (result.strategies, result.reasons) == ([], ["stock pools these sizes as fast"])
 
 

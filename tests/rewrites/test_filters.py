@@ -117,6 +117,13 @@ def test_store_costly_image():
     assert "Stored(" in changes("store_costly_image", fn, channels_last(rand(2, 16, 5, 9)))
 
 
+def test_a_costly_image_is_not_stored_for_a_small_crop():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes(
+            "store_costly_image", lambda x: F.avg_pool2d(x.tanh(), 3, 1, 1)[:1] * 2, channels_last(rand(4, 16, 5, 9))
+        )
+
+
 def test_filter_in_memory_order():
     fn = lambda x: F.avg_pool3d(x.permute(0, 1, 4, 2, 3), (5, 1, 3), (1, 1, 2), (2, 0, 1), count_include_pad=False)
     assert "dims=[3, 4]" in changes("filter_in_memory_order", fn, leaf(2, 2, 4, 37, 20))

@@ -3,7 +3,7 @@
 import pytest
 from expecttest import assert_expected_inline
 
-from tests.rewrites.support import changes, index, rand, summed
+from tests.rewrites.support import changes, index, leaf, rand, summed
 
 
 def test_gather_rows_of_planes():
@@ -165,3 +165,16 @@ def test_a_scatter_of_transposed_rows_is_a_scatter_of_rows():
 def test_planes_are_not_transposed_for_a_small_part_of_a_gather():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("gather_rows_of_planes", lambda x, i: x[:, i][:, :8] + 1, rand(16, 9), index(9, 200))
+
+
+def test_short_planes_are_transposed_only_if_they_are_gathered_often():
+    assert "Transposed(" in changes("transpose_gathered_planes", lambda x, i: x.T[i], rand(16, 4), index(4, 20))
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("transpose_gathered_planes", lambda x, i: x.T[i], rand(16, 4), index(4, 5))
+
+
+def test_planes_are_scattered_as_rows_if_they_are_multiplied_by_gathered_rows():
+    args = leaf(16, 9), index(9, 40)
+    assert "Transposed(" in changes("scatter_rows_of_planes", lambda x, i: x[:, i].softmax(1), *args)
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("scatter_rows_of_planes", lambda x, i: x[:, i] * 2, *args)

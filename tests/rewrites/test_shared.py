@@ -1,5 +1,6 @@
 """The rewrites that families share."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
@@ -16,6 +17,12 @@ def test_pin_compared_values():
   v0 = exp(in0)
 + v1 = Stored(values=v0)  # saved""",
     )
+
+
+def test_a_square_is_exact_and_other_powers_are_pinned():
+    assert "Stored(" in changes("pin_compared_values", lambda x: (x**2.5).amax(1), leaf(4, 19))
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("pin_compared_values", lambda x: x.square().amax(1), leaf(4, 19))
 
 
 def test_snapshot_new_reads():

@@ -198,6 +198,12 @@ LEFT_ALONE = {
     "a costly unfold": ("keep_as_formula", lambda x: F.unfold(x.tanh(), 3).amax(1), (2, 3, 8, 40), rand),
     "lines that are in order": ("pad_in_memory_order", lambda x: F.pad(x, [1] * 4, "reflect"), (2, 3, 7, 9), rand),
     "some adaptive windows": ("fold_crop", lambda x: F.adaptive_max_pool2d(x, 4)[..., :1] * 2, (2, 3, 19, 21), rand),
+    "lines of an image with no batch": (
+        "fold_crop",
+        lambda x: F.adaptive_max_pool2d(x, 3)[:, :1] * 2,
+        (4, 19, 5),
+        rand,
+    ),
     "a costly image": ("keep_as_formula", lambda x: F.pad(x.tanh(), (2, 2), "reflect").sum(-1), (2, 3, 40), rand),
 }
 
@@ -224,3 +230,28 @@ def test_a_padded_sequence_is_pooled_by_maxima_only_if_it_is_short():
     assert "maximum(" in lines(changes("pool_by_maxima", fn, rand(2, 3, 50)), "+")
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("pool_by_maxima", fn, rand(2, 3, 500))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_slice_moves_before_the_costly_steps_of_an_image(dynamic):
+    fn = lambda x, scale: F.max_pool1d(x.sigmoid() * scale, 2)[1:2] * 2
+    found = lines(changes("fold_crop", fn, rand(4, 3, 50), rand(3, 1), dynamic=dynamic), "+")
+    assert "slice(in" in found and "sigmoid(" in found
+
+
+def test_a_costly_image_that_is_read_whole_elsewhere_is_computed_once():
+    fn = lambda x: (F.max_pool2d(y := x.sigmoid(), 2)[1:2] * 2, y)
+    assert "sigmoid(" not in lines(changes("fold_crop", fn, rand(4, 3, 8, 50)), "+")
+
+
+@pytest.mark.parametrize(("shape", "dynamic"), [((4, 3, 19, 5), False), ((4, 3, 19, 5), True), ((4, 19, 5), False)])
+def test_only_the_planes_that_a_slice_keeps_are_pooled_by_aten(shape, dynamic):
+    found = changes("fold_crop", lambda x: F.adaptive_max_pool2d(x, 3)[1:2] * 2, rand(shape), dynamic=dynamic)
+    assert "slice(in" in lines(found, "+") and "AtenExtremes(" in lines(found, "+")
+
+
+@pytest.mark.parametrize(("name", "make"), [("pool_by_scanning", leaf), ("pool_as_stock_does", rand)])
+@pytest.mark.parametrize("stride", [1, 300])
+def test_a_costly_image_is_stored_only_if_long_windows_overlap(name, make, stride):
+    found = changes(name, lambda x: F.max_pool1d(x.tanh(), 300, stride, 1), make(2, 3, 700))
+    assert ("Stored(" in lines(found, "+")) == (stride == 1)

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 import inductor_decomps
 from harness.compare import channels_last, check, gapped, run
+from inductor_decomps.codegen import short_lines
 from inductor_decomps.window.cpu.schedule import Folding, Lines
 from inductor_decomps.window.cuda.schedule import Taps
 from tests import graphs
@@ -303,6 +304,17 @@ def test_the_gradient_of_windows_that_are_far_apart(layout):
 
 def test_windows_that_lie_mostly_in_the_padding_are_scanned():
     checked_on("cpp", lambda x: F.max_pool2d(x, 9, 1, 4), torch.randn(2, 3, 20, 4), fires="a window at a time")
+
+
+@pytest.mark.parametrize(
+    ("planes", "dtype", "dynamic"),
+    [((1, 3), torch.float32, False), ((8, 3), torch.float32, False), ((8, 5), torch.bfloat16, True)],
+)
+def test_large_scanned_windows_have_eagers_positions(planes, dtype, dynamic):
+    fn = lambda x: F.max_pool3d(x, 13, 2, 6, return_indices=True)
+    first, second = (special_values(planes[0] + more, planes[1], 4, 9 + more, 4).to(dtype) for more in (0, 3))
+    result = check(fn, first, also=[(second,)] * dynamic, fires="a window at a time", dynamic=dynamic)
+    assert (short_lines.NOTE in result.strategies) == (planes[0] > 1)
 
 
 SCANNED = {

@@ -12,6 +12,7 @@ from ...codegen.devices import uses_triton
 from ...codegen.padding import window_count
 from ...graph.builder import Builder
 from ...graph.cost import at_most, estimate, has_a_costly_step, static_size
+from ...graph.crops import is_cropped
 from ...graph.layouts import pixel_width
 from ...graph.nodes import arguments, calls, same, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
@@ -92,13 +93,13 @@ def _by_stock(call: SeparableFilter[Tensor]) -> Tensor:
 def store_costly_image(node: Node) -> Outcome:
     """avg_pool2d(x.sigmoid(), 3, 1)  ->  avg_pool2d(Stored(x.sigmoid()), 3, 1), in C++, if the windows overlap.
 
-    Stock's loop would compute a pixel again for each window that it lies in.
+    Stock's loop would compute a pixel again for each window that it lies in. For a small crop that is less work.
     """
     call = arguments(node)
     if not all(isinstance(length, int) for length in (*call.kernel_size, *call.stride)):
         return None
     overlaps = bool(call.stride) and math.prod(call.kernel_size) > math.prod(call.stride)
-    if not overlaps or uses_triton(value(node).device) or not has_a_costly_step(call.input):
+    if not overlaps or uses_triton(value(node).device) or not has_a_costly_step(call.input) or is_cropped(node):
         return None
     return Replacement(node, functools.partial(_of_a_stored_image, node, call.input))
 

@@ -153,13 +153,14 @@ def scatter_rows_of_planes(node: Node) -> Outcome:
     if (axis := _shared_axis(node, scatter.dim, scatter.index)) is None:
         return None
     planes = _planes_behind(scatter.values, axis)
-    lies_in_rows = same(value(scatter.values).stride(axis), 1) or channel_axis(scatter.values) == axis
-    if not planes and not lies_in_rows:
+    gathers_rows = channel_axis(scatter.values) == axis
+    if not (planes or gathers_rows or same(value(scatter.values).stride(axis), 1)):
         return None
     others = [Scatter.read(each).values for each in calls(node.graph, Scatter)]
     moved = sum(value(each).numel() for each in others if planes.keys() <= producers([each], _is_step))
     copied = sum(distinct_elements(value(each)) for each in planes)
-    if not (repays(copied, moved) and repays(value(node).numel(), moved)):
+    # Left in planes, the scatter would gather those rows a lane at a time.
+    if not ((at_most if gathers_rows else repays)(copied, moved) and repays(value(node).numel(), moved)):
         return None
 
     def build(builder: Builder) -> Node:
@@ -207,8 +208,14 @@ def transpose_gathered_planes(graph: Graph) -> Iterator[Outcome]:
     for node in filter(is_row_gather, calls(graph, Gather)):
         gather: Gather[Node] = Gather.read(node)
         source, planes = value(gather.source), with_the_same_columns(gather.source)
-        fits = source.dim() == 2 and _is_wide_on_cpu(source, 1) and _is_planar(planes, -1)
-        if fits and at_most(source.numel(), COPIED_ROWS_FOR_A_READ * _elements_gathered(gather.source)):
+        if source.dim() != 2 or not _is_wide_on_cpu(source, 1):
+            continue
+        gathered = _elements_gathered(gather.source)
+        if _is_planar(planes, -1):
+            pays = at_most(source.numel(), COPIED_ROWS_FOR_A_READ * gathered)
+        else:  # short planes share their cache lines, but are still loaded a lane at a time
+            pays = estimate(value(planes).stride(-1)) > 1 and repays(source.numel(), gathered)
+        if pays:
             yield Replacement(node, functools.partial(from_copy, gather, planes), CHANNELS_LAST)
 
 

@@ -106,10 +106,10 @@ def unpool(call: Unpool[TensorBox]) -> TensorBox:
 
 def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[TensorBox | None]:
     if isinstance(call, AdaptiveMaxPool):
+        call = _as_one_line(call)
         if column := _as_one_column(call):
             size = [*call.image.get_size()[:2], *call.windows]
             return [each and inductor.lower(torch.ops.aten.view.default, each, size) for each in _max_pool(column)]
-        call = _as_one_line(call)
     if short_lines.takes_pixels(call.image, call.windows[-1]):
         return short_lines.in_pixels(
             "window", call.image, lambda image: _max_pool(call.replace(image=image, channels_last=True))
@@ -154,7 +154,14 @@ def _max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> tuple[Te
     return _with_positions(name, image, size, lines, **arguments)
 
 
-def scan(call: ScannedMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox]:
+def scan(call: ScannedMaxPool[TensorBox]) -> Sequence[TensorBox]:
+    is_reread = call.overlap > 1 and call.image.get_dtype() != torch.float64
+    if is_reread and short_lines.takes_pixels(call.image, call.windows[-1]):
+        return short_lines.in_pixels("window", call.image, lambda image: _scan(call.replace(image=image)))
+    return _scan(call)
+
+
+def _scan(call: ScannedMaxPool[TensorBox]) -> tuple[TensorBox, TensorBox]:
     image = Operand(call.image)
     size = [*image.size[:2], *call.windows]
     has_vectors = hint(size[1]) >= WIDE_ROW and image.is_dense_along(1) and image.dtype != torch.float64

@@ -15,6 +15,9 @@ struct Taps {
         step(axis.dilation) {}
 };
 
+// Among this many taps, a new maximum is so rare that a branch past the others is mostly predicted.
+constexpr int64_t MANY_TAPS = 64;
+
 // One channel of a window. Masks take the place of branches, which would be mispredicted at each new maximum.
 template <class T> struct Largest {
   T best = -std::numeric_limits<T>::infinity();
@@ -39,6 +42,7 @@ void scan_windows(Sizes sizes, int threads, Read read, Write write, int32_t* ind
   };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
+    const bool has_many_taps = w.depths.kernel * w.lines.kernel * w.columns.kernel >= MANY_TAPS;
     const auto own_read = read;  // a copy, so that its captures stay in registers
     Scratch<T> values(strips().height * w.width() + L), pixel(round_up(w.inner, L));
     Scratch<int32_t> winners(w.inner + L);
@@ -77,7 +81,7 @@ void scan_windows(Sizes sizes, int threads, Read read, Write write, int32_t* ind
               over_taps([&](int64_t z, int64_t y, int64_t x) DECOMPS_LAMBDA {
                 T next;
                 own_read(s.batch, s.channel + c, z, y, x, &next);
-                found.take(next, flat(z, y, x));
+                if (!has_many_taps || __builtin_expect(!(next <= found.best), false)) found.take(next, flat(z, y, x));
               });
               value[c] = found.best, position[c] = found.last_nan < 0 ? found.winner : found.last_nan;
             }

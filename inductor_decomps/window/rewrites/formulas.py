@@ -14,6 +14,7 @@ from ...codegen.primitives import Primitive
 from ...codegen.short_lines import LONGEST_SHORT_LINE, SHORT_LINE
 from ...graph.builder import Builder
 from ...graph.cost import at_most, estimate, has_a_costly_step, is_wide, static_size
+from ...graph.crops import is_cropped, readers_of_all
 from ...graph.layouts import pixel_width
 from ...graph.nodes import (
     REDUCTIONS,
@@ -21,7 +22,6 @@ from ...graph.nodes import (
     consumers,
     is_cheap,
     is_view,
-    operand,
     same,
     users,
     value,
@@ -43,24 +43,9 @@ _INLINING += (aten.index.Tensor, aten.gather.default)
 _STOCK_PADDINGS = {"reflect": "reflection", "replicate": "replication"}
 
 
-def _keeps_all(node: Node) -> bool:
-    if is_view(node):
-        return estimate(value(node).numel()) >= estimate(value(operand(node)).numel())
-    if node.target is aten.clone.default:  # a kernel cannot write its result in another order
-        return value(node).dim_order() == value(operand(node)).dim_order()
-    return is_cheap(node)
-
-
 def _is_stored_anyway(node: Node) -> bool:
     """Whether all of it, or of what is computed from it element by element, is returned or goes to a kernel."""
-    readers = (user for whole in consumers([node], _keeps_all) for user in users(whole))
-    return any(not is_cheap(user) and user.target not in _INLINING for user in readers)
-
-
-def _is_cropped(node: Node) -> bool:
-    readers = (user for whole in consumers([node], _keeps_all) for user in users(whole))
-    size = estimate(value(node).numel())
-    return any(is_view(user) and estimate(value(user).numel()) <= claims.LARGEST_CROP * size for user in readers)
+    return any(not is_cheap(user) and user.target not in _INLINING for user in readers_of_all(node))
 
 
 def _is_read_flat(node: Node, windows: list[Any]) -> bool:
@@ -140,7 +125,7 @@ def _why_a_formula(call: Any, node: Node) -> str | None:
     transposes = _turns_a_ring(call) or (_only_transposes(call) and _is_stored_anyway(node))
     if transposes and not has_a_costly_step(call.image):
         return "stock transposes its wide pixels by tiles"
-    if not _is_stored_anyway(node) and (_is_cropped(node) or not _is_slow_as_a_formula(call, node)):
+    if not _is_stored_anyway(node) and (is_cropped(node) or not _is_slow_as_a_formula(call, node)):
         return "its readers can compute it in place, so it is never stored"
     return (
         "stock unrolls its short lines"
@@ -151,7 +136,7 @@ def _why_a_formula(call: Any, node: Node) -> str | None:
 
 def _as_a_formula(call: Any, node: Node) -> Replacement:
     repeats_much = estimate(value(node).numel()) > claims.MOST_RECOMPUTED * estimate(value(call.image).numel())
-    stores_image = repeats_much and has_a_costly_step(call.image) and not _is_cropped(node)
+    stores_image = repeats_much and has_a_costly_step(call.image) and not is_cropped(node)
     old, function = (node, _padded) if isinstance(call, Pad) else columns.formula_of(node)
 
     def build(builder: Builder) -> Node:

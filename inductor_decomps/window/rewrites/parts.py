@@ -4,6 +4,7 @@ from typing import Any
 
 from torch.fx import Node
 
+from ...codegen.declining import AtenExtremes, unpacked
 from ...codegen.padding import Pad
 from ...graph.builder import Builder
 from ...graph.cost import estimate, static_size
@@ -12,6 +13,7 @@ from ...graph.parts import computing_only_parts, cut
 from ...graph.planes import reducing_first
 from ...graph.slices import Span
 from ..claims import LONGEST_STRIDE
+from ..images import pooled_rank
 from ..ops import AdaptiveMaxPool, MaxPool, Unfold
 
 
@@ -44,6 +46,16 @@ def _narrowed(builder: Builder, pool: MaxPool[Node], axis: int, span: Span) -> M
     return pool.replace(image=image, size=size, windows=windows, stride=stride, padding=padding)
 
 
+def _is_of_declined_planes(call: AtenExtremes[Node], axis: int, span: Span) -> bool:
+    return axis < len(call.shape) - pooled_rank(unpacked(call)[0])
+
+
+def _declined_with_fewer_planes(builder: Builder, call: AtenExtremes[Node], axis: int, span: Span) -> Any:
+    shape = [*call.shape[:axis], span.length, *call.shape[axis + 1 :]]
+    return call.replace(tensors=[cut(builder, call.tensors[0], axis, span)], shape=shape)
+
+
+of_declined_pools = computing_only_parts(AtenExtremes, _is_of_declined_planes, _declined_with_fewer_planes, axes=2)
 of_pools = computing_only_parts(MaxPool, _can_narrow, _narrowed)
 of_adaptive_pools = computing_only_parts(AdaptiveMaxPool, _is_of_whole_planes, _with_fewer_planes)
 of_paddings = computing_only_parts(Pad, _is_of_whole_planes, _with_fewer_planes, axes=2)

@@ -11,7 +11,9 @@ from torch.fx import Node
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
 from ...codegen.vectors import LONGEST_PICKED_STEP
+from ...graph.builder import Builder
 from ...graph.cost import estimate, has_a_costly_step, static_size
+from ...graph.crops import is_cropped
 from ...graph.layouts import pixel_width
 from ...graph.nodes import only_result, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
@@ -23,6 +25,7 @@ from ..images import (
     as_eager_pools,
     batched,
     is_channels_last,
+    pooled_rank,
     pooled_windows,
     why_no_pixel,
     why_no_positions,
@@ -50,7 +53,7 @@ class _Declined(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return 3 if "3d" in self.op.name() else 2
+        return pooled_rank(self.op)
 
     def windows(self, image: Tensor) -> Windows[Any]:
         return pooled_windows(self.rank, image, *self.args, **self.kwargs)
@@ -75,7 +78,7 @@ class _Declined(NamedTuple):
         return as_eager_pools((values, index), image.dim() == self.rank + 2)
 
 
-def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node) -> Replacement:
+def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node, stores_image: bool = False) -> Replacement:
     """`pool` gives values and positions. Each takes the place of the call's own, if anything reads that."""
     items: list[Any] = sorted(item for item in node.users if item.users)
 
@@ -83,18 +86,28 @@ def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node) -> Replace
         results = pool(image)
         return [results[item.args[1]] for item in items]
 
-    return Replacement(items, traced(picked, image), at=node)
+    def build(builder: Builder) -> list[Node]:
+        return builder.trace(picked, builder.stored(image) if stores_image else image)
+
+    return Replacement(items, build, at=node)
+
+
+def _recomputes_much(windows: Windows[Any], image: Node) -> bool:
+    """Whether a loop over the taps would compute the pixels of a costly image many times."""
+    taps = math.prod(min(axis.kernel, estimate(axis.size)) * estimate(axis.windows) for axis in windows.axes)
+    return taps > claims.MOST_RECOMPUTED * estimate(math.prod(windows.size)) and has_a_costly_step(image)
 
 
 @rewrite(AtenExtremes)
 def pool_as_stock_does(node: Node) -> Outcome:
     """AtenExtremes(max_pool2d, x)  ->  stock's loop, if nothing reads the positions, which differ among NaNs."""
-    if not (call := _Declined.read(node)) or not only_result(node) or why_unfit(value(call.image)):
+    if not (call := _Declined.read(node)) or not (values := only_result(node)) or why_unfit(value(call.image)):
         return None
     windows = call.windows(value(call.image))
     is_mostly_padding = claims.share_inside(windows) < claims.LEAST_INSIDE
     is_slow = is_mostly_padding and math.prod(windows.kernel) > claims.MOST_UNROLLED_TAPS
-    return None if is_slow else _replaced(node, call.by_stock, call.image)
+    stores_image = _recomputes_much(windows, call.image) and not is_cropped(values)
+    return None if is_slow else _replaced(node, call.by_stock, call.image, stores_image)
 
 
 @rewrite(AtenExtremes)
@@ -123,7 +136,7 @@ def pool_by_scanning(node: Node) -> Outcome:
     image, windows = value(call.image), call.windows(value(call.image))
     if why_no_positions(image, call.rank) or why_no_pixel(windows):
         return None
-    return _replaced(node, call.by_scanning, call.image)
+    return _replaced(node, call.by_scanning, call.image, _recomputes_much(windows, call.image))
 
 
 def _is_a_short_sequence(call: MaxPool[Node]) -> bool:
