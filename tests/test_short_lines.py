@@ -48,6 +48,11 @@ def test_a_later_call_may_have_long_lines_and_few_planes(fn):
     assert len(result.graphs) == 1
 
 
+@pytest.mark.parametrize("height", [4, pytest.param(9, marks=full)])
+def test_a_transposed_image_is_copied_whatever_the_length_of_its_dense_axis(height):
+    assert count(check(windows, special_values(8, 19, 5, height).mT.requires_grad_(), fires=None)) >= 2
+
+
 def test_volumes_and_images_with_no_batch():
     fn = lambda x: (F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1), F.pad(x, [1] * 6, "circular"))
     assert count(checked_on("generated", fn, leaf(17, 8, 16, 4), fires=None)) == 5

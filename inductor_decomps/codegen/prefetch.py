@@ -14,7 +14,7 @@ from .trace import Step
 # Beyond this many bytes of a row, the hardware's own prefetcher has caught up.
 LONGEST_PREFETCH = 512
 # Rows of this many bytes, if they are read one after another, make up a stream that is worth running ahead of.
-SHORTEST_WALKED_ROW = 128
+SHORTEST_WALKED_ROW = 64
 # Most of a smaller tensor stays in the second-level cache. Prefetches of more than a row's first line then cost time.
 MOST_NEARBY_BYTES = 2**22
 LINE_BYTES = 64

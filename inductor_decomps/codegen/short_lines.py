@@ -26,6 +26,8 @@ SHORT_LINE, LONGEST_SHORT_LINE = 16, 32
 PLANES_OF_A_PIXEL, FEWEST_PLANES = 16, 8
 # Fewer lines than this do not repay calling two more kernels.
 FEWEST_LINES = 512
+# A shorter line leaves most of a transposed tile empty.
+SHORTEST_TILED_LINE = 7
 
 
 def images_joined(batch: Any, channels: int) -> Any:
@@ -61,13 +63,18 @@ def in_pixels(rule: str, image: TensorBox, kernel: Callable[[TensorBox], Sequenc
 
 
 def _as_pixels(image: TensorBox) -> TensorBox:
-    """The loops go in the planes' order, and so read few of them at a time. Inductor tiles only a dense inner loop."""
+    """The loops go in the planes' order, and so read few of them at a time. Inductor tiles only a dense inner loop.
+
+    If that loop is too short for a tile, the pixels keep their order too, so that it merges with the others.
+    """
     planes = Operand(image)
     *outer, lines, columns = range(len(planes.size))
     order = [*outer, columns, lines] if lines > 1 and planes.is_dense_along(lines) else [*outer, lines, columns]
     in_order = lambda items: [items[dim] for dim in order]
     device, dtype, size = planes.device, planes.dtype, in_order(planes.size)
-    layout = FixedLayout(device, dtype, size, in_order(dense_layout(device, dtype, planes.size, True).stride))
+    layout = dense_layout(device, dtype, size, True)
+    if hint(size[-1]) >= SHORTEST_TILED_LINE:
+        layout = FixedLayout(device, dtype, size, in_order(dense_layout(device, dtype, planes.size, True).stride))
     copy = stored(pointwise(device, dtype, size, lambda at: planes.load(in_order(at))), layout)
     return lower(aten.permute.default, copy, order)
 

@@ -19,7 +19,8 @@ from .loop_costs import Nest
 # With more gathers than a 3 x 3 x 3 window has, a vector loop takes long to compile.
 MOST_GATHERS = 27
 # The costs are rough, so stock's choice stands unless another seems this many times as fast.
-MARGIN = 1.25
+# It takes more to leave its tiles, which read a cache line once where a gather comes back for each channel.
+MARGIN, MARGIN_OF_TILES = 1.25, 2
 
 
 def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
@@ -49,8 +50,8 @@ def _choices(bodies: Sequence[Any], nest: Nest, dense: Sequence[int] = ()) -> li
 
 
 def _cheapest(bodies: Sequence[Any], nest: Nest, stocks: list[int], dense: list[int]) -> list[int]:
-    choices = [stocks, *_choices(bodies, nest, dense)]
-    return min(choices, key=lambda axes: nest.cost(axes) * (1 if axes == stocks else MARGIN))
+    choices, margin = [stocks, *_choices(bodies, nest, dense)], MARGIN_OF_TILES if len(stocks) > 1 else MARGIN
+    return min(choices, key=lambda axes: nest.cost(axes) * (1 if axes == stocks else margin))
 
 
 def least_cost(bodies: Sequence[Any]) -> float:

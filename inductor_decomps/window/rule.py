@@ -29,6 +29,7 @@ RULE = Rule(
             poolings.pool_by_maxima,
             poolings.pool_lines_first,
             poolings.pool_globally_by_amax,
+            poolings.pool_sequence_by_amax,
         ),
     },
     post_grad={

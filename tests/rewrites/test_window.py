@@ -72,6 +72,11 @@ def test_pool_globally_by_amax():
     assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
 
 
+def test_pool_sequence_by_amax():
+    found = changes("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x.relu(), 4), rand(2, 3, 1200))
+    assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
+
+
 def test_transposed_planes_whose_positions_are_read_keep_their_kernel():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x.mT, 1), leaf(2, 3, 40, 9))
@@ -133,10 +138,10 @@ def test_a_ring_of_wide_pixels_is_padded_by_a_formula(widths):
     assert "Pad(" in lines(found, "-") and "slice_scatter(" in lines(found, "+")
 
 
-def test_an_unfold_that_only_transposes_wide_pixels_is_stocks():
-    assert "Unfold(" in lines(
-        changes("keep_as_formula", lambda x: F.unfold(x, 2, stride=2), channels_last(rand(2, 16, 8, 40))), "-"
-    )
+@pytest.mark.parametrize("channels", [3, 16])
+def test_an_unfold_that_only_transposes_pixels_is_stocks(channels):
+    found = changes("keep_as_formula", lambda x: F.unfold(x, 2, stride=2), channels_last(rand(2, channels, 8, 40)))
+    assert "Unfold(" in lines(found, "-")
 
 
 @pytest.mark.parametrize("fn", [lambda x: F.pad(x, (2, 2, 1, 0), "circular"), lambda x: F.unfold(x, 2, stride=2)])
@@ -191,6 +196,9 @@ LEFT_ALONE = {
     "lines at a long stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 5), (2, 3, 90), rand),
     "short lines at a stride": ("pool_by_maxima", lambda x: F.max_pool2d(x, (1, 3), (1, 2)), (2, 3, 4, 20), rand),
     "a window that may be all padding": ("pool_by_scanning", lambda x: F.max_pool1d(x, 2, 8, 1, 3), (2, 3, 90), leaf),
+    "uneven windows": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1201), rand),
+    "positions in a sequence": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1200), leaf),
+    "several lines": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool2d(x, (1, 4)), (2, 3, 2, 1200), rand),
     "large planes": ("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, 1), (2, 3, 20, 30), rand),
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
     "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),

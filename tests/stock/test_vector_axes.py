@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import inductor_decomps
-from harness.compare import check, run
+from harness.compare import channels_last, check, run
 from tests.conftest import on_each_vector_unit
 from tests.programs.compare import compiling
 from tests.stock.test_loops import HAS_VECTORS
@@ -82,6 +82,12 @@ def test_vectors_go_along_the_windows_and_not_along_a_few_taps():
         re.findall(r"x\d<static_cast<int64_t>\((\d+)L\); x\d\+=static_cast<int64_t>\((\d+)L", loops_of(result))
     )
     assert steps["3"] == "1" and steps["60"] != "1"
+
+
+@pytest.mark.skipif(not HAS_VECTORS, reason="Inductor writes no vector code here")
+def test_tiles_of_narrow_pixels_are_kept():
+    result = check(lambda x: F.unfold(x, 3, stride=3), channels_last(torch.randn(2, 4, 9, 288)), fires=None)
+    assert "transpose_mxn" in loops_of(result) and "gather_lanes" not in loops_of(result)
 
 
 def test_a_short_vector_of_positions_is_stored_whole():

@@ -473,6 +473,12 @@ def test_a_sequence_of_wide_pixels_is_pooled_adaptively_down_a_column(count, dyn
     assert any(f", {count} }}, {{ 1, 1 }} }};" in kernel.source for kernel in result.kernels)
 
 
+def test_a_plane_of_wide_pixels_is_pooled_globally_down_one_column():
+    fn = lambda x: F.adaptive_max_pool2d(x, 1, return_indices=True)
+    result = check(fn, channels_last(special_values(2, 19, 50, 7)), fires="all its channels")
+    assert any("{ 350, 1 }, { 1, 1 } };" in kernel.source for kernel in result.kernels)
+
+
 def test_only_the_result_of_a_costly_producer_is_saved():
     x = torch.randn(2, 3, 200, requires_grad=True)
     result = check(lambda x: F.max_pool1d(x.sigmoid(), 4), x, fires="max pooling")

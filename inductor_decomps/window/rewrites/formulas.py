@@ -62,7 +62,7 @@ def _is_read_in_steps(node: Node) -> bool:
 def _only_transposes(call: Any) -> bool:
     """Of an `unfold` that reads each pixel once, from an image whose lines the kernel would have to gather."""
     is_plain = isinstance(call, Unfold) and call.overlap <= 1 and not any(call.padding) and not call.is_dynamic
-    return is_plain and is_wide(pixel_width(value(call.image)))
+    return is_plain and pixel_width(value(call.image)) > 1
 
 
 def _has_wide_pixels(call: Any) -> bool:
@@ -124,7 +124,7 @@ def _why_a_formula(call: Any, node: Node) -> str | None:
         return "stock copies its wide pixels as fast"
     transposes = _turns_a_ring(call) or (_only_transposes(call) and _is_stored_anyway(node))
     if transposes and not has_a_costly_step(call.image):
-        return "stock transposes its wide pixels by tiles"
+        return "stock transposes its pixels by tiles"
     if not _is_stored_anyway(node) and (is_cropped(node) or not _is_slow_as_a_formula(call, node)):
         return "its readers can compute it in place, so it is never stored"
     return (

@@ -206,3 +206,19 @@ def pool_globally_by_amax(node: Node) -> Outcome:
     if not (values := only_result(node)) or not is_global or suits_kernel:
         return None
     return Replacement(values, traced(lambda image: image.amax([*range(2, image.dim())], keepdim=True), call.image))
+
+
+@rewrite(AdaptiveMaxPool)
+def pool_sequence_by_amax(node: Node) -> Outcome:
+    """AdaptiveMaxPool(x, 4)[0]  ->  x.unflatten(-1, (4, -1)).amax(-1), for a sequence, if no position is read.
+
+    Its length must be a fixed multiple of the number of windows. The kernel would copy the sequence first.
+    """
+    call: AdaptiveMaxPool[Node] = AdaptiveMaxPool.read(node)
+    *others, length = map(static_size, value(call.image).shape[2:])
+    *other_counts, count = (static_size(value_of(each)) for each in call.windows)
+    if not (values := only_result(node)) or not (length and count) or {*others, *other_counts} != {1}:
+        return None
+    fits = count > 1 and length % count == 0 and length // count >= claims.LONG_LINE
+    pool = lambda image: image.unflatten(-1, (count, length // count)).amax(-1)
+    return Replacement(values, traced(pool, call.image)) if fits and pixel_width(value(call.image)) == 1 else None
