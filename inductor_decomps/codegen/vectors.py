@@ -153,7 +153,9 @@ class _TileKernel(cpp.CppTile2DKernel, _VectorKernel):
     def gen_transposed_tile_load_store(self, *args: Any, **kwargs: Any) -> Any:
         earlier, self.preloads = self.preloads, IndentedBuffer()
         tile = super().gen_transposed_tile_load_store(*args, **kwargs)
-        earlier.splice(self.preloads.getvalue().replace(_PART_OF_A_TILE, "decomps::transpose_part("))
+        loads = self.preloads.getvalue().replace(_PART_OF_A_TILE, "decomps::transpose_part(")
+        if loads not in earlier.getvalue():  # Inductor transposes a tile again for each step that reads it
+            earlier.splice(loads)
         self.preloads = earlier
         return tile
 

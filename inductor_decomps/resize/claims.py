@@ -25,8 +25,9 @@ LARGE_WINDOW = 100
 LONGEST_TILING_WINDOW = 8
 # Or if a pixel has this many channels. With less than a vector of them, it can start its threads for each window.
 FEWEST_TILED_CHANNELS = 16
-# Stock's loop is as fast for this many taps, if each is a load of neighbouring pixels with no mask.
-MOST_ADDED_TAPS = 8
+# Stock's loop is as fast for this many taps, if each is a load of neighbouring pixels with no mask. Along one axis,
+# where separating saves nothing, it is as fast for the second number.
+MOST_ADDED_TAPS, MOST_TAPS_OF_A_LINE = 8, 16
 # If each is a load of a pixel's channels, it is as fast for the first number. For windows that do not overlap, it is
 # as fast for all that it unrolls.
 MOST_ADDED_PIXELS, MOST_UNROLLED_TAPS = 9, 25

@@ -90,8 +90,8 @@ def _rearranges_our_result(node: Any, rule_names: Collection[str]) -> bool:
     """Such a loop reads with gaps because of how a kernel or a formula stored. One with an `exp` keeps stock's."""
     if not node._body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS):
         return False
-    reads = [read for read in node.read_writes.reads if _is_our_result(read.name, rule_names)]
-    return bool(reads) and any(map(_has_gaps, [*reads, *node.read_writes.writes]))
+    reads_ours = any(_is_our_result(read.name, rule_names) for read in node.read_writes.reads)
+    return reads_ours and any(map(_has_gaps, node.read_writes.reads_and_writes()))
 
 
 def _is_our_result(name: str, rule_names: Collection[str]) -> bool:

@@ -106,6 +106,10 @@ def test_far_windows_of_a_line_with_gaps_are_added_by_stock():
     assert "avg_pool2d(" in changes("add_few_taps", lambda x: F.avg_pool1d(x[..., ::2], 13, 8), rand(2, 3, 600))
 
 
+def test_a_moving_average_along_one_axis_is_added_by_stock():
+    assert "avg_pool2d(" in changes("add_few_taps", lambda x: F.avg_pool1d(x, 13, 1), rand(2, 3, 600))
+
+
 def test_means_whose_last_window_may_be_cut_compile_once():
     fn = lambda x: F.avg_pool2d(x, 2, (2, 1), ceil_mode=True)
     result = check(fn, rand(2, 3, 20, 91), also=[(rand(2, 3, 21, 92),)], fires="separable filter", dynamic=True)
@@ -137,6 +141,8 @@ NOT_REWRITTEN = {
     "a last window that is cut": ("add_few_taps", lambda x: F.avg_pool2d(x, (2, 3), (2, 1), ceil_mode=True)),
     "a crop that has padding": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 5), (1, 3), (0, 2))[..., :8] + 1),
     "far windows of a dense line": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 13), (1, 5))),
+    "many taps of a line": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 17), 1)),
+    "a dozen taps that separate": ("add_few_taps", lambda x: F.avg_pool2d(x, (3, 4), 1)),
     "padded taps": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 3), 1, (0, 1))),
     "taps at a long stride": ("add_few_taps", lambda x: F.avg_pool2d(x, (1, 6), (1, 5))),
     "taps of a costly image": ("add_few_taps", lambda x: F.avg_pool2d(x.tanh(), (1, 3), 1)),

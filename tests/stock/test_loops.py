@@ -195,6 +195,14 @@ def test_a_result_of_ours_is_transposed_in_tiles_of_changing_size():
     assert any("decomps::transpose_part(in" in kernel.source for kernel in result.kernels) == HAS_VECTORS
 
 
+def test_a_tile_that_is_read_twice_beside_our_gradient_is_transposed_once():
+    fn = lambda x, grid: F.grid_sample(x.sigmoid(), grid, align_corners=False)
+    result = check(fn, torch.randn(2, 3, 32, 32).mT.requires_grad_(), torch.rand(2, 1, 1, 2), fires="")
+    source = "".join(kernel.source.rpartition('extern "C"')[2] for kernel in result.graphs[1].kernels)
+    transposed = re.findall(r"transpose_mxn<.*\(in_ptr.*", source)
+    assert len(transposed) == len(set(transposed)) == HAS_VECTORS
+
+
 @on_each_vector_unit
 def test_a_scalar_loop_of_ours_does_not_branch_on_its_data():
     def fn(x):

@@ -18,7 +18,7 @@ from ...graph.nodes import arguments, calls, same, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.small_windows import are_few_strided_taps
 from ...graph.views import fill_value
-from ..claims import MOST_ADDED_TAPS, MOST_UNROLLED_TAPS, SHORTEST_LINE
+from ..claims import MOST_ADDED_TAPS, MOST_TAPS_OF_A_LINE, MOST_UNROLLED_TAPS, SHORTEST_LINE
 from ..ops import SeparableFilter
 from ..slides import PADDED, Slide
 
@@ -63,7 +63,8 @@ def _has_few_taps(call: SeparableFilter[Node]) -> bool:
         kernel[dim - 2], strides[dim - 2] = estimate(value(taps).shape[1]), stride
     dense = (dim for dim in range(2, image.dim()) if estimate(image.stride(dim)) == 1 < estimate(image.shape[dim]))
     is_dense = any(strides[dim - 2] == 1 for dim in dense) and not has_a_costly_step(call.image)
-    return (is_dense and math.prod(kernel) <= MOST_ADDED_TAPS) or are_few_strided_taps(call.image, kernel, strides)
+    most = MOST_TAPS_OF_A_LINE if math.prod(kernel) == max(kernel) else MOST_ADDED_TAPS
+    return (is_dense and math.prod(kernel) <= most) or are_few_strided_taps(call.image, kernel, strides)
 
 
 @graph_rewrite(SeparableFilter)
