@@ -89,7 +89,10 @@ def _resample(resize: Resample[TensorBox]) -> TensorBox:
 def _separable_filter(call: SeparableFilter[TensorBox]) -> TensorBox:
     device = cuda if uses_triton(call.image.get_device()) else cpu
     interleaved, channels_last = _layouts(call.image)
-    if call.channels_last and Operand(call.image).is_dense_along(1):  # also of lines, for which torch has no name
+    source = Operand(call.image)
+    # The gradient of a sum over channels has no layout of its own, so it takes the result's.
+    is_broadcast = not source.varies_along(1) and hint(source.size[1]) > MOST_SPLIT_CHANNELS
+    if call.channels_last and (source.is_dense_along(1) or is_broadcast):  # also of lines, for which torch has no name
         interleaved = channels_last = True
     is_shared = all(static(taps.get_size()[0]) == 1 for taps in call.taps)
     if device is cpu and not is_shared:

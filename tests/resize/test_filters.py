@@ -282,6 +282,14 @@ def test_a_short_mean_of_wide_pixels_along_one_axis_is_stocks():
     assert "as fast" in checked_on("generated", lambda x: F.avg_pool1d(x, 7, 2), x, fires=None).reasons[0]
 
 
+@pytest.mark.parametrize("reduce", [lambda y: y.sum(1), torch.mean], ids=["channels", "all"])
+def test_the_gradient_of_summed_means_is_made_in_the_images_layout(reduce):
+    x = channels_last(torch.rand(2, 16, 200)).requires_grad_()
+    result = check(lambda x: reduce(F.avg_pool1d(x, 7, 2)), x, fires="filter transposed")
+    (kernel,) = result.graphs[1].kernels
+    assert "INNER = 16" in kernel.source
+
+
 @pytest.mark.parametrize("options", [{}, {"count_include_pad": False}])
 def test_a_mean_that_is_cropped_to_short_lines(options):
     fn = lambda x: F.avg_pool2d(x, 3, 2, 1, **options)[..., 1:5] + 1
