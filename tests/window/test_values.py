@@ -238,6 +238,13 @@ def test_a_fold_by_lines_or_by_planes(folding, dtype):
     assert sum("fold, a plane" in each for each in result.strategies) == 2 * (folding is Folding.PLANES)
 
 
+@pytest.mark.parametrize(("dim", "channels", "dynamic"), [(2, 16, False), (3, 19, True), (3, 3, False)])
+def test_the_gradient_of_an_unfolded_image_of_wide_pixels_is_summed_by_pixels(dim, channels, dynamic):
+    fn = lambda x: x.unfold(dim, 5, 2).square().sum(1)
+    result = check(fn, channels_last(leaf(2, channels, 12, 21)), fires="fold", dynamic=dynamic)
+    assert any("with all its channels" in each for each in result.strategies) == (channels > 3)
+
+
 def test_a_later_call_of_a_fold_by_planes_may_have_long_lines():
     fn = lambda x: (F.unfold(x, 7, stride=2, padding=1)[..., ::2].sin(), x.flip(-1).unfold(3, 5, 2).square()[:1] * 2)
     result = check(fn, leaf(2, 3, 15, 21), also=[(leaf(4, 2, 9, 300),)], fires="fold, a plane", dynamic=True)

@@ -10,7 +10,8 @@ from torch import Tensor
 from ... import decisions
 from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
-from ...graph.cost import estimate, static_size
+from ...graph.cost import estimate, is_wide, static_size
+from ...graph.layouts import pixel_width
 from .. import claims
 from ..images import batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
@@ -75,6 +76,9 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     if _only_moves(windows, shape[dim] if estimate(inner) == 1 else kernel * inner):
         decisions.decomposed("window", TILES, call[0])
         return grad.movedim(-1, dim + 1).clone(memory_format=torch.contiguous_format).view(shape)
+    if dim > 1 and is_wide(pixel_width(grad)) and not uses_triton(grad.device):  # as the taps lie in memory
+        pixels = _unfold_backward(grad.movedim(1, -2), [shape[0], *shape[2:], shape[1]], dim - 1, kernel, stride)
+        return pixels.movedim(-1, 1).contiguous()
     if dim == len(shape) - 1 > 1:  # as planes of lines, or a kernel would divide to find each line
         windows = windows_of(shape[-2:], [1, kernel], [1, stride], [1], [0])
         planes = math.prod(shape[: dim - 2]), shape[dim - 2]
