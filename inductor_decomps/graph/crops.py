@@ -28,3 +28,10 @@ def readers_of_all(node: Node) -> list[Node]:
 def is_cropped(node: Node) -> bool:
     most = LARGEST_CROP * estimate(value(node).numel())
     return any(is_view(user) and estimate(value(user).numel()) <= most for user in readers_of_all(node))
+
+
+def share_read(node: Node) -> float:
+    """How many elements its readers take together, for each that it has."""
+    size = estimate(value(node).numel())
+    last = (user for user in readers_of_all(node) if not _keeps_all(user))
+    return sum(estimate(value(user).numel()) / size if is_view(user) else 1 for user in last)

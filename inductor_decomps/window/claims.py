@@ -35,6 +35,8 @@ MOST_MAXIMA = 4
 FEWEST_MERGED_LINES, MOST_MERGED_LINES = 5, 16
 # A costly image is stored first if a formula would compute each of its pixels more often than this.
 MOST_RECOMPUTED = 2
+# Gathering up to this share of a padding, such as every other column, costs no more than storing all of it.
+MOST_GATHERED = 0.55
 # Adaptive pooling goes down a window's lines in whole vectors. ATen's kernel is faster for lines shorter than this.
 SHORTEST_ADAPTIVE_LINE = 8
 # Stock's loop visits the padding too, and loses to ATen's kernel if less than this share of a window is in the image.

@@ -55,6 +55,13 @@ def test_a_crop_of_an_unfold_of_changing_sizes_is_a_formula():
     assert "Unfold(" in lines(found, "-")
 
 
+def test_a_reflection_is_a_formula_if_only_every_other_column_is_read():
+    pad = lambda x: F.pad(x, (3, 3), "reflect")
+    assert "Pad(" in lines(changes("keep_as_formula", lambda x: pad(x)[..., ::2] * 2, rand(2, 3, 50)), "-")
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("keep_as_formula", lambda x: (y := pad(x))[..., ::2] + y[..., 1::2], rand(2, 3, 50))
+
+
 def test_a_whole_circular_padding_is_stored():
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("keep_as_formula", lambda x: F.pad(x, (2, 2), "circular").sum(-1), rand(2, 3, 40))

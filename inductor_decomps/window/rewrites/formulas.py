@@ -14,7 +14,7 @@ from ...codegen.primitives import Primitive
 from ...codegen.short_lines import LONGEST_SHORT_LINE, SHORT_LINE
 from ...graph.builder import Builder
 from ...graph.cost import at_most, estimate, has_a_costly_step, is_wide, static_size
-from ...graph.crops import is_cropped, readers_of_all
+from ...graph.crops import is_cropped, readers_of_all, share_read
 from ...graph.layouts import pixel_width
 from ...graph.nodes import (
     REDUCTIONS,
@@ -92,7 +92,8 @@ def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
             return False
         width = value(node).shape[-1]
         is_gathered = (static_size(width) is None or call.mode != "replicate") and estimate(width) >= LONGEST_SHORT_LINE
-        return call.mode == "circular" or is_gathered or has_a_costly_step(call.image)
+        is_read_much = share_read(node) > claims.MOST_GATHERED
+        return call.mode == "circular" or (is_gathered and is_read_much) or has_a_costly_step(call.image)
     is_cheaper_stored = (call.is_dynamic and _is_read_in_steps(node)) or has_a_costly_step(call.image)
     return is_cheaper_stored and _is_read_flat(node, call.windows) and not columns.with_axes_apart(node)
 
