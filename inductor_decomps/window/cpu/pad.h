@@ -49,14 +49,18 @@ template <Mode M> struct Padding {
   int threads(int most) const { return threads_for(batches * channels * depths.size * lines.size * width() / 2, most); }
 };
 
-template <class T, class Sizes, class Read, class Write> void pad(Sizes sizes, int threads, Read read, Write write) {
+// A line is put together at `place(batch, channel, depth, line, scratch)`, which may be its place in the result.
+template <class T, class Sizes, class Read, class Place, class Write>
+void pad(Sizes sizes, int threads, Read read, Place place, Write write) {
   const auto strips = [=]() DECOMPS_LAMBDA { return sizes().strips(sizes().depths.padded(), sizes().lines.padded()); };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto p = sizes();
     const int64_t margin = p.columns.before * p.inner;
     Scratch<T> buffer(p.lines_at_once() * p.width());
-    const auto step = [&, read, write](Strip s) DECOMPS_LAMBDA {
-      const auto held = [&](int64_t line) DECOMPS_LAMBDA { return &buffer[(line - s.top) * p.width()]; };
+    const auto step = [&, read, place, write](Strip s) DECOMPS_LAMBDA {
+      const auto held = [&](int64_t line) DECOMPS_LAMBDA {
+        return place(s.batch, s.channel, s.depth, line, &buffer[(line - s.top) * p.width()]);
+      };
       for (int64_t line = s.top; line < s.bottom; line++)
         read(s.batch, s.channel, p.depths.source(s.depth), p.lines.source(line), held(line) + margin);
       UNROLLED_BY(8, n, p.columns.before + p.columns.after) {
