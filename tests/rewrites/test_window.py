@@ -79,6 +79,11 @@ def test_pool_globally_by_amax():
     assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
 
 
+def test_large_contiguous_planes_are_pooled_by_amax_too():
+    found = changes("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, 1), rand(2, 3, 40, 70))
+    assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
+
+
 def test_pool_sequence_by_amax():
     found = changes("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x.relu(), 4), rand(2, 3, 1200))
     assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
@@ -206,7 +211,7 @@ LEFT_ALONE = {
     "uneven windows": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1201), rand),
     "positions in a sequence": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1200), leaf),
     "several lines": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool2d(x, (1, 4)), (2, 3, 2, 1200), rand),
-    "large planes": ("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, 1), (2, 3, 20, 30), rand),
+    "several windows": ("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, (1, 4)), (2, 3, 20, 30), rand),
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
     "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),
     "narrow lines in memory": ("pad_in_memory_order", lambda x: F.pad(x.mT, [1] * 4, "reflect"), (2, 3, 90, 7), rand),

@@ -194,16 +194,13 @@ def _lines_first(call: MaxPool[Tensor], merged: int) -> Tensor:
 
 @rewrite(AdaptiveMaxPool)
 def pool_globally_by_amax(node: Node) -> Outcome:
-    """AdaptiveMaxPool(x.mT, 1)[0]  ->  x.mT.amax((2, 3)), if no position is read.
+    """AdaptiveMaxPool(x, 1)[0]  ->  x.amax((2, 3)), if no position is read.
 
-    That reads any planes in memory order, and fuses small ones into their readers. The kernel gains only on large,
-    contiguous planes of a fixed size.
+    That reads any planes in memory order, and fuses small ones into their readers. The kernel would copy them first.
     """
     call: AdaptiveMaxPool[Node] = AdaptiveMaxPool.read(node)
     is_global = all(same(value_of(count), 1) for count in call.windows)
-    pixels = static_size(math.prod(value(call.image).shape[2:])) or 0
-    suits_kernel = pixels > claims.LARGEST_REDUCED_PLANE and value(call.image).is_contiguous()
-    if not (values := only_result(node)) or not is_global or suits_kernel:
+    if not (values := only_result(node)) or not is_global:
         return None
     return Replacement(values, traced(lambda image: image.amax([*range(2, image.dim())], keepdim=True), call.image))
 
