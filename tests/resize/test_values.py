@@ -452,6 +452,13 @@ def test_a_nearest_resize_that_shrinks_short_lines_copies_an_element_at_a_time(d
     assert sum(Passes.PICKS.value in each for each in result.strategies) == 3
 
 
+@pytest.mark.parametrize(("dim", "is_dense"), [(1, True), (-2, True), (-1, False)])
+def test_picked_lines_go_straight_to_their_part_of_a_cat_if_they_are_dense_there(dim, is_dense):
+    fn = lambda x, skip: torch.cat([skip * 2, F.interpolate(x, (40, 19))], dim)
+    result = check(fn, torch.randn(2, 3, 47, 30), torch.randn(2, 3, 40, 19), fires=Passes.PICKS.value)
+    assert any("result_buf" in kernel.source for kernel in result.kernels) != is_dense
+
+
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
 def test_a_linear_resize_that_skips_most_of_a_computed_image_is_a_formula(layout):
     fn = lambda x: F.interpolate(x.relu(), (3, 5), mode="bilinear")

@@ -353,6 +353,17 @@ def test_small_windows_are_stocks_loop_even_if_they_lie_mostly_in_the_padding():
     assert result.reasons and not result.aten_calls
 
 
+@pytest.mark.parametrize(
+    ("reader", "dtype", "is_in_place"),
+    [(lambda y: y, torch.float32, True), (torch.relu, torch.float32, False), (lambda y: y, torch.bfloat16, False)],
+)
+def test_a_line_is_padded_in_the_result_unless_something_is_still_to_be_done_to_it(reader, dtype, is_in_place):
+    fn = lambda *images: [reader(F.pad(x, (3, 2, 1, 4), "reflect")) for x in images]
+    planes, pixels = (torch.randn(2, 3, 9, 37).to(dtype) for _ in range(2))
+    result = check(fn, planes, channels_last(pixels), fires="reflect padding")
+    assert ["return scratch;" in kernel.source for kernel in result.kernels] == [not is_in_place] * 2
+
+
 def test_a_circular_padding_of_narrow_pixels_gives_its_readers_planes():
     fn = lambda x: F.pad(x, (1, 2, 2, 1), "circular").softmax(1)
     result = check(fn, channels_last(torch.randn(2, 3, 9, 20)), fires="circular padding")
