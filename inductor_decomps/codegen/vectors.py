@@ -133,6 +133,8 @@ class _VectorKernel(cpp.CppVecKernel):
         code = IndentedBuffer()
         result = super()._load_or_store_non_contiguous(var, index, dtype, code, *args, **kwargs)
         text = _PART_OF_AN_INDEX.sub(r"\1);", _GATHER.sub(_in_registers, code.getvalue()))
+        # GCC may leave Inductor's lambda as a call, which then works out every lane's address again at each step.
+        text = text.replace("[&]\n", "[&]() __attribute__((always_inline))\n")
         (self.loads if buffer is None else buffer).splice(text)
         return result
 

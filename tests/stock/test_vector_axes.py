@@ -45,6 +45,12 @@ def test_a_gather_under_a_mask_reads_no_padding():
     assert bool(re.search(r"gather_lanes<.*cast<float,1>\(\)\);", loops_of(result))) == HAS_VECTORS
 
 
+def test_a_gather_is_inlined_into_its_loop():
+    result = check(lambda x: F.pad(x, [3] * 6, "replicate").amax(-1), torch.randn(1, 2, 5, 90, 40), fires=None)
+    gathers = re.findall(r"(.*)\n\s*{\s*return decomps::gather_lanes", loops_of(result))
+    assert {each.strip() for each in gathers} == ({"[&]() __attribute__((always_inline))"} if HAS_VECTORS else set())
+
+
 READERS = {
     "sum": lambda y: y.sum(1),
     "maximum": lambda y: y.amax(-1),
