@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor.codegen import cpp
+from torch._inductor.codegen.common import DeferredLine
 from torch._inductor.codegen.cpp_utils import CppCSEVariable, cexpr_index
 from torch._inductor.utils import IndentedBuffer
 
@@ -34,6 +35,7 @@ _PART_OF_AN_INDEX = re.compile(
     r"(std::array<int(?:32|64)_t, \d+> tmpbuf;\s*\w+\.store\(tmpbuf.data\(\)), .*\);(?=\s*return tmpbuf;)"
 )
 _PART_OF_A_TILE = "transpose_mxn<float,false>("
+_TILE_OF_A_FIXED_SIZE = re.compile(r"\btranspose_mxn<float,(.+),false>")
 
 
 def is_short_step(step: Any) -> bool:
@@ -77,6 +79,10 @@ class _ScalarOverrides(cpp.CppOverrides):
     @staticmethod
     def relu(x: Any) -> str:
         return f"decomps::relu({x})"
+
+    @staticmethod
+    def maximum(a: Any, b: Any) -> str:
+        return f"decomps::maximum({a}, {b})"
 
 
 def without_branches(steps: Collection[str]) -> contextlib.AbstractContextManager[Any]:
@@ -151,14 +157,19 @@ class _VectorKernel(cpp.CppVecKernel):
 class _TileKernel(cpp.CppTile2DKernel, _VectorKernel):
     overrides = _TileOverrides
     preloads: IndentedBuffer
+    poststores: IndentedBuffer
 
-    def gen_transposed_tile_load_store(self, *args: Any, **kwargs: Any) -> Any:
-        earlier, self.preloads = self.preloads, IndentedBuffer()
-        tile = super().gen_transposed_tile_load_store(*args, **kwargs)
-        loads = self.preloads.getvalue().replace(_PART_OF_A_TILE, "decomps::transpose_part(")
-        if loads not in earlier.getvalue():  # Inductor transposes a tile again for each step that reads it
-            earlier.splice(loads)
-        self.preloads = earlier
+    def gen_transposed_tile_load_store(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        earlier = self.preloads, self.poststores
+        self.preloads, self.poststores = written = IndentedBuffer(), IndentedBuffer()
+        tile = super().gen_transposed_tile_load_store(name, *args, **kwargs)
+        self.preloads, self.poststores = earlier
+        load, store = (_TILE_OF_A_FIXED_SIZE.sub(r"decomps::transpose_tile<\1>", each.getvalue()) for each in written)
+        load = load.replace(_PART_OF_A_TILE, "decomps::transpose_part(")
+        if load not in self.preloads.getvalue():  # Inductor transposes a tile again for each step that reads it
+            self.preloads.splice(load)
+        if store:
+            self.poststores.writeline(DeferredLine(name, store.strip()))
         return tile
 
 

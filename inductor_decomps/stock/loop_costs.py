@@ -33,8 +33,8 @@ DIVISION, CLAMP = Cycles(2, 3), Cycles(0.7, 0.7)
 POSITIONS = 4
 # Folding a vector to one number.
 FOLD = 12
-# Transposing a tile, however little of it is filled.
-TILE = 48
+# Transposing a tile, for each lane of a vector, however little of the tile is filled.
+TILE = 3
 # Starting a loop of unknown length, which cannot be unrolled.
 START = 8
 # The compiler unrolls a scalar loop up to this long. Its positions become constants, which leaves this share.
@@ -102,7 +102,7 @@ class Nest:
         moves = (DENSE_MOVE.vector if move in turned else self._vector_move(move, axes[-1]) for move in self.moves)
         vector = 1 + self._starts(axes[-1]) + sum(moves) + sum(each.vector for each in self.others)
         folds = FOLD / math.prod(self.lengths[self.kept :]) if axes[-1] >= self.kept else 0
-        return vector / filled[-1] + TILE * len(turned) / math.prod(filled) + folds
+        return vector / filled[-1] + TILE * self.lanes * len(turned) / math.prod(filled) + folds
 
     def _vector_move(self, move: _Move, axis: int) -> float:
         step = move.steps[axis]

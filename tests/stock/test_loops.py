@@ -195,11 +195,29 @@ def test_a_result_of_ours_is_transposed_in_tiles_of_changing_size():
     assert any("decomps::transpose_part(in" in kernel.source for kernel in result.kernels) == HAS_VECTORS
 
 
+@on_each_vector_unit
+def test_whole_and_partial_tiles_of_a_fixed_size_are_loaded_and_stored_transposed():
+    def fn(x, planes):
+        return F.pad(x, [1] * 4, "circular").mT.contiguous(), F.max_pool2d(planes, 3, 2, 1)
+
+    result = check(fn, torch.randn(2, 3, 41, 35), torch.randn(2, 21, 23, 13), fires="padding")
+    tiles = re.findall(r"decomps::transpose_tile<.*?>\((in_ptr|tmp)", "".join(each.source for each in result.kernels))
+    assert set(tiles) == ({"in_ptr", "tmp"} if HAS_VECTORS else set())
+
+
+@on_each_vector_unit
+def test_a_scalar_maximum_of_ours_keeps_a_nan_from_any_tap():
+    x = torch.randn(4, 16, 9, 7)
+    x.view(-1)[::37] = torch.nan
+    result = check(lambda x: F.max_pool2d(x, 3), x, fires="maxima of each")
+    assert result.kernels[0].source.count("= decomps::maximum(") == 8
+
+
 def test_a_tile_that_is_read_twice_beside_our_gradient_is_transposed_once():
     fn = lambda x, grid: F.grid_sample(x.sigmoid(), grid, align_corners=False)
     result = check(fn, torch.randn(2, 3, 32, 32).mT.requires_grad_(), torch.rand(2, 1, 1, 2), fires="")
     source = "".join(kernel.source.rpartition('extern "C"')[2] for kernel in result.graphs[1].kernels)
-    transposed = re.findall(r"transpose_mxn<.*\(in_ptr.*", source)
+    transposed = re.findall(r"transpose_tile<.*\(in_ptr.*", source)
     assert len(transposed) == len(set(transposed)) == HAS_VECTORS
 
 

@@ -93,7 +93,7 @@ def test_vectors_go_along_the_windows_and_not_along_a_few_taps():
 @pytest.mark.skipif(not HAS_VECTORS, reason="Inductor writes no vector code here")
 def test_tiles_of_narrow_pixels_are_kept():
     result = check(lambda x: F.unfold(x, 3, stride=3), channels_last(torch.randn(2, 4, 9, 288)), fires=None)
-    assert "transpose_mxn" in loops_of(result) and "gather_lanes" not in loops_of(result)
+    assert "transpose_tile" in loops_of(result) and "gather_lanes" not in loops_of(result)
 
 
 def test_a_short_vector_of_positions_is_stored_whole():

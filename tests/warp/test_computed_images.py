@@ -1,5 +1,7 @@
 """A computed image is stored before it is sampled, unless it is only flipped."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +15,7 @@ def test_a_transposed_one_is_stored_as_it_lies(size):
     fn = lambda x, grid: F.grid_sample(x.mT.sigmoid(), grid, align_corners=False)
     x, grid = torch.randn(2, 3, *size, requires_grad=True), torch.rand(2, *size, len(size)) * 2.2 - 1.1
     result = check(fn, x, grid.requires_grad_(), fires="C++ sampling")
-    assert "transpose_mxn" not in result.graphs[0].source
+    assert not re.search(r"transpose_(mxn|tile)<(float,)?static_cast", result.graphs[0].source)
 
 
 def is_one_kernel(result):
@@ -44,4 +46,4 @@ def test_a_flipped_one_is_read_in_place(shape, layout, dims, mode, dynamic):
 def test_the_gradient_of_a_few_points_is_not_transposed():
     fn = lambda x, grid: F.grid_sample(x, grid, align_corners=False).softmax(1)
     result = check(fn, torch.randn(2, 16, 20, 30, requires_grad=True), torch.rand(2, 1, 1, 2), fires="image gradient")
-    assert "transpose_mxn" not in result.graphs[1].source
+    assert not re.search(r"transpose_(mxn|tile)<(float,)?static_cast", result.graphs[1].source)

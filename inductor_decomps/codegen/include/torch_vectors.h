@@ -124,6 +124,32 @@ template <class S> DECOMPS_INLINE S relu(S x) {
   return std::max(x, S(0));
 }
 
+// torch's has a branch for a NaN, after which the compiler may branch on which is larger too.
+template <class S> DECOMPS_INLINE S maximum(S a, S b) {
+#ifdef DECOMPS_X86
+  if constexpr (std::is_same_v<S, float>) {
+    const __m128 first = _mm_set1_ps(a);
+    return _mm_cvtss_f32(_mm_or_ps(_mm_max_ps(first, _mm_set1_ps(b)), _mm_cmpunord_ps(first, first)));
+  }
+#endif
+  return max_propagate_nan(a, b);
+}
+
+// With AVX2, torch moves a tile an element at a time.
+template <int Rows, int Columns>
+DECOMPS_INLINE void transpose_tile(const float* from, int64_t from_pitch, float* to, int64_t pitch) {
+#ifdef DECOMPS_X86
+  if constexpr (WIDEST_LANES<float> == LANES && Rows <= LANES && Columns <= LANES) {
+    Floats block[LANES] = {};
+    UNROLLED(l, Rows) load_tail(block[l], (const char*)(from + l * from_pitch), Columns);
+    transpose(block);
+    UNROLLED(l, Columns) store_tail((char*)(to + l * pitch), block[l], Rows);
+    return;
+  }
+#endif
+  transpose_mxn<float, Rows, Columns, false>(from, from_pitch, to, pitch);
+}
+
 // Part of a tile, whose size is known only when it runs. torch's version takes longer than for a whole tile.
 DECOMPS_INLINE void transpose_part(const float* from, int64_t from_pitch, float* to, int64_t pitch, int rows,
                                    int columns) {
