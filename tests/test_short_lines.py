@@ -22,7 +22,6 @@ def windows(x):
     return (
         *F.max_pool2d(x * 2, 3, 2, 1, return_indices=True),
         *F.adaptive_max_pool2d(x, (4, 3), return_indices=True),
-        F.pad(x.flip(-1), (2, 1, 0, 3), "circular"),
     )
 
 
@@ -32,7 +31,7 @@ def resizes(x):
 
 @pytest.mark.parametrize("planes", [(2, 19), pytest.param((8, 4), marks=full), (3, 3)], ids=str)
 def test_windows_have_eagers_values_positions_and_gradients(planes):
-    assert count(check(windows, special_values(*planes, 59, 5).requires_grad_(), fires=None)) == 4
+    assert count(check(windows, special_values(*planes, 59, 5).requires_grad_(), fires=None)) == 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, *(pytest.param(t, marks=full) for t in (torch.float64, torch.half))])
@@ -54,8 +53,20 @@ def test_a_transposed_image_is_copied_whatever_the_length_of_its_dense_axis(heig
 
 
 def test_volumes_and_images_with_no_batch():
-    fn = lambda x: (F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1), F.pad(x, [1] * 6, "circular"))
-    assert count(checked_on("generated", fn, leaf(17, 8, 16, 4), fires=None)) == 5
+    fn = lambda x: (F.max_pool3d(x, 2), F.avg_pool3d(x, 3, 2, 1))
+    assert count(checked_on("generated", fn, leaf(17, 8, 16, 4), fires=None)) == 3
+
+
+def test_a_padding_copies_its_short_lines_as_they_are():
+    result = check(lambda x: F.pad(x.flip(-1), (2, 1, 0, 3), "circular"), leaf(2, 19, 59, 5), fires="circular padding")
+    assert count(result) == 0 and len(result.graphs[0].kernels) == 1
+
+
+@pytest.mark.parametrize(("window", "dynamic"), [((2, 2), True), ((3, 2), False), ((5, 5), False)])
+def test_whole_windows_on_short_lines_are_maxima_in_one_loop(window, dynamic):
+    image, later = special_values(2, 19, 20, 14), [(special_values(3, 4, 7, 90),)] * dynamic
+    result = check(lambda x: F.max_pool2d(x, *window), image, also=later, fires="maxima of each", dynamic=dynamic)
+    assert count(result) == 0 and len(result.kernels) == 1
 
 
 LEFT_ALONE = {
@@ -104,4 +115,4 @@ def test_a_result_may_feed_a_cat():
 def test_a_transposed_image_is_copied_by_tiles(dynamic):
     fn = lambda x: F.max_pool2d(x.mT, 3, 2, 1, return_indices=True)
     result = check(fn, special_values(2, 19, 5, 59), fires=PIXELS, dynamic=dynamic)
-    assert ("transpose_mxn" in result.kernels[0].source) == HAS_VECTORS
+    assert ("transpose_tile" in result.kernels[0].source) == HAS_VECTORS

@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..codegen.padding import window_count
 from ..graph.nodes import same
+from .claims import MOST_UNROLLED_TAPS
 from .ops import Axis, MaxPool
 
 
@@ -57,10 +58,15 @@ def pooled_globally(image: Tensor, rank: int, channels_last: bool) -> tuple[Tens
     return tuple(laid_out(each.view(*each.shape, *[1] * rank), channels_last) for each in results)
 
 
-def largest_of_windows(call: MaxPool[Tensor]) -> Tensor:
+def takes_whole_windows(call: MaxPool[Tensor]) -> bool:
+    """Whether it takes every window that lies inside its image, and no other."""
     counts = [window_count(axis.size, axis.span, axis.stride, axis.padding) for axis in call.axes]
-    is_plain = not any(call.padding) and same(counts, call.windows) and same(call.size, call.image.shape[2:])
-    if call.is_dynamic and is_plain:  # slices of changing sizes would each be read under a mask
+    return not any(call.padding) and same(counts, call.windows) and same(call.size, call.image.shape[2:])
+
+
+def largest_of_windows(call: MaxPool[Tensor]) -> Tensor:
+    # Slices of changing sizes would each be read under a mask, and a large window is faster as a reduction.
+    if (call.is_dynamic or math.prod(call.kernel) > MOST_UNROLLED_TAPS) and takes_whole_windows(call):
         pool = getattr(torch.ops.aten, f"max_pool{len(call.size)}d_with_indices")
         return laid_out(pool(call.image, call.kernel, call.stride, 0, call.dilation)[0], call.channels_last)
     taps = _slices(_padded(call.image, call.axes), call.axes)

@@ -100,7 +100,7 @@ def test_pool_long_tiles():
 
 
 def test_pool_lines_first():
-    found = changes("pool_lines_first", lambda x: F.max_pool2d(x, 5), rand(2, 3, 11, 27))
+    found = changes("pool_lines_first", lambda x: F.max_pool2d(x, 5), rand(2, 3, 11, 87))
     assert "kernel=[1, 5]" in lines(found, "+") and lines(found, "+").count("maximum(") == 4
 
 
@@ -206,7 +206,9 @@ LEFT_ALONE = {
     "lines that many windows share": ("pool_lines_first", lambda x: F.max_pool2d(x, 5, 1), (2, 3, 11, 27), rand),
     "padded lines": ("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1, 1), (2, 3, 90), rand),
     "lines at a long stride": ("pool_by_maxima", lambda x: F.max_pool1d(x, 5), (2, 3, 90), rand),
-    "short lines at a stride": ("pool_by_maxima", lambda x: F.max_pool2d(x, (1, 3), (1, 2)), (2, 3, 4, 20), rand),
+    "short, padded lines": ("pool_by_maxima", lambda x: F.max_pool2d(x, 3, 2, 1), (2, 3, 4, 20), rand),
+    "large windows that overlap": ("pool_by_maxima", lambda x: F.max_pool2d(x, 4, 2), (2, 3, 9, 20), rand),
+    "parts of windows": ("pool_by_maxima", lambda x: F.max_pool2d(x, 4, ceil_mode=True), (2, 3, 9, 22), rand),
     "a window that may be all padding": ("pool_by_scanning", lambda x: F.max_pool1d(x, 2, 8, 1, 3), (2, 3, 90), leaf),
     "uneven windows": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1201), rand),
     "positions in a sequence": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1200), leaf),

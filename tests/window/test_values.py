@@ -191,7 +191,7 @@ def test_the_lines_of_tall_windows_are_merged_first(dynamic):
             volume, 3, dilation=(1, 2, 1)
         )
 
-    first, second = ((special_values(2, 3, 14 + n, 31 + n), special_values(2, 7 + n, 9, 20 + n)) for n in (0, 5))
+    first, second = ((special_values(2, 3, 14 + n, 31 + n), special_values(2, 7 + n, 9, 50 + n)) for n in (0, 5))
     with graphs.changes("pool_lines_first") as found:
         check(fn, *first, also=[second] * dynamic, fires="C++ max pooling", dynamic=dynamic)
     assert "kernel=[1, 3]" in found[0] and "kernel=[1, 1, 3]" in found[0]
@@ -371,7 +371,7 @@ def test_a_circular_padding_of_narrow_pixels_gives_its_readers_planes():
 
 
 def test_a_declined_unfold_of_changing_sizes_is_not_read_by_dividing():
-    first, second = ((torch.randn(2, 3, 9, width),) for width in (20, 31))
+    first, second = ((torch.randn(2, 3, 25, width),) for width in (200, 311))
     fn = lambda x: F.unfold(x, 2, stride=8).sum(1)
     result = checked_on("generated", fn, *first, also=[second], fires=None, dynamic=True)
     assert not result.aten_calls and "div_floor_integer(static_cast<int64_t>(x" not in result.kernels[0].source

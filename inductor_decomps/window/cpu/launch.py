@@ -59,14 +59,6 @@ def _kernel(
 
 
 def pad(call: Pad[TensorBox]) -> TensorBox:
-    if short_lines.takes_pixels(call.image, call.size(call.image.get_size())[-1]):
-        return short_lines.in_pixels(
-            "window", call.image, lambda image: [_pad(call.replace(image=image, channels_last=True))]
-        )[0]
-    return _pad(call)
-
-
-def _pad(call: Pad[TensorBox]) -> TensorBox:
     image = Operand(call.image)
     size = call.size(image.size)
     unpadded = size if call.transposed else image.size

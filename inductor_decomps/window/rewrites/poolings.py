@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
+from ...codegen.short_lines import SHORT_LINE
 from ...codegen.vectors import LONGEST_PICKED_STEP
 from ...graph.builder import Builder
 from ...graph.cost import estimate, has_a_costly_step, static_size
@@ -146,12 +147,22 @@ def _is_a_short_sequence(call: MaxPool[Node]) -> bool:
     return is_short and math.prod(call.kernel) <= claims.MOST_MAXIMA and call.stride[-1] <= LONGEST_PICKED_STEP
 
 
+def _has_short_lines_of_whole_windows(call: MaxPool[Node]) -> bool:
+    """Of planes, if a loop would read few pixels again. The kernel would take a transposed copy of them."""
+    size, windows = [*map(value_of, call.size)], [*map(value_of, call.windows)]
+    example: Any = call.replace(image=value(call.image), size=size, windows=windows)
+    is_short = estimate(windows[-1]) < SHORT_LINE and pixel_width(example.image) == 1
+    rereads_little = call.overlap <= 1 or math.prod(call.kernel) <= claims.MOST_UNROLLED_TAPS
+    return is_short and rereads_little and reductions.takes_whole_windows(example)
+
+
 @rewrite(MaxPool)
 def pool_by_maxima(node: Node) -> Outcome:
     """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps, if no position is read.
 
     Each tap must load whole vectors: of a wide pixel's channels, or of a line with no padding.
     A pair of narrow pixels will do too, and so will a short sequence, for which the kernel would start a task.
+    So will short lines of windows with no padding, and of any size if they do not overlap.
     """
     call: MaxPool[Node] = MaxPool.read(node)
     channels = pixel_width(value(call.image))
@@ -162,7 +173,8 @@ def pool_by_maxima(node: Node) -> Outcome:
     masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
     most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
     is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
-    suits = is_strided or _is_a_short_sequence(call) or (loads_vectors and math.prod(call.kernel) <= most)
+    is_short = _is_a_short_sequence(call) or (is_plain and _has_short_lines_of_whole_windows(call))
+    suits = is_strided or is_short or (loads_vectors and math.prod(call.kernel) <= most)
     values = only_result(node)
     return Replacement(values, traced(reductions.largest_of_windows, call), BY_MAXIMA) if values and suits else None
 
