@@ -7,9 +7,11 @@ dense axis is often two or three taps long, and our loads with gaps are faster t
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch._inductor import config
 from torch._inductor.codegen.cpp import _get_loop_body
 from torch._inductor.cpu_vec_isa import pick_vec_isa
+from torch._inductor.virtualized import V
 
 from ..codegen.inductor import static
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
@@ -21,6 +23,7 @@ MOST_GATHERS = 27
 # The costs are rough, so stock's choice stands unless another seems this many times as fast.
 # It takes more to leave its tiles, which read a cache line once where a gather comes back for each channel.
 MARGIN, MARGIN_OF_TILES = 1.25, 2
+FLOATS_OF_A_CACHE_LINE = 16
 
 
 def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
@@ -33,6 +36,8 @@ def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any)
         with config.patch({"cpp.enable_tiling_heuristics": False}):
             factors, dense, *_ = stock(selector, functions, sizes)
         axes = _cheapest(bodies, Nest(bodies, factors[0]), axes, dense) if dense else []
+        if len(axes) == 1 and _reduces_half_lines(bodies, Nest(bodies, factors[0]), axes[0]):
+            factors = [FLOATS_OF_A_CACHE_LINE]
     return factors[:1] * len(axes), axes, *rest
 
 
@@ -52,6 +57,21 @@ def _choices(bodies: Sequence[Any], nest: Nest, dense: Sequence[int] = ()) -> li
 def _cheapest(bodies: Sequence[Any], nest: Nest, stocks: list[int], dense: list[int]) -> list[int]:
     choices, margin = [stocks, *_choices(bodies, nest, dense)], MARGIN_OF_TILES if len(stocks) > 1 else MARGIN
     return min(choices, key=lambda axes: nest.cost(axes) * (1 if axes == stocks else margin))
+
+
+def _reduces_half_lines(bodies: Sequence[Any], nest: Nest, axis: int) -> bool:
+    """Whether each step of a reduction loads half of a new cache line, which may be gone before the rest is read.
+
+    Two vectors at a time then gain, if they are plain floats and leave no tail.
+    """
+    length = static(nest.sizes[axis]) or 1
+    fits = 2 * nest.lanes == FLOATS_OF_A_CACHE_LINE and length % FLOATS_OF_A_CACHE_LINE == 0
+    if not fits or not axis < nest.kept < len(nest.sizes) or nest.gathers(axis):
+        return False
+    buffers = {entry.buffer_name for body in bodies for entries in body.memory_usage.values() for entry in entries}
+    are_floats = all(V.graph.get_dtype(name) == torch.float for name in buffers if name)
+    is_cheap = all(body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS) for body in bodies)
+    return are_floats and is_cheap and may_reduce_along_any(bodies)
 
 
 def least_cost(bodies: Sequence[Any]) -> float:

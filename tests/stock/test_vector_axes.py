@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 import inductor_decomps
 from harness.compare import channels_last, check, run
@@ -122,3 +123,13 @@ def test_a_ring_is_addressed_without_a_vector_of_remainders(dynamic):
         fn, torch.randn(2, 3, 9, 70), also=[(torch.randn(3, 4, 6, 90),)] * dynamic, fires=None, dynamic=dynamic
     )
     assert "remainder_integral" not in loops_of(result) and not result.strategies
+
+
+@on_each_vector_unit
+@pytest.mark.parametrize(
+    ("width", "step", "takes_two"), [(32, torch.abs, True), (40, torch.abs, False), (32, torch.exp, False)]
+)
+def test_a_reduction_across_rows_reads_whole_cache_lines(width, step, takes_two):
+    fn = lambda a, b: step(F.unfold(a, 3, padding=1).view(2, 12, 9, 5, width) * b[:, :, None]).sum(1)
+    result = check(fn, torch.randn(2, 12, 5, width), torch.randn(2, 12, 5, width), fires=None)
+    assert ("VectorizedN<float,2>" in loops_of(result)) == (takes_two and pick_vec_isa().bit_width() == 256)
