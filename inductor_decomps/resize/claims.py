@@ -94,7 +94,9 @@ def leaves_long_gaps(call: SeparableFilter[Tensor]) -> bool:
 def gathers_gradient(call: SeparableFilter[Tensor]) -> bool:
     """Whether stock's loop of a mean's gradient would look up a window for each pixel of long lines."""
     is_small = 0 < (static_size(math.prod(call.size(call.image.shape))) or 0) <= LARGEST_GATHERED_GRADIENT
-    return leaves_long_gaps(call) and estimate(call.slides(call.image.shape)[-1].windows) > 1 and not is_small
+    last = call.slides(call.image.shape)[-1]
+    has_one_known_window = estimate(last.windows) == 1 and static_size(last.source) is not None
+    return leaves_long_gaps(call) and not has_one_known_window and not is_small
 
 
 def spreads_wide_pixels(call: SeparableFilter[Tensor]) -> bool:

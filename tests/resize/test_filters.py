@@ -257,6 +257,12 @@ def test_the_gradient_of_means_that_are_far_apart_is_atens_if_it_is_large_and_wi
     assert result.aten_calls == ["aten.avg_pool2d_backward"] * is_atens
 
 
+def test_that_gradient_is_atens_for_narrow_images_too_if_their_width_changes():
+    x = torch.randn(2, 3, 200, 7, requires_grad=True)
+    result = checked_on("generated", lambda x: F.avg_pool2d(x, 3, 8), x, fires=None, dynamic=True)
+    assert result.aten_calls == ["aten.avg_pool2d_backward"]
+
+
 @pytest.mark.parametrize("stride", [2, 3])
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 def test_many_taps_at_a_stride(stride, mode):

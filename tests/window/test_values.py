@@ -245,6 +245,12 @@ def test_the_gradient_of_an_unfolded_image_of_wide_pixels_is_summed_by_pixels(di
     assert any("with all its channels" in each for each in result.strategies) == (channels > 3)
 
 
+@pytest.mark.parametrize(("length", "is_copied"), [(16, True), (17, False)])
+def test_the_gradient_of_one_window_is_a_copy_if_that_covers_its_axis(length, is_copied):
+    result = checked_on("generated", lambda x: x.unfold(2, 16, 3).square(), leaf(2, 3, length, 9), fires=None)
+    assert any("tile the image" in strategy for strategy in result.strategies) == is_copied
+
+
 def test_a_later_call_of_a_fold_by_planes_may_have_long_lines():
     fn = lambda x: (F.unfold(x, 7, stride=2, padding=1)[..., ::2].sin(), x.flip(-1).unfold(3, 5, 2).square()[:1] * 2)
     result = check(fn, leaf(2, 3, 15, 21), also=[(leaf(4, 2, 9, 300),)], fires="fold, a plane", dynamic=True)

@@ -12,6 +12,7 @@ from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
 from ...graph.cost import estimate, is_wide, static_size
 from ...graph.layouts import pixel_width
+from ...graph.nodes import same
 from .. import claims
 from ..images import batched, why_unfit, windows_of
 from ..ops import Fold, Unfold, Windows
@@ -70,6 +71,7 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     if reason := why_unfit(grad) or (None if shape else "it has no dimensions"):
         return to_stock(reason, *call)
     dim %= len(shape)
+    stride = kernel if same(shape[dim], kernel) else stride  # one window that covers its axis is a tile
     windows = windows_of([shape[dim]], [kernel], [stride], [1], [0])
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
     grad = grad.expand(*shape[:dim], *windows.windows, *shape[dim + 1 :], kernel)  # `istft` lets it broadcast
