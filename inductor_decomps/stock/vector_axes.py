@@ -15,6 +15,7 @@ from torch._inductor.virtualized import V
 
 from ..codegen.inductor import static
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
+from ..codegen.prefetch import LINE_BYTES
 from ..codegen.trace import COSTLY_FUNCTIONS
 from .loop_costs import Nest
 
@@ -23,7 +24,7 @@ MOST_GATHERS = 27
 # The costs are rough, so stock's choice stands unless another seems this many times as fast.
 # It takes more to leave its tiles, which read a cache line once where a gather comes back for each channel.
 MARGIN, MARGIN_OF_TILES = 1.25, 2
-FLOATS_OF_A_CACHE_LINE = 16
+FLOATS_OF_A_CACHE_LINE = LINE_BYTES // torch.float.itemsize
 
 
 def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any) -> Any:
@@ -35,8 +36,11 @@ def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any)
     else:
         with config.patch({"cpp.enable_tiling_heuristics": False}):
             factors, dense, *_ = stock(selector, functions, sizes)
-        axes = _cheapest(bodies, Nest(bodies, factors[0]), axes, dense) if dense else []
-        if len(axes) == 1 and _reduces_half_lines(bodies, Nest(bodies, factors[0]), axes[0]):
+        if not dense:
+            return [], [], *rest
+        nest = Nest(bodies, factors[0])
+        axes = _cheapest(bodies, nest, axes, dense)
+        if len(axes) == 1 and _reduces_half_lines(bodies, nest, axes[0]):
             factors = [FLOATS_OF_A_CACHE_LINE]
     return factors[:1] * len(axes), axes, *rest
 
