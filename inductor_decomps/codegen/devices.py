@@ -2,6 +2,7 @@
 
 import torch
 from torch._inductor import config
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 # torch calls AMD's GPUs "cuda" too.
 DEVICES = {"cpu"} if torch.version.hip else {"cpu", "cuda"}
@@ -29,6 +30,11 @@ def fuses_multiply_adds(device: torch.device) -> bool:
 def thread_count() -> int:
     """How many threads C++ is being compiled for. Dynamo compiles again if torch's number changes."""
     return config.cpp.threads if config.cpp.threads > 0 else torch.get_num_threads()
+
+
+def float_lanes() -> int:
+    """How many floats a vector of the C++ that is being compiled holds."""
+    return pick_vec_isa().nelements() if pick_vec_isa() else 1
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

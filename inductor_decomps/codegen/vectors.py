@@ -12,6 +12,7 @@ from torch._inductor.codegen import cpp
 from torch._inductor.codegen.common import DeferredLine
 from torch._inductor.codegen.cpp_utils import CppCSEVariable, cexpr_index
 from torch._inductor.utils import IndentedBuffer
+from torch._inductor.virtualized import V
 
 from ..hooks import patches
 from ..hooks.patches import Patch
@@ -57,10 +58,29 @@ def _inline(name: str, stock: Callable[[Any], Any], value: Any) -> Any:
     return f"decomps::inline_{name}({value})" if _is_vector(value) else stock(value)
 
 
+def _converted(stock: Callable[..., Any], value: Any, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
+    """Our positions are 32 bits, and ATen's 64. The compiler does not see that narrowing one undoes widening it."""
+    result = stock(value, dtype, *args, **kwargs)
+    if _is_vector(value) and (value.dtype, dtype) == (torch.int32, torch.int64):
+        V.kernel.cache_dtype_convert(value, torch.int32, result, torch.int64)
+    return result
+
+
+def _maximum(stock: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """A vector loop has scalar steps too, such as the maximum over a pixel's few channels in a softmax."""
+    are_scalars = all(isinstance(each, CppCSEVariable) and not each.is_vec for each in (a, b))
+    return _ScalarOverrides.maximum(a, b) if are_scalars and a.dtype == b.dtype == torch.float else stock(a, b)
+
+
 class _InlineFunctions:
+    to_dtype: Any
+    maximum: Any
+
     def __init__(self) -> None:
         for name in _INLINE_FUNCTIONS:  # Inductor has put its own on the instance, where they hide any method
             setattr(self, name, functools.partial(_inline, name, getattr(self, name)))
+        self.to_dtype = functools.partial(_converted, self.to_dtype)
+        self.maximum = functools.partial(_maximum, self.maximum)
 
 
 class _VectorOverrides(_InlineFunctions, cpp.CppVecOverrides):
@@ -171,6 +191,15 @@ class _TileKernel(cpp.CppTile2DKernel, _VectorKernel):
         if store:
             self.poststores.writeline(DeferredLine(name, store.strip()))
         return tile
+
+    def store(self, name: str, index: sympy.Expr, value: Any, mode: Any = None) -> None:
+        """Inductor writes a row of a tile with torch's own store, which is slow for bools and for part of a vector."""
+        address = self.rename_indexing(index)
+        if mode or not (_is_vector(value) and self.need_vec_transpose(address)):
+            return super().store(name, index, value, mode)
+        tile = self.gen_transposed_tile_load_store(name, self.args.output(name), address, is_store=True)
+        row, count = map(cexpr_index, (self.inner_itervar() * self.num_elems, self.num_elems))
+        self.stores.writeline(DeferredLine(name, f"decomps::store_lanes({value}, {tile} + {row}, {count});"))
 
 
 class FasterLoops(cpp.CppKernelProxy):

@@ -44,6 +44,7 @@ RULE = Rule(
             linear_layers.multiply_after_scattering,
             linear_layers.multiply_only_used_columns,
             rows.combine_before_gathering,
+            rows.compute_before_gathering,
             rows.scatter_once_for_all_channels,
         ),
         "Planes become rows": (

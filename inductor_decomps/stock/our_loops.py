@@ -9,11 +9,16 @@ from torch._inductor.ir import ComputedBuffer
 from torch._inductor.virtualized import V
 
 from .. import rules
+from ..codegen.devices import float_lanes
+from ..codegen.inductor import hint
 from ..codegen.kernel import KernelNode
 from ..codegen.loops import SLOW_AS_SCALARS, step_of
 from ..codegen.primitives import PRIMITIVES
 from ..codegen.trace import COSTLY_FUNCTIONS
 from ..graph.nodes import ADDED, MISSED, base_of, consumers, is_view, operand
+
+# In a line of this many vectors, the last one's cost no longer shows.
+FEW_VECTORS = 8
 
 
 def are_ours(nodes: Any, rule_names: Collection[str]) -> bool:
@@ -21,7 +26,8 @@ def are_ours(nodes: Any, rule_names: Collection[str]) -> bool:
     if any(_does_our_work(node) or _rearranges_our_result(node, rule_names) for node in nodes):
         return True
     is_rewritten = any(ADDED in each.meta and not is_view(each) for node in nodes for each in node.node.get_origins())
-    return (is_rewritten or any(has_a_formula(node.node, rule_names) for node in nodes)) and _is_slow_in_stock(nodes)
+    is_a_formula = any(has_a_formula(node.node, rule_names) or _is_unfolded(node, rule_names) for node in nodes)
+    return (is_rewritten or is_a_formula) and _is_slow_in_stock(nodes)
 
 
 def _does_our_work(node: Any) -> bool:
@@ -73,10 +79,23 @@ def _has_gaps(move: Any) -> bool:
 
 
 def _is_slow_in_stock(nodes: Any) -> bool:
-    """Whether a loop moves with gaps, or has a step that scalar code turns into a branch or a call."""
+    """Whether a loop moves with gaps or short lines, or has a step that scalar code turns into a branch or a call."""
     steps = {step for node in nodes for step in (*node._body.op_counts, node.node.get_reduction_type())}
     has_gaps = any(_has_gaps(move) for node in nodes for move in node.read_writes.reads_and_writes())
-    return has_gaps or bool(steps & {*SLOW_AS_SCALARS, "max", "min", "masked"})
+    return has_gaps or any(map(_has_short_lines, nodes)) or bool(steps & {*SLOW_AS_SCALARS, "max", "min", "masked"})
+
+
+def _has_short_lines(node: Any) -> bool:
+    """Each ends in part of a vector. Stock stores that under a mask, which is many times slower on AMD's cores."""
+    *outer, length = [1, *map(hint, node._body.sizes[0])]
+    return len(outer) > 1 and length < FEW_VECTORS * float_lanes() and length % float_lanes() != 0
+
+
+def _is_unfolded(node: Any, rule_names: Collection[str]) -> bool:
+    """Inductor stores what `Tensor.unfold` takes in a loop of its own. One with an `exp` keeps stock's."""
+    readers = (user for origin in node.node.get_origins() for user in origin.users)
+    is_read = "window" in rule_names and any(user.target is torch.ops.aten.unfold.default for user in readers)
+    return is_read and node._body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS)
 
 
 def has_a_formula(buffer: Any, rule_names: Collection[str]) -> bool:

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch._inductor import config
 from torch._inductor.codegen.cpp import _get_loop_body
-from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.virtualized import V
 
+from ..codegen.devices import float_lanes
 from ..codegen.inductor import static
 from ..codegen.loops import SHORTEST_GATHERED_VECTOR, SLOW_AS_SCALARS, step_of
 from ..codegen.prefetch import LINE_BYTES
@@ -79,7 +79,7 @@ def _reduces_half_lines(bodies: Sequence[Any], nest: Nest, axis: int) -> bool:
 
 
 def least_cost(bodies: Sequence[Any]) -> float:
-    nest = Nest(bodies, pick_vec_isa().nelements() if pick_vec_isa() else 1)
+    nest = Nest(bodies, float_lanes())
     return min(map(nest.cost, _choices(bodies, nest)))
 
 

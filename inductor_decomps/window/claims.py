@@ -23,8 +23,12 @@ LONGEST_STRIDE, LONGEST_REACH = 32, 256
 LONGEST_SHUFFLED_STRIDE = 4
 # A line this long fills the vectors by itself.
 LONG_LINE = 64
+# A line of more elements than this leaves the core's own cache while the kernels pass over it.
+LONGEST_CACHED_LINE = 2**14
 # Overlapping windows with more taps than this have too many to ask whether they won.
 MOST_ASKED_TAPS = 64
+# Asking this many taps for each lane of a vector takes as long as visiting the winners one by one.
+ASKED_TAPS_FOR_A_LANE = 2
 # A whole plane of up to this many pixels is a generated reduction, unless our kernel can find positions that are read.
 LARGEST_REDUCED_PLANE = 256
 # A loop of maxima unrolls up to this many taps.

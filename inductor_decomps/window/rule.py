@@ -28,6 +28,7 @@ RULE = Rule(
             poolings.pool_by_scanning,
             poolings.pool_by_maxima,
             poolings.pool_lines_first,
+            poolings.pool_sequence_as_a_column,
             poolings.pool_globally_by_amax,
             poolings.pool_sequence_by_amax,
         ),

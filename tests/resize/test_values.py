@@ -155,6 +155,12 @@ def test_small_planes_are_pooled_by_stock_but_their_gradient_and_long_lines_are_
     check(lambda x: F.adaptive_avg_pool1d(x, 20), torch.randn(2, 5, 50), fires="area")
 
 
+@pytest.mark.parametrize(("side", "is_copied"), [(200, True), (40, False)])
+def test_a_large_transposed_image_is_copied_before_it_is_enlarged(side, is_copied):
+    fn = lambda x: F.interpolate(x.mT, scale_factor=1.5, mode="bilinear")
+    assert len(check(fn, torch.randn(1, 2, side, side + 3), fires="linear").kernels) == 1 + is_copied
+
+
 def test_a_transposed_sequence_that_shrinks_is_read_in_memory_order():
     result = check(lambda x: F.interpolate(x.mT, 7, mode="linear"), torch.randn(2, 70, 24), fires="linear")
     assert any("INNER = 24" in kernel.source for kernel in result.kernels)

@@ -185,3 +185,16 @@ def test_the_zero_edges_of_a_forward_are_scattered_and_so_checked():
     fn = lambda v, i: v.new_zeros(9, 16).index_add(0, i, v.new_zeros(40, 16).slice_scatter(v, 0, 0, 4))
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("skip_zero_edges", fn, rand(4, 16), index(9, 40))
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x, i: x[0][i], lambda x, i: x[:, i].amax(1), lambda x, i: x[:1].gather(1, i[None])]
+)
+def test_narrow_rows_of_a_long_index_are_checked_first(fn):
+    assert "CheckedIndex(" in changes("check_and_flatten_gather", fn, rand(3, 50), index(50, 20000))
+
+
+@pytest.mark.parametrize(("step", "edges"), [(2, 20000), (1, 300)], ids=["sliced", "short"])
+def test_other_narrow_gathers_stay_stocks(step, edges):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("check_and_flatten_gather", lambda x, i: x[i][::step] * 2, rand(50), index(50, edges))

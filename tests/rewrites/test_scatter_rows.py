@@ -1,5 +1,6 @@
 """The rewrites that move work from the edges to the rows."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from expecttest import assert_expected_inline
@@ -124,6 +125,46 @@ def test_combine_before_gathering():
 + v4 = div(in0, in2)
 + v5 = Gather(source=v4, dim=0, index=v0)""",
     )
+
+
+def test_compute_before_gathering():
+    fn = lambda x, i, top: (x.index_select(1, i) - top).exp()
+    found = changes("compute_before_gathering", fn, rand(3, 5), index(5, 20), rand(3, 1))
+    assert_expected_inline(
+        found,
+        """\
+  in0: float32[3, 5]
+  in1: int64[20]
+  in2: float32[3, 1]
+  v0 = CheckedIndex(index=in1, size=5, wraps=False)
+- v1 = Gather(source=in0, dim=1, index=v0)
+- v2 = sub(v1, in2)
+- v3 = exp(v2)
++ v4 = sub(in0, in2)
++ v5 = exp(v4)
++ v6 = Gather(source=v5, dim=1, index=v0)""",
+    )
+
+
+def test_a_row_that_no_edge_reads_spoils_nothing_when_it_is_computed_first():
+    x = torch.tensor([[1.0], [torch.nan], [2.0], [1e30]]).repeat(1, 16).requires_grad_()
+    assert "+" in changes("compute_before_gathering", lambda x, i: x[i].softmax(0), x, index(2, 20) * 2)
+
+
+@pytest.mark.parametrize(
+    ("fn", "edges"),
+    [
+        (lambda x, i: (x[i] * i[:, None]).exp(), 20),
+        (lambda x, i: (x[i] - x[i.flip(0)]).exp(), 20),
+        (lambda x, i: (x[i] * 9).long().sin(), 20),
+        (lambda x, i: x[i].relu(), 20),
+        (lambda x, i: x[i].exp(), 6),
+    ],
+    ids=["a weight for each edge", "two gathers", "integers", "nothing costly", "few edges"],
+)
+def test_work_that_stays_on_the_edges(fn, edges):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("compute_before_gathering", fn, rand(5, 16), index(5, edges))
 
 
 def test_scatter_once_for_all_channels():

@@ -1,6 +1,7 @@
 """The rewrites of padding and pooling. What they make is stock's, and differs between its versions."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 
 from harness.compare import channels_last
@@ -104,9 +105,31 @@ def test_pool_lines_first():
     assert "kernel=[1, 5]" in lines(found, "+") and lines(found, "+").count("maximum(") == 4
 
 
+def test_pool_sequence_as_a_column():
+    x = torch.randint(3, (2, 900, 20)).float()  # with many ties
+    x[0, ::50] = torch.nan
+    fn = lambda x: F.max_pool1d(x.mT, 3, 2, 1, return_indices=True)
+    found = changes("pool_sequence_as_a_column", fn, x.requires_grad_())
+    assert lines(found, "-").count("kernel=[1, 3]") == lines(found, "+").count("kernel=[3, 1]") > 0
+    assert "clone(" not in lines(found, "+")
+
+
+@pytest.mark.parametrize(
+    "shape", [(2, 20, 1, 90), (2, 8, 1, 3000), (2, 20, 2, 900)], ids=["short", "narrow", "two lines"]
+)
+def test_other_images_are_pooled_along_their_lines(shape):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("pool_sequence_as_a_column", lambda x: F.max_pool2d(x, (1, 3), (1, 2)), channels_last(leaf(*shape)))
+
+
 def test_pad_in_memory_order():
-    found = changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 17, 9))
+    found = changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 170, 90))
     assert "before=[3, 1]" in lines(found, "-") and "before=[1, 3]" in lines(found, "+")
+
+
+def test_a_small_transposed_image_is_padded_straight_into_the_result():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("pad_in_memory_order", lambda x: F.pad(x.mT, (1, 2, 3, 0), "reflect"), rand(2, 3, 17, 9))
 
 
 def test_pool_in_memory_order():

@@ -206,6 +206,35 @@ def test_whole_and_partial_tiles_of_a_fixed_size_are_loaded_and_stored_transpose
 
 
 @on_each_vector_unit
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_transposed_mask_is_stored_in_vectors(dynamic):
+    x = torch.randn(2, 1, 35, 64).mT.requires_grad_()
+    result = check(lambda x: x.relu().unfold(2, 64, 1).square(), x, fires=None, dynamic=dynamic)
+    source = result.kernels[0].source.rpartition('extern "C"')[2]
+    assert ("transpose_mxn<bool" in source) == HAS_VECTORS and not re.search(r"\.store\(tmp\d", source)
+
+
+@on_each_vector_unit
+@pytest.mark.parametrize(
+    "fn",
+    [lambda x: x.unfold(3, 5, 1).square(), lambda x: channels_last(x).flip(-1).unfold(2, 2, 2).softmax(1)],
+    ids=["windows", "the image before them"],
+)
+def test_short_lines_of_an_unfold_are_stored_with_no_mask(fn):
+    x = torch.randn(2, 5, 12, 37)
+    x[0, 1, ::3] = torch.nan
+    source = "".join(kernel.source.rpartition('extern "C"')[2] for kernel in check(fn, x, fires=None).kernels)
+    assert "= max_propagate_nan(" not in source and not re.search(r"\.store\(.*\(5L\)\);", source)
+
+
+@on_each_vector_unit
+def test_positions_are_compared_without_widening_them():
+    x = channels_last(torch.randn(2, 16, 9, 40)).requires_grad_()
+    fold = check(lambda x: F.max_pool2d(x, 3, 2, 1), x, fires="fold").graphs[1].kernels[-1]
+    assert "convert<int32_t,1,int64_t,2>" not in fold.source
+
+
+@on_each_vector_unit
 def test_a_scalar_maximum_of_ours_keeps_a_nan_from_any_tap():
     x = torch.randn(4, 16, 9, 7)
     x.view(-1)[::37] = torch.nan

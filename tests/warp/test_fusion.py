@@ -317,6 +317,12 @@ def test_a_planar_gradient_is_computed_by_planes_for_a_channels_last_image(dynam
     assert sum("Kernel::from_planes" in kernel.source for kernel in result.kernels) == 2
 
 
+def test_the_gradient_of_a_few_points_is_summed_straight_into_the_result():
+    x = torch.randn(1, 30, 30, 16).movedim(-1, 1).requires_grad_()
+    result = check(warp, x, torch.rand(1, 2, 3, 2), fires="image gradient")
+    assert len(result.graphs[1].kernels) == 1
+
+
 def twice(y, weight):
     """The weights' gradient is of the first sum alone, and the points' is of the second."""
     return (y().detach() * weight).sum(-1), (y() * weight.detach()).sum(-1)

@@ -514,3 +514,8 @@ def test_a_reader_is_computed_in_the_kernel_when_sizes_change(layout):
     fn = lambda x: F.pad(x, (3, 1, 1, 2), "reflect").relu()
     first, second = (layout(torch.randn(shape)) for shape in ((2, 3, 9, 70), (4, 3, 6, 41)))
     assert len(check(fn, first, also=[(second,)], fires="reflect padding", dynamic=True).kernels) == 1
+
+
+def test_the_gradient_of_large_windows_of_wide_pixels_visits_only_the_winners():
+    result = check(lambda x: F.max_pool2d(x, 7, 3, 3), leaf(4, 16, 20, 23, layout=channels_last), fires="max unpooling")
+    assert not any("fold" in strategy for strategy in result.strategies)

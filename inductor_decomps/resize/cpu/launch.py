@@ -58,7 +58,17 @@ def _addressable(r: Separable) -> Strided | None:
     if source and dense and not (source.scalings and r.fixed_point):
         return source if not r.fixed_point or source.stored_dtype == torch.uint8 else None
     held = sympy.prod(r.taps(dim) for dim in range(len(r.size) - 1))
-    return Strided.copy_of(r.image, r.interleaved) if (static(held) or 0) > schedule.MOST_HELD_LINES else None
+    is_copied = (static(held) or 0) > schedule.MOST_HELD_LINES or _is_large_and_transposed(Operand(r.image))
+    return Strided.copy_of(r.image, r.interleaved) if is_copied else None
+
+
+def _is_large_and_transposed(image: Operand) -> bool:
+    """Each element of a line would miss the cache. A copy moves tiles."""
+    *_, lines, columns = map(hint, image.size)
+    is_large = (
+        len(image.size) > 3 and min(lines, columns) >= 2 * LANES and lines * columns > schedule.LARGEST_GATHERED_PLANE
+    )
+    return is_large and image.is_dense_along(len(image.size) - 2)
 
 
 def _copy_pixels(r: Resampling, may_fuse: bool) -> TensorBox:

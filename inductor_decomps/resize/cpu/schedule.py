@@ -19,6 +19,8 @@ TILE_ELEMENTS = 4096
 FEWEST_PREFETCHED, LONGEST_PREFETCHED_LINE = 2**19, 32768
 # A producer is not inlined where more of its lines than this would be held at once.
 MOST_HELD_LINES = 64
+# The lines of a transposed plane of up to this many pixels are gathered from the cache.
+LARGEST_GATHERED_PLANE = 2**15
 # Filtering along a line costs this many times as much, for each tap, as mixing whole lines, unless channels fill it.
 SHUFFLE_COST = 4
 # Two passes save work only if they enlarge the area more than this, and have no ragged pixels this wide to copy.

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch.fx import Node
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
 from ...graph.cost import BROADCAST_RATIO, at_most, estimate, is_wide
+from ...graph.crops import share_read
 from ...graph.nodes import arguments, calls, is_computed, is_fresh, same, value
 from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
 from ...graph.views import long_axes, without_copies
@@ -25,6 +27,8 @@ aten = torch.ops.aten
 
 # A gather of this many elements for each index hides the cost of checking the index first.
 CHECK_IS_FREE = 16
+# In C++, an index this long repays starting a kernel to check it, however narrow its rows are.
+LONG_INDEX = 2**14
 # An index that at least this many channels share repays checking and narrowing it once, in C++.
 SHARING_CHANNELS = 2
 
@@ -59,6 +63,7 @@ def check_and_flatten_gather(node: Node) -> Outcome:
     if node.target is not aten.gather.default or len(repeated) == result.dim() - 1:
         # Stock's `embedding` takes a negative index, which eager refuses.
         fits = width >= CHECK_IS_FREE or node.target is aten.embedding.default or bool(calls(node.graph, Scatter))
+        fits |= not is_wide(*value(source).shape[dims[0] + 1 :]) and _is_long_and_read_whole(node, picks)
         # Stock computes a row again each time that it is read.
         is_reread = estimate(result.numel()) >= BROADCAST_RATIO * estimate(value(source).numel())
         fits |= is_reread and is_computed(source) and width >= SHARING_CHANNELS
@@ -73,6 +78,15 @@ def check_and_flatten_gather(node: Node) -> Outcome:
         return builder.trace(by_one, source, dims[0], compact(parts[0], dims[0], builder) if repeated else parts[0])
 
     return Replacement(node, build, note) if fits else None
+
+
+def _is_long_and_read_whole(node: Node, picks: Any) -> bool:
+    """For narrow rows, stock's loop passes each lane's index and value through arrays, and waits for both.
+
+    That takes longer than our check. A slice makes its loop scalar, and reads less of the index than we must check.
+    """
+    is_long = estimate(picks) >= LONG_INDEX and value(node).is_floating_point()
+    return is_long and not uses_triton(value(node).device) and share_read(node) >= 1
 
 
 def _indices(node: Node) -> tuple[Node, dict[int, Node]]:

@@ -6,8 +6,8 @@ from torch.fx import Node
 
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
-from ...graph.cost import estimate, repays
-from ...graph.nodes import arguments, is_pointwise, same, tensor_inputs, value, view_chain
+from ...graph.cost import estimate, is_costly, repays
+from ...graph.nodes import arguments, is_pointwise, is_tensor, producers, same, tensor_inputs, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import has_one_dtype, only_feed
 from ...graph.views import fill_value, is_constant_along, long_axes, without_reshapes
@@ -40,6 +40,35 @@ def combine_before_gathering(node: Node) -> Outcome:
     def build(builder: Builder) -> Node:
         combined = builder.again(node, {each: gather.source for each, gather in gathers.items()})
         return builder.reshape(builder.primitive(first.replace(source=combined)), shape)
+
+    return Replacement(node, build, "computed on rows, before the gather")
+
+
+@rewrite(where=lambda node: is_pointwise(node) and is_costly(node), needs=[Gather])
+def compute_before_gathering(node: Node) -> Outcome:
+    """exp(x[i] - m)  ->  exp(x - m)[i], if every other operand is the same for all edges.
+
+    Only for floats, which raise nothing on a row that no edge reads. In C++, where such a step bounds the loop.
+    """
+    shape = value(node).shape
+    is_a_step = lambda each: is_pointwise(each) and same(value(each).shape, shape)
+    found = {*filter(is_tensor, producers([node], is_a_step))}
+    steps, gathers = sorted(filter(is_a_step, found)), [each for each in found if each.target is Gather.op]
+    if len(gathers) != 1 or not same(value(gathers[0]).shape, shape) or uses_triton(value(node).device):
+        return None
+    gather: Gather[Node] = Gather.read(gathers[0])
+    is_shared = lambda each: same(([1] * len(shape) + [*value(each).shape])[gather.dim - len(shape)], 1)
+    are_floats = all(value(each).is_floating_point() for each in found)
+    if not (are_floats and all(map(is_shared, found - {*steps, *gathers}))):
+        return None
+    if not repays(value(gather.source).numel(), value(node).numel()):
+        return None
+
+    def build(builder: Builder) -> Node:
+        on_rows = {gathers[0]: gather.source}
+        for step in steps:
+            on_rows[step] = builder.again(step, on_rows)
+        return builder.primitive(gather.replace(source=on_rows[node]))
 
     return Replacement(node, build, "computed on rows, before the gather")
 

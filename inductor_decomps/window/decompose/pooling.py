@@ -13,7 +13,7 @@ from ... import decisions
 from ...codegen import short_lines
 from ...codegen.copies import Stored
 from ...codegen.declining import leave_to_aten
-from ...codegen.devices import thread_count, uses_triton
+from ...codegen.devices import float_lanes, thread_count, uses_triton
 from ...codegen.layouts import empty_image
 from ...graph.cost import estimate, is_wide
 from ...graph.nodes import same
@@ -119,10 +119,15 @@ def _max_pool_backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: A
 
 
 def _suits_fold(windows: Windows[Any], image: Tensor) -> bool:
-    """`Unpool` is as fast in C++, unless windows of wide pixels overlap, or there are too few planes to share out."""
+    """`Unpool` is as fast in C++, unless small windows of wide pixels overlap, or there are few planes to share out.
+
+    It adds each window's gradient by itself, where `Fold` adds a vector of them for each tap.
+    """
     rank = len(windows.size)
     batch, channels = batched(image, rank + 2).shape[:2]
-    if uses_triton(image.device) or (is_channels_last(image, rank) and is_wide(channels) and windows.overlap > 1):
+    are_small = math.prod(windows.kernel) <= claims.ASKED_TAPS_FOR_A_LANE * float_lanes()
+    has_vectors = is_channels_last(image, rank) and is_wide(channels) and windows.overlap > 1
+    if uses_triton(image.device) or (has_vectors and are_small):
         return True
     return estimate(batch if is_channels_last(image, rank) else batch * channels) < thread_count()
 

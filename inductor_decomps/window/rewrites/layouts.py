@@ -12,6 +12,7 @@ from ...codegen.devices import uses_triton
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
 from ...graph.cost import estimate
+from ...graph.crops import readers_of_all
 from ...graph.layouts import IN_MEMORY_ORDER, memory_order, with_axes_in
 from ...graph.nodes import is_cheap, is_pointwise, only_result, operand, producers, users, value
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced, wrapped
@@ -20,8 +21,11 @@ from ..ops import AdaptiveMaxPool, MaxPool
 
 aten = torch.ops.aten
 
+# A line that is spread over this many elements stays in the first-level cache for the lines that lie between.
+LONGEST_GATHERED_SPAN = 2**13
 
-def _reordered(call: Any, order: list[int]) -> Any:
+
+def reordered(call: Any, order: list[int]) -> Any:
     """Each of its lists has an entry for each axis."""
     lists = {name: given for name, given in vars(call).items() if isinstance(given, list)}
     return call.replace(**{name: [given[axis] for axis in order] for name, given in lists.items()})
@@ -29,7 +33,7 @@ def _reordered(call: Any, order: list[int]) -> Any:
 
 def _in_order(call: Any, order: list[int]) -> Tensor:
     def run(image: Tensor) -> Tensor:
-        result = _reordered(call, order).replace(image=image).run()
+        result = reordered(call, order).replace(image=image).run()
         return result if isinstance(result, Tensor) else result[0]
 
     return with_axes_in(order, run, call.image)
@@ -37,10 +41,16 @@ def _in_order(call: Any, order: list[int]) -> Tensor:
 
 @rewrite(Pad)
 def pad_in_memory_order(node: Node) -> Outcome:
-    """Pad(x.mT)  ->  Pad(x).mT, and likewise for its gradient."""
+    """Pad(x.mT)  ->  Pad(x).mT, and likewise for its gradient.
+
+    A result that is returned must then be transposed, which costs more than gathering from a small image.
+    """
     pad: Pad[Node] = Pad.read(node)
-    order = memory_order(value(pad.image))
-    return Replacement(node, traced(_in_order, pad, order), IN_MEMORY_ORDER) if order else None
+    image = value(pad.image)
+    is_small = estimate(image.shape[-1] * image.stride(-1)) <= LONGEST_GATHERED_SPAN and not pad.transposed
+    if not (order := memory_order(image)) or (is_small and node.graph.output_node() in readers_of_all(node)):
+        return None
+    return Replacement(node, traced(_in_order, pad, order), IN_MEMORY_ORDER)
 
 
 @rewrite(MaxPool, AdaptiveMaxPool)
@@ -52,9 +62,7 @@ def pool_in_memory_order(node: Node) -> Outcome:
     if estimate(math.prod(value(values).shape[2:])) == 1:  # `pool_globally_by_amax` takes it
         return None
     if isinstance(call, MaxPool):
-        turned = _reordered(
-            call.replace(size=[*value(call.image).shape[2:]], windows=[*value(values).shape[2:]]), order
-        )
+        turned = reordered(call.replace(size=[*value(call.image).shape[2:]], windows=[*value(values).shape[2:]]), order)
         if claims.why_not_by_lines(turned) or claims.why_sparse(turned):
             return None
     elif claims.why_not_adaptive(value(call.image).shape[2 + order[-1]]):

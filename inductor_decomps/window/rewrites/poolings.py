@@ -10,6 +10,8 @@ from torch.fx import Node
 
 from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
+from ...codegen.devices import uses_triton
+from ...codegen.primitives import Primitive
 from ...codegen.short_lines import SHORT_LINE
 from ...codegen.vectors import LONGEST_PICKED_STEP
 from ...graph.builder import Builder
@@ -32,7 +34,8 @@ from ..images import (
     why_no_positions,
     why_unfit,
 )
-from ..ops import AdaptiveMaxPool, MaxPool, ScannedMaxPool, Windows
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, ScannedMaxPool, Windows
+from .layouts import reordered
 
 BY_MAXIMA = "maxima of each window's taps, in its readers' loops"
 
@@ -79,7 +82,7 @@ class _Declined(NamedTuple):
         return as_eager_pools((values, index), image.dim() == self.rank + 2)
 
 
-def _replaced(node: Node, pool: Callable[[Tensor], Any], image: Node, stores_image: bool = False) -> Replacement:
+def _replaced(node: Node, pool: Callable[[Any], Any], image: Any, stores_image: bool = False) -> Replacement:
     """`pool` gives values and positions. Each takes the place of the call's own, if anything reads that."""
     items: list[Any] = sorted(item for item in node.users if item.users)
 
@@ -202,6 +205,35 @@ def _lines_first(call: MaxPool[Tensor], merged: int) -> Tensor:
     plain = {"kernel": 1, "stride": 1, "dilation": 1, "padding": 0}
     rest = {name: [entry] * merged + getattr(call, name)[merged:] for name, entry in plain.items()}
     return call.replace(image=lines, size=[*lines.shape[2:]], **rest).run()[0]
+
+
+@rewrite(MaxPool, Fold)
+def pool_sequence_as_a_column(node: Node) -> Outcome:
+    """MaxPool(x)  ->  MaxPool(x.mT).mT for a long sequence of wide pixels, and likewise for its gradient.
+
+    The C++ kernels hold a whole line, and give it to one thread. With one line, the flat positions stay the same.
+    """
+    call: Any = Primitive.read(node)
+    source = call.taps if isinstance(call, Fold) else call.image
+    channels, size = estimate(value(source).shape[1]), [*map(value_of, call.size)]
+    is_one_line = len(size) == 2 and same([size[0], value_of(call.windows[0])], [1, 1]) and call.kernel[0] == 1
+    if not (is_one_line and call.channels_last) or uses_triton(value(source).device):
+        return None
+    if channels < WIDE_PIXEL or estimate(size[1]) * channels <= claims.LONGEST_CACHED_LINE:
+        return None
+    column = reordered(call, [1, 0])
+    if isinstance(call, Fold):
+        return Replacement(node, traced(_folded_column, column))
+    return _replaced(node, lambda call: [*map(_as_a_line, call.replace(image=call.image.mT).run())], column)
+
+
+def _folded_column(call: Fold[Tensor]) -> Tensor:
+    return _as_a_line(call.replace(taps=call.taps.transpose(2, 3).mT).run())
+
+
+def _as_a_line(column: Tensor) -> Tensor:
+    """Unlike `mT`, this gives the axis of one line the stride that it had, so nothing is copied."""
+    return column[..., 0].mT[:, None].movedim(-1, 1)
 
 
 @rewrite(AdaptiveMaxPool)
