@@ -39,6 +39,12 @@ def test_resizes_and_means_have_eagers_values_and_gradients(dtype):
     assert count(check(resizes, leaf(8, 4, 19, 5, dtype=dtype), fires=None)) == 4
 
 
+@pytest.mark.parametrize(("length", "copies"), [(50, 1), (70, 0)])
+def test_adaptive_windows_of_short_sequences(length, copies):
+    fn = lambda x: F.adaptive_max_pool1d(x, 7, return_indices=True)
+    assert count(check(fn, special_values(30, 19, length).requires_grad_(), fires="max pooling")) == copies
+
+
 @full
 @pytest.mark.parametrize("fn", [windows, resizes])
 def test_a_later_call_may_have_long_lines_and_few_planes(fn):

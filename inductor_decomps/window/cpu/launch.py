@@ -23,6 +23,8 @@ from . import planes, schedule
 from .schedule import Folding, Lines
 
 BY_PLANES = "a plane at a time"
+# Along a sequence, adaptive pooling takes a window at a time, so a line costs this many times a plain pooling's.
+ADAPTIVE_START_COST = 2
 
 
 def _is_interleaved(source: Operand, promised: bool) -> bool:
@@ -97,12 +99,15 @@ def unpool(call: Unpool[TensorBox]) -> TensorBox:
 
 
 def max_pool(call: MaxPool[TensorBox] | AdaptiveMaxPool[TensorBox]) -> Sequence[TensorBox | None]:
+    start_cost = 1
     if isinstance(call, AdaptiveMaxPool):
         call = _as_one_line(call)
+        is_a_sequence = all(length == 1 for length in call.image.get_size()[2:-1]) and call.windows[-1] != 1
+        start_cost = ADAPTIVE_START_COST if is_a_sequence else 1
         if column := _as_one_column(call):
             size = [*call.image.get_size()[:2], *call.windows]
             return [each and inductor.lower(torch.ops.aten.view.default, each, size) for each in _max_pool(column)]
-    if short_lines.takes_pixels(call.image, call.windows[-1]):
+    if short_lines.takes_pixels(call.image, call.windows[-1], start_cost):
         return short_lines.in_pixels(
             "window", call.image, lambda image: _max_pool(call.replace(image=image, channels_last=True))
         )
