@@ -60,19 +60,22 @@ def test_recompute_messages():
 def test_store_narrow_rows():
     found = changes(
         "store_narrow_rows",
-        lambda a, i: (scores := a.index_select(0, i).exp()) / scores.sum(),
+        lambda a, i, weights: (scores := (a.index_select(0, i) * weights).exp()) / scores.sum(),
         rand(5, 4),
         index(5, 20),
+        rand(20, 1),
     )
     assert_expected_inline(
         found,
         """\
   in0: float32[5, 4]
   in1: int64[20]
+  in2: float32[20, 1]
   v0 = CheckedIndex(index=in1, size=5, wraps=False)
   v1 = Gather(source=in0, dim=0, index=v0)
-  v2 = exp(v1)
-+ v3 = StoredAcrossEdges(values=v2)""",
+  v2 = mul(v1, in2)
+  v3 = exp(v2)
++ v4 = StoredAcrossEdges(values=v3)""",
     )
 
 
