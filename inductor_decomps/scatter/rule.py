@@ -29,6 +29,7 @@ RULE = Rule(
         "Every way of indexing becomes one": (
             indices.compact_index,
             indices.sort_constant_indices,
+            gathers.cut_source_to_index,
             gathers.check_and_flatten_gather,
             parts.skip_zero_edges,
             parts.of_gathers,

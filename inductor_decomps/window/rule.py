@@ -20,6 +20,7 @@ RULE = Rule(
             reuse_size,
             parts.reduce_before_padding,
             formulas.keep_as_formula,
+            layouts.save_sparse_windows,
         ),
         "Lines are read in memory order": (layouts.pad_in_memory_order, layouts.pool_in_memory_order),
         "Each pooling takes the loop that suits it": (

@@ -198,3 +198,42 @@ def test_narrow_rows_of_a_long_index_are_checked_first(fn):
 def test_other_narrow_gathers_stay_stocks(step, edges):
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("check_and_flatten_gather", lambda x, i: x[i][::step] * 2, rand(50), index(50, edges))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_gather_of_the_first_columns_has_the_right_gradient(dynamic):
+    """Eager's own is wrong for an expanded index that is narrower than the source, so it slices instead."""
+    first_columns = lambda x, i: x.gather(0, i[:, None].expand(-1, 16))
+    by_slicing = lambda x, i: x[:, :16][i]
+    options = {"reference": by_slicing, "dynamic": dynamic, "also": [(leaf(9, 16), index(9, 30))] * dynamic}
+    assert "slice(" in changes("cut_source_to_index", first_columns, leaf(50, 64), index(50, 20), **options)
+
+
+def test_cut_source_to_index():
+    fn = lambda x, i: x.gather(0, i[:, None].expand(-1, 16))
+    assert_expected_inline(
+        changes("cut_source_to_index", fn, rand(5, 20), index(5, 7)),
+        """\
+  in0: float32[5, 20]
+  in1: int64[7]
+  v0 = unsqueeze(in1, 1)
+  v1 = expand(v0, [-1, 16])
+- v2 = gather(in0, 0, v1)
++ v3 = slice(in0, 1, 0, 16)
++ v4 = gather(v3, 0, v1)""",
+    )
+
+
+@pytest.mark.parametrize("spread", [lambda i: i[:, :1].expand(-1, 20), lambda i: i], ids=["whole rows", "elements"])
+def test_other_gathers_keep_their_source(spread):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("cut_source_to_index", lambda x, i: x.gather(0, spread(i)), rand(5, 20), index(5, 7, 16))
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_source_is_not_cut_to_a_width_that_depends_on_data():
+    def fn(x, i, keep):
+        return x.gather(0, i[:, None].expand(-1, keep.nonzero().shape[0]))
+
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("cut_source_to_index", fn, rand(5, 20), index(5, 7), torch.arange(20) % 2 == 0)

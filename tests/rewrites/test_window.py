@@ -144,6 +144,26 @@ def test_reduce_first():
     assert "amax(in0" in lines(found, "+")
 
 
+def test_save_sparse_windows():
+    found = changes("save_sparse_windows", lambda x: x.flip(-1).unfold(2, 3, 8).square(), leaf(2, 3, 40, 5))
+    assert "Stored(" in lines(found, "+")
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x.flip(-1).unfold(2, 3, 2).square(),
+        lambda x: x.unfold(2, 3, 8).square(),
+        lambda x: x.flip(-1).unfold(2, 3, 8) + 1,
+        lambda x: ((windows := x.flip(-1).unfold(2, 3, 8)).square(), windows[0]),
+    ],
+    ids=["overlapping", "of a stored tensor", "not saved", "returned"],
+)
+def test_other_windows_stay_a_view(fn):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("save_sparse_windows", fn, leaf(2, 3, 40, 5))
+
+
 def test_store_windows_as_returned():
     found = changes("store_windows_as_returned", lambda x: x.unfold(2, 4, 1).square().mT, rand(2, 1, 9, 3))
     assert "Stored(" in lines(found, "+")

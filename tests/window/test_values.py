@@ -519,3 +519,8 @@ def test_a_reader_is_computed_in_the_kernel_when_sizes_change(layout):
 def test_the_gradient_of_large_windows_of_wide_pixels_visits_only_the_winners():
     result = check(lambda x: F.max_pool2d(x, 7, 3, 3), leaf(4, 16, 20, 23, layout=channels_last), fires="max unpooling")
     assert not any("fold" in strategy for strategy in result.strategies)
+
+
+def test_a_changing_number_of_tiles_along_a_line_is_folded():
+    fn, later = lambda x: x.unfold(3, 2, 2).square()[..., :8] + 1, [(leaf(3, 4, 5, 10),)]
+    check(fn, leaf(2, 3, 6, 12), also=later, fires="C++ fold", dynamic=True)

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
-from ...graph.cost import BROADCAST_RATIO, at_most, estimate, is_wide
+from ...graph.cost import BROADCAST_RATIO, at_most, depends_on_data, estimate, is_wide
 from ...graph.crops import share_read
 from ...graph.nodes import arguments, calls, is_computed, is_fresh, same, value
 from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
@@ -31,6 +31,30 @@ CHECK_IS_FREE = 16
 LONG_INDEX = 2**14
 # An index that at least this many channels share repays checking and narrowing it once, in C++.
 SHARING_CHANNELS = 2
+
+
+@rewrite(aten.gather.default)
+def cut_source_to_index(node: Node) -> Outcome:
+    """x.gather(0, i[:, None].expand(-1, 16))  ->  x[:, :16].gather(...), unless `x` is known to have just 16 columns.
+
+    It is then a gather of whole rows. The index must repeat along every other dimension, and no size of those may
+    depend on data, since the slice would then have a new one.
+    """
+    call, shape = arguments(node), value(node).shape
+    if len(shape) < 2 or _indices(node)[1]:
+        return None
+    others = repeated_dims(call.index, call.dim % len(shape))
+    sizes = [size for dim in others for size in (shape[dim], value(call.input).shape[dim])]
+    if len(others) < len(shape) - 1 or any(map(depends_on_data, sizes)):
+        return None
+
+    def build(builder: Builder) -> Node:
+        part = call.input
+        for dim in others:
+            part = builder.call(aten.slice.Tensor, part, dim, 0, shape[dim])
+        return builder.call(aten.gather.default, part, call.dim, call.index)
+
+    return Replacement(node, build)
 
 
 @required  # in torch 2.11, stock's `embedding` takes an index that eager refuses

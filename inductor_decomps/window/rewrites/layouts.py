@@ -11,11 +11,24 @@ from ...codegen.copies import Stored
 from ...codegen.devices import uses_triton
 from ...codegen.padding import Pad
 from ...codegen.primitives import Primitive
-from ...graph.cost import estimate
+from ...graph.cost import LEAST_COVERED, estimate
 from ...graph.crops import readers_of_all
 from ...graph.layouts import IN_MEMORY_ORDER, memory_order, with_axes_in
-from ...graph.nodes import is_cheap, is_pointwise, only_result, operand, producers, users, value
+from ...graph.nodes import (
+    arguments,
+    is_cheap,
+    is_computed,
+    is_pointwise,
+    is_view,
+    only_result,
+    operand,
+    producers,
+    users,
+    value,
+    value_of,
+)
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced, wrapped
+from ...hooks.partitioner import is_backward
 from .. import claims
 from ..ops import AdaptiveMaxPool, MaxPool
 
@@ -82,3 +95,20 @@ def store_windows_as_returned(node: Node) -> Outcome:
     has_windows = any(each.target is aten.unfold.default for each in producers([step], is_cheap))
     is_turned = value(node).is_contiguous() and not value(step).is_contiguous()
     return wrapped(node, Stored(node)) if has_windows and is_turned else None
+
+
+@rewrite(aten.unfold.default)
+def save_sparse_windows(node: Node) -> Outcome:
+    """f(x).unfold(1, 5, 64)  ->  Stored(f(x).unfold(1, 5, 64)), if the backward reads these windows.
+
+    To save them as a view, Inductor would compute and store all of `f(x)`. Only the backward and pointwise steps may
+    read them, since a view of them could be returned, with its strides.
+    """
+    call = arguments(node)
+    is_sparse = estimate(value_of(call.size)) <= LEAST_COVERED * estimate(value_of(call.step))
+    is_own = is_computed(call.input) and not is_view(call.input) and users(call.input) == {node}
+    is_saved = not is_backward(node) and any(map(is_backward, users(node)))
+    if not (is_sparse and is_own and is_saved) or uses_triton(value(node).device):
+        return None
+    is_hidden = all(is_backward(user) or is_pointwise(user) for user in users(node))
+    return wrapped(node, lambda builder: builder.stored(node)) if is_hidden else None
