@@ -230,8 +230,8 @@ def test_short_lines_of_an_unfold_are_stored_with_no_mask(fn):
 @on_each_vector_unit
 def test_positions_are_compared_without_widening_them():
     x = channels_last(torch.randn(2, 16, 9, 40)).requires_grad_()
-    fold = check(lambda x: F.max_pool2d(x, 3, 2, 1), x, fires="fold").graphs[1].kernels[-1]
-    assert "convert<int32_t,1,int64_t,2>" not in fold.source
+    result = check(lambda x: F.max_pool2d(x, 3, 2, 1), x, fires="fold" if HAS_VECTORS else "unpooling")
+    assert "convert<int32_t,1,int64_t,2>" not in result.graphs[1].kernels[-1].source
 
 
 @on_each_vector_unit

@@ -224,7 +224,7 @@ def test_only_the_windows_that_a_stepped_slice_keeps_are_pooled():
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
 def test_a_volume_in_fortran_order_is_padded_in_memory_order(mode):
     fn = lambda x: F.pad(x.permute(0, 1, 4, 3, 2), (1, 2, 0, 3, 2, 0), mode)
-    checked_on("cpp" if mode == "reflect" else "references", fn, leaf(2, 2, 17, 6, 9), fires="memory order")
+    checked_on("cpp" if mode == "reflect" else "references", fn, leaf(2, 2, 37, 26, 19), fires="memory order")
 
 
 def folds(columns, signal):
