@@ -141,7 +141,13 @@ def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
 
 
 def masks_short_lines(call: SeparableFilter[Tensor]) -> bool:
-    """Whether stock's loop of a mean would mask each tap, a pixel at a time, and read all of the image."""
-    last = call.slides(call.image.shape)[-1]
+    """Whether stock's loop of a mean would mask each tap, a pixel at a time, and read all of the image.
+
+    With few taps and fixed sizes, it is still faster than ATen's kernel.
+    """
+    *_, last = slides = call.slides(call.image.shape)
+    is_static = all(static_size(size) is not None for size in call.image.shape[2:])
+    if is_static and math.prod(slide.kernel for slide in slides) <= MOST_ADDED_TAPS:
+        return False
     reads_lines = estimate(last.source) > 1 and last.kernel >= LEAST_COVERED * last.stride
     return any(call.before) and not call.channels_last and reads_lines and has_short_lines(call)

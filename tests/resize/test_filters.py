@@ -233,6 +233,12 @@ def test_a_local_variance_on_a_large_offset_is_as_accurate_as_eagers():
     assert len(filters_in(result)) == 2 and error(result.results[0]) <= 2 * error(fn(x))
 
 
+@pytest.mark.parametrize("pool", [F.avg_pool2d, F.avg_pool3d])
+def test_few_padded_taps_of_short_lines_take_stocks_loop(pool):
+    result = checked_on("generated", lambda x: pool(x, 2, 1, 1), torch.rand(2, 3, 30, 7), fires=None)
+    assert "short" in result.reasons[0] and not result.aten_calls
+
+
 def test_a_declined_gradient_with_ceil_mode_is_atens():
     result = check(lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), leaf(2, 3, 6, 6), fires=None)
     assert not result.strategies and len(result.reasons) == 2
