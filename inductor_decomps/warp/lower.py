@@ -111,11 +111,10 @@ def _theta_gradient(warp: ops.SampleThetaGradient[TensorBox]) -> TensorBox:
 def _sample_transposed(warp: ops.SampleTransposed[TensorBox]) -> TensorBox:
     sampling, grad = Sampling.of(warp, warp.size, warp.grad.get_dtype()), Operand(warp.grad)
     is_filled = uses_triton(sampling.device) or sampling.shape(False).example_reads >= FEWEST_TRANSPOSED_READS
-    # A gradient that is returned as it is must be contiguous, and transposing mostly zeros is not worth it.
-    is_returned = all(user.op == "output" for user in current_node().users)
-    channels_last = (
-        (warp.channels_last or grad.is_dense_along(1)) if is_filled else warp.channels_last and not is_returned
-    )
+    if is_filled:
+        channels_last = warp.channels_last or grad.is_dense_along(1)
+    else:  # one that is only returned must be contiguous, and transposing mostly zeros is not worth it
+        channels_last = warp.channels_last and any(user.op != "output" for user in current_node().users)
     return _recorded(*_backend(warp.grad).transposed(sampling, grad, channels_last, warp.dtype))
 
 

@@ -202,7 +202,7 @@ def test_other_narrow_gathers_stay_stocks(step, edges):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_gather_of_the_first_columns_has_the_right_gradient(dynamic):
-    """Eager's own is wrong for an expanded index that is narrower than the source, so it slices instead."""
+    """The reference slices, because eager's gradient is wrong for an expanded index narrower than the source."""
     first_columns = lambda x, i: x.gather(0, i[:, None].expand(-1, 16))
     by_slicing = lambda x, i: x[:, :16][i]
     options = {"reference": by_slicing, "dynamic": dynamic, "also": [(leaf(9, 16), index(9, 30))] * dynamic}

@@ -7,7 +7,7 @@ from torch.fx import Node
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
 from ...graph.cost import estimate, is_costly, repays
-from ...graph.nodes import arguments, is_pointwise, is_tensor, producers, same, tensor_inputs, value, view_chain
+from ...graph.nodes import arguments, is_pointwise, producers, same, tensor_inputs, value, view_chain
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.safety import has_one_dtype, only_feed
 from ...graph.views import fill_value, is_constant_along, long_axes, without_reshapes
@@ -52,7 +52,7 @@ def compute_before_gathering(node: Node) -> Outcome:
     """
     shape = value(node).shape
     is_a_step = lambda each: is_pointwise(each) and same(value(each).shape, shape)
-    found = {*filter(is_tensor, producers([node], is_a_step))}
+    found = producers([node], is_a_step)
     steps, gathers = sorted(filter(is_a_step, found)), [each for each in found if each.target is Gather.op]
     if len(gathers) != 1 or not same(value(gathers[0]).shape, shape) or uses_triton(value(node).device):
         return None

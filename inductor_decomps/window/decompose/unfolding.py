@@ -76,8 +76,8 @@ def _unfold_backward(grad: Tensor, shape: Sequence[int], dim: int, kernel: int, 
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
     grad = grad.expand(*shape[:dim], *windows.windows, *shape[dim + 1 :], kernel)  # `istft` lets it broadcast
     # To join a changing number of windows, a copy would divide for each element.
-    is_joined = static_size(windows.windows[0]) is not None or is_wide(inner)
-    if is_joined and _only_moves(windows, shape[dim] if estimate(inner) == 1 else kernel * inner):
+    joins_cheaply = static_size(windows.windows[0]) is not None or is_wide(inner)
+    if joins_cheaply and _only_moves(windows, shape[dim] if estimate(inner) == 1 else kernel * inner):
         decisions.decomposed("window", TILES, call[0])
         return grad.movedim(-1, dim + 1).clone(memory_format=torch.contiguous_format).view(shape)
     if dim > 1 and is_wide(pixel_width(grad)) and not uses_triton(grad.device):  # as the taps lie in memory
