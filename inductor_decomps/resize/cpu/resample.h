@@ -99,7 +99,8 @@ DECOMPS_INLINE void filter_first(const Tile<K, Read>& t, Run run, bool is_used =
   });
 }
 
-// Either of the last two, for sizes that are known only when the kernel is called.
+// Either of the last two, for sizes that are known only when the kernel is called. Each has its own copy of the passes:
+// sharing them by calls would save half a second of compiling, and take up to six times as long on short lines.
 template <class Tile, class Run> DECOMPS_INLINE void either_order(const Tile& t, Run run, bool mixes_first) {
   const auto with_mixing = [&](auto mixing) DECOMPS_LAMBDA {
     const auto with_both = [&](auto filtering) DECOMPS_LAMBDA {

@@ -31,6 +31,14 @@ struct Slide {
   }
 };
 
+// It is called, since a line has several runs. A record passed by value would be copied in wide loads, which wait for
+// every store before them.
+template <class K, class S>
+__attribute__((noinline)) void call_filter_line(const Table<typename K::T>& table, int64_t outputs, int64_t inner,
+                                                const S* line, typename K::Line* to) {
+  filter_line<K>(table, outputs, inner, line, to, Fetcher(), false);
+}
+
 // `mix_lines` in the widest vectors. It is called, since all three passes use it. Meanwhile it prefetches what lies
 // `ahead` of the last row, unless that is 0.
 template <class T, class S>
@@ -116,7 +124,7 @@ template <class T> struct SlidingTable {
     const auto by_rows = [&](int64_t from, int64_t until) DECOMPS_LAMBDA {
       for (int64_t i = from; i < until; i += LONGEST_STORED_RUN)
         call_filter_line<K>(table.from(start.row(i)), std::min(LONGEST_STORED_RUN, until - i), inner,
-                            line + start.moved(i) * inner, to + (i - first) * inner, Fetcher());
+                            line + start.moved(i) * inner, to + (i - first) * inner);
     };
     const int64_t last = first + width, from = std::clamp(alike_from, first, last);
     const int64_t until = std::clamp(alike_to, from, last);

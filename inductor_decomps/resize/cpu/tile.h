@@ -61,19 +61,6 @@ DECOMPS_INLINE void filter_line(const Table<typename K::T> table, int64_t output
   else filter_pixels<K::COLUMN_TAPS>(table, outputs, inner, line, to, fetch, prefetches);
 }
 
-// A kernel that has both orders of the passes calls them, so that each is compiled once. A record passed by value
-// would be copied in wide loads, which wait for every store before them.
-template <class K, class S>
-__attribute__((noinline)) void call_filter_line(const Table<typename K::T>& table, int64_t outputs, int64_t inner,
-                                                const S* line, typename K::Line* to, const Fetcher& fetch) {
-  filter_line<K>(table, outputs, inner, line, to, fetch, false);
-}
-template <int Taps, class T, class S, class Out>
-__attribute__((noinline)) void call_mix_lines(const Table<T>& table, int64_t i, const Rows<S>& rows, int64_t length,
-                                              Out* to, bool prefetches) {
-  mix_lines<Taps>(table, i, rows, length, to, prefetches);
-}
-
 // Whether to prefetch the next source lines while filtering. That pays where the source is most of the traffic, unless
 // the pixels that are read lie more than a cache line apart.
 template <class K> DECOMPS_INLINE bool prefetches_source(const Resize<typename K::T, typename K::Axis>& r) {
@@ -177,7 +164,6 @@ template <class K, class Read> struct Tile {
   DECOMPS_INLINE void mix(const typename K::Axis table, int64_t i, Rows<S> rows, int64_t count, Line* to,
                           bool prefetches) const {
     if constexpr (SLIDES) table.mix(channel, i, rows, count, to, prefetches, rows.mask < 0 ? ahead : 0);
-    else if constexpr (K::BOTH_ORDERS) call_mix_lines<Taps>(table, i, rows, count, to, prefetches);
     else mix_lines<Taps>(table, i, rows, count, to, prefetches);
   }
 
@@ -192,8 +178,6 @@ template <class K, class Read> struct Tile {
     }
     if constexpr (SLIDES)
       r.columns.template filter<K>(channel, column, width, r.inner, from - left * r.inner, to, IN_PLACE ? ahead : 0);
-    else if constexpr (K::BOTH_ORDERS)
-      call_filter_line<K>(r.columns.from(column), width, r.inner, from - left * r.inner, to, fetch);
     else filter_line<K>(r.columns.from(column), width, r.inner, from - left * r.inner, to, fetch, prefetches);
   }
 };
