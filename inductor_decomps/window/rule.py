@@ -33,6 +33,7 @@ RULE = Rule(
             poolings.pool_globally_by_amax,
             poolings.pool_sequence_by_amax,
         ),
+        "Less is saved": (poolings.save_narrow_positions,),
     },
     post_grad={
         "What every tap reads is stored": (storing_broadcast_operands([Fold]),),

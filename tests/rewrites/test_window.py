@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness.compare import channels_last
+from harness.compare import channels_last, check
 from tests.rewrites.support import changes, leaf, rand
 
 
@@ -83,6 +83,19 @@ def test_pool_globally_by_amax():
 def test_large_contiguous_planes_are_pooled_by_amax_too():
     found = changes("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, 1), rand(2, 3, 40, 70))
     assert "AdaptiveMaxPool(" in lines(found, "-") and "amax(" in lines(found, "+")
+
+
+def test_save_narrow_positions():
+    pool, image = lambda x: F.max_pool2d(x, 2), leaf(2, 3, 12, 40)
+    assert "Unpool(" in lines(changes("save_narrow_positions", pool, image), "+")
+    assert not any(
+        "int64_t* " in kernel.source.rpartition('extern "C"')[2]
+        for kernel in check(pool, image, fires="unpooling").kernels
+    )
+
+
+def test_positions_that_are_returned_keep_64_bits():
+    check(lambda x: F.max_pool2d(x, 2, return_indices=True), leaf(2, 3, 12, 40), fires="unpooling")
 
 
 def test_pool_sequence_by_amax():
@@ -253,6 +266,7 @@ LEFT_ALONE = {
     "large windows that overlap": ("pool_by_maxima", lambda x: F.max_pool2d(x, 4, 2), (2, 3, 9, 20), rand),
     "parts of windows": ("pool_by_maxima", lambda x: F.max_pool2d(x, 4, ceil_mode=True), (2, 3, 9, 22), rand),
     "a window that may be all padding": ("pool_by_scanning", lambda x: F.max_pool1d(x, 2, 8, 1, 3), (2, 3, 90), leaf),
+    "ATen's positions": ("save_narrow_positions", lambda x: F.adaptive_max_pool2d(x.double(), 5), (2, 3, 19, 21), leaf),
     "uneven windows": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1201), rand),
     "positions in a sequence": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1200), leaf),
     "several lines": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool2d(x, (1, 4)), (2, 3, 2, 1200), rand),

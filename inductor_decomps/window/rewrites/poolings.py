@@ -18,7 +18,7 @@ from ...graph.builder import Builder
 from ...graph.cost import estimate, has_a_costly_step, static_size
 from ...graph.crops import is_cropped
 from ...graph.layouts import pixel_width
-from ...graph.nodes import only_result, same, value, value_of
+from ...graph.nodes import only_result, operand, same, value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
 from ...graph.small_windows import are_few_strided_taps
 from ...hooks.internals import tree_leaves
@@ -34,7 +34,7 @@ from ..images import (
     why_no_positions,
     why_unfit,
 )
-from ..ops import AdaptiveMaxPool, Fold, MaxPool, ScannedMaxPool, Windows
+from ..ops import AdaptiveMaxPool, Fold, MaxPool, ScannedMaxPool, Unpool, Windows
 from .layouts import reordered
 
 BY_MAXIMA = "maxima of each window's taps, in its readers' loops"
@@ -263,3 +263,16 @@ def pool_sequence_by_amax(node: Node) -> Outcome:
     fits = count > 1 and length % count == 0 and length // count >= claims.LONG_LINE
     pool = lambda image: image.unflatten(-1, (count, length // count)).amax(-1)
     return Replacement(values, traced(pool, call.image)) if fits and pixel_width(value(call.image)) == 1 else None
+
+
+@rewrite(Unpool)
+def save_narrow_positions(node: Node) -> Outcome:
+    """Unpool(grad, positions.long())  ->  Unpool(grad, positions), for the 32-bit positions that our kernels find.
+
+    The forward would otherwise widen them in a loop of its own, and save twice the bytes.
+    """
+    call: Unpool[Node] = Unpool.read(node)
+    is_cast = call.index.target is torch.ops.prims.convert_element_type.default
+    if not is_cast or value(operand(call.index)).dtype != torch.int32:
+        return None
+    return Replacement(node, call.replace(index=operand(call.index)))
