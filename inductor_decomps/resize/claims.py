@@ -13,7 +13,7 @@ from ..codegen.short_lines import suits_pixels
 from ..graph.cost import LEAST_COVERED, at_most, estimate, static_size
 from ..graph.layouts import pixel_width
 from .ops import SeparableFilter
-from .slides import MOST_TAPS
+from .slides import MOST_TAPS, PADDED
 
 # With fewer elements in a line of the result, the C++ kernel's time goes into starting lines.
 SHORTEST_LINE = 16
@@ -104,6 +104,16 @@ def spreads_wide_pixels(call: SeparableFilter[Tensor]) -> bool:
     are_apart = all(slide.kernel <= slide.stride for slide in call.slides(call.image.shape))
     has_wide_pixels = call.channels_last and estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
     return are_apart and has_wide_pixels and len(call.dims) == 2 and not uses_triton(call.image.device)
+
+
+def covers_planes_once(call: SeparableFilter[Tensor]) -> bool:
+    """Of the gradient of a mean that halves lines, on the CPU. A plain loop then needs no mask, and fuses."""
+    image, slides = call.image, call.slides(call.image.shape)
+    is_planar = image.device.type == "cpu" and not uses_triton(image.device) and not call.channels_last
+    is_whole = {*call.divisors} == {PADDED} and not any(call.before) and all(s.kernel == s.stride for s in slides)
+    is_even = all(static_size(slide.source) and static_size(slide.overhang) == 0 for slide in slides)
+    halves = len(call.dims) > 1 and slides[-1].stride == 2
+    return is_planar and image.dtype in FLOATS and is_whole and is_even and halves
 
 
 def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:

@@ -1,6 +1,7 @@
 """Rewrites `avg_pool` and its gradient as `SeparableFilter`."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,12 +68,23 @@ def _forward(op: Any, rank: int, image: Tensor, *args: Any, **kwargs: Any) -> An
     return leave_to_stock(op, image, *args, **kwargs)
 
 
+def _spread(call: SeparableFilter[Tensor]) -> Tensor:
+    """The gradient of windows that cover each pixel once."""
+    result = call.image / math.prod(call.strides)
+    for dim, stride in zip(call.dims, call.strides):
+        result = result.repeat_interleave(stride, dim)
+    return result.contiguous()
+
+
 def _backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> Any:
     forward, is_batched = _mean(rank, image, *args), image.dim() == rank + 2
     lengths = [forward.image.shape[dim] for dim in forward.dims]
     call = forward.replace(image=grad if is_batched else grad[None], lengths=lengths, transposed=True)
     reason = claims.why_no_mean(call) if _is_valid(forward) else "its windows are single pixels, or may not fit"
     _, _, _, ceil_mode, *_ = args
+    if _is_valid(forward) and claims.covers_planes_once(call):
+        decisions.decomposed("resize", "each window's gradient repeated, since the windows tile the image", op)
+        return _spread(call) if is_batched else _spread(call)[0]
     if not (reason or ceil_mode) and claims.spreads_wide_pixels(call):
         reason = "stock pools these sizes as fast"
     if not reason:

@@ -314,3 +314,21 @@ def test_the_gradient_of_wide_pixels_in_one_window_each_is_stocks_unless_that_is
     fn = lambda x: F.avg_pool2d(x, 3, 3, 1, ceil_mode, count_include_pad)
     result = check(fn, channels_last(torch.randn(2, 16, 11, 21)).requires_grad_(), fires=None)
     assert any("filter transposed" in strategy for strategy in result.strategies) == ceil_mode
+
+
+@pytest.mark.parametrize(
+    ("pool", "shape", "fires"),
+    [
+        (lambda x: F.avg_pool2d(x.relu(), 2), (2, 3, 12, 14), "tile the image"),
+        (lambda x: F.avg_pool2d(x, (3, 2), ceil_mode=True), (3, 12, 70), "tile the image"),
+        (lambda x: F.avg_pool3d(x, 2), (2, 3, 4, 6, 40), "tile the image"),
+        (lambda x: F.avg_pool2d(x, 2), (1, 3, 13, 41), "one window"),
+        (lambda x: F.avg_pool2d(x, 2, ceil_mode=True), (1, 3, 13, 41), "one window"),
+        (lambda x: F.avg_pool2d(x, 2, divisor_override=3), (1, 3, 12, 40), "lines"),
+        (lambda x: F.avg_pool3d(x, 2, padding=1, count_include_pad=False), (1, 3, 6, 5, 17), "one window"),
+        (lambda x: F.avg_pool2d(x, 2, 3), (1, 3, 13, 41), "one window"),
+        (lambda x: F.avg_pool2d(F.pad(x, [2] * 4, "reflect"), 5), (1, 3, 11, 41), "transposed"),
+    ],
+)
+def test_the_gradient_of_means_that_do_not_overlap(pool, shape, fires):
+    check(pool, torch.randn(shape, requires_grad=True), fires=fires)

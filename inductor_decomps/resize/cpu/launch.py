@@ -161,7 +161,17 @@ def _bound_slide(slide: Slide, is_last: bool) -> BoundSlide:
     return BoundSlide(slide if slide.taps is None else slide._replace(taps=Operand(slide.taps)), shift, taps, group)
 
 
+def _spreads_over_short_lines(r: Filtering) -> bool:
+    """Of the gradient of a mean whose windows do not overlap. The passes would mostly start lines."""
+    columns, size = r.slides[-1], [static(length) or 0 for length in r.size]
+    is_planar_mean = columns.transposed and columns.divisor != NO_DIVISOR and not r.interleaved
+    has_one_tap = all(slide.mode == "constant" and static(slide.most_taps) == 1 for slide in r.slides)
+    return is_planar_mean and has_one_tap and all(size) and size[-1] < schedule.SHORTEST_PICKED_LINE
+
+
 def separable_filter(r: Filtering) -> tuple[TensorBox, str]:
+    if _spreads_over_short_lines(r):
+        return gather.separable_filter(r)[0], "C++ gather of each pixel's one window"
     columns, wraps = r.slides[-1], any(slide.mode == "circular" for slide in r.slides)
     source = None if wraps else _addressable(r)
     if source and source.stored_dtype != r.dtype and len(r.size) < 3:  # or each tap would convert it again
