@@ -17,7 +17,7 @@ from ..hooks import patches
 from ..hooks.patches import Patch
 from .inductor import hint, static
 from .trace import COSTLY_FUNCTIONS, Trace
-from .vectors import FasterLoops, settings_for, without_branches
+from .vectors import FasterLoops, is_short_step, settings_for, without_branches
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
@@ -60,6 +60,12 @@ def _is_faster_as_scalars(trace: Trace, counter: sympy.Symbol, length: int | Non
     if not length or length >= SHORTEST_VECTOR_LOOP or used & SLOW_AS_SCALARS:
         return False
     return not (trace.indirect and length >= SHORTEST_GATHERED_VECTOR)
+
+
+def _gathers_a_few(trace: Trace, steps: Sequence[Any], length: sympy.Expr) -> bool:
+    """Of a loop whose length may change. A long one would take its elements one by one too, to fill its vectors."""
+    is_gathered = any(step not in (0, 1) and not is_short_step(step) for step in steps)
+    return is_gathered and hint(length) < SHORTEST_VECTOR_LOOP and {step.op for step in trace.steps} <= PLAIN_OPS
 
 
 def _divisions(expr: sympy.Expr) -> list[sympy.Expr]:
@@ -132,6 +138,7 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         scalar |= scatters and (strides[-1] != 1 or hint(length) < SHORTEST_VECTOR_LOOP)
         is_costly = not trace.indirect and trace.is_costly()
         steps = [step_of(expr, parts[0]) for expr in exprs]
+        scalar |= not outer and _gathers_a_few(trace, steps, length)
         settings = {"cpp.simdlen": 1} if scalar else settings_for(steps[0], steps[1:], is_costly)
         picks = without_branches({step.op for step in trace.steps})
         with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops), picks:

@@ -13,10 +13,11 @@ from torch._inductor.codegen.common import DeferredLine
 from torch._inductor.codegen.cpp_utils import CppCSEVariable, cexpr_index
 from torch._inductor.utils import IndentedBuffer
 from torch._inductor.virtualized import V
+from torch.utils._sympy.symbol import SymT, free_symbol_is_type, symbol_is_type
 
 from ..hooks import patches
 from ..hooks.patches import Patch
-from .inductor import static
+from .inductor import hint, static
 
 STOCK_PREFIX = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
@@ -41,7 +42,13 @@ _TILE_OF_A_FIXED_SIZE = re.compile(r"\btranspose_mxn<float,(.+),false>")
 
 def is_short_step(step: Any) -> bool:
     """Whether floats that lie this far apart are loaded as whole vectors, and then picked from those."""
-    return step is not None and 0 < abs(static(step) or 0) <= LONGEST_PICKED_STEP
+    return 0 < abs(usual_step(step)) <= LONGEST_PICKED_STEP
+
+
+def usual_step(step: Any) -> int:
+    """A step that changes between calls, such as an input's stride, mostly keeps its example value. 0 if uneven."""
+    symbols = sympy.sympify(step or 0).free_symbols
+    return hint(step or 0) if all(symbol_is_type(each, SymT.SIZE) for each in symbols) else 0
 
 
 def _in_registers(gather: re.Match[str]) -> str:
@@ -135,12 +142,24 @@ class _VectorKernel(cpp.CppVecKernel):
         line.writeline(f"decomps::store_lanes({value}, {var} + {cexpr_index(index)}{count});")
         return line
 
+    def _steps(self, index: sympy.Expr) -> tuple[Any, int]:
+        """From one lane's element to the next: in the kernel's own symbols, and `usual_step`."""
+        counter = self.itervars[self.tiling_idx]
+        if (step := self._try_get_const_stride(index, counter)) is not None:
+            return step, int(step)
+        if free_symbol_is_type(index, SymT.TMP):
+            return None, 0
+        step = cpp.stride_at_vec_range(index, counter, self.tiling_factor)
+        sizes = {name: size for size, name in self.args.sizevars.items()}
+        return step, usual_step(step.xreplace({each: sizes.get(each.name, each) for each in step.free_symbols}))
+
     def _stepped_load(self, var: str, index: sympy.Expr, dtype: torch.dtype) -> str | None:
         """Of elements that lie a few apart, or in reverse, as after a stride or a `flip`."""
-        step = self._try_get_const_stride(index, self.itervars[self.tiling_idx])
+        given_step, step = self._steps(index)
         if dtype != torch.float or self._get_num_vectors(dtype) != 1 or not is_short_step(step):
             return None
         load = f"decomps::load_stepped<{self._get_vec_type(dtype)}, {step}>({var} + {cexpr_index(index)}"
+        load += "" if given_step.is_number else f", {cexpr_index(given_step)}"
         if self._load_mask is None and self.tail_size is None:
             return f"{load})"
         if self._load_mask is None and (static(self.tail_size) or self.tiling_factor) <= 2 * abs(step):

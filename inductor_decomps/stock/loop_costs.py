@@ -13,7 +13,7 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 from ..codegen.inductor import hint, static
 from ..codegen.loops import step_of
 from ..codegen.trace import COSTLY_FUNCTIONS
-from ..codegen.vectors import is_short_step
+from ..codegen.vectors import is_short_step, usual_step
 
 
 class Cycles(NamedTuple):
@@ -111,7 +111,7 @@ class Nest:
         if step in (0, 1):
             return DENSE_MOVE.vector
         if move.op == "load" and move.is_float and is_short_step(step):
-            return 1 + abs(int(step)) * (2 if move.is_masked else 1)
+            return 1 + abs(usual_step(step)) * (2 if move.is_masked else 1)
         lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
         return self.lanes * (lane + move.addressing[axis].vector)
 

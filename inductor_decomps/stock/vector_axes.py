@@ -24,6 +24,8 @@ MOST_GATHERS = 27
 # The costs are rough, so stock's choice stands unless another seems this many times as fast.
 # It takes more to leave its tiles, which read a cache line once where a gather comes back for each channel.
 MARGIN, MARGIN_OF_TILES = 1.25, 2
+# In a shorter line, the positions of its last, partial vector take longer to load than all of it in scalar code.
+SHORTEST_LINE_OF_GATHERS = 16
 FLOATS_OF_A_CACHE_LINE = LINE_BYTES // torch.float.itemsize
 
 
@@ -98,7 +100,19 @@ def _for_gathered_rows(bodies: Sequence[Any], nest: Nest, axes: list[int]) -> li
         return []
     # Stock counts loads, so it may take its vectors along a table of positions and not the rows that those name.
     along_rows = max(set.intersection(*(_dense_axes(body) for body in bodies if body.indirect_vars)), default=None)
-    return axes if along_rows is None or along_rows in axes or nest.lengths[along_rows] < nest.lanes else [along_rows]
+    if along_rows is None:
+        return _for_gathered_elements(nest, axes, steps)
+    return axes if along_rows in axes or nest.lengths[along_rows] < nest.lanes else [along_rows]
+
+
+def _for_gathered_elements(nest: Nest, axes: list[int], steps: set[str]) -> list[int]:
+    """Stock takes tiles even if all that lies across them is a table of positions, which no tile transposes."""
+    inner = axes[-1]
+    is_short = 0 < (static(nest.sizes[inner]) or 0) < SHORTEST_LINE_OF_GATHERS and inner < nest.kept
+    if is_short and steps.isdisjoint(SLOW_AS_SCALARS):
+        return []
+    turned = (move for move in nest.moves if len(axes) > 1 and move.is_transposed(*axes))
+    return axes if any(move.steps[inner] != 0 for move in turned) else [inner]
 
 
 def _dense_axes(body: Any) -> set[int]:

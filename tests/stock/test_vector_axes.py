@@ -39,6 +39,30 @@ def test_short_steps_are_picked_from_whole_vectors():
 
 
 @on_each_vector_unit
+def test_a_changing_step_is_right_at_any_value():
+    def fn(x):
+        return F.pad(x.flip(-1), [1] * 4, "replicate"), F.max_pool2d(x, 3, 1, 1)
+
+    first, *others = ([torch.randn(5, 3, 9, 43 * step)[..., ::step]] for step in (2, 4, 7))
+    result = check(fn, *first, also=others, fires="padding", dynamic=True)
+    assert len(result.graphs) == 1
+    assert {*re.findall(r"load_stepped<.*?, (-?\d)>", loops_of(result))} == ({"2", "-2"} if HAS_VECTORS else set())
+
+
+def test_a_few_elements_of_a_changing_line_are_gathered_by_scalar_code():
+    short, long = (torch.randn(2, 3, width, 40).mT for width in (5, 19))
+    result = check(lambda x: F.pad(x, [1] * 4, "circular"), short, also=[[long]], fires="padding", dynamic=True)
+    assert len(result.graphs) == 1 and "gather_lanes" not in loops_of(result)
+
+
+@pytest.mark.parametrize("width", [29, 129])
+def test_gathered_elements_take_no_tiles_and_a_short_line_no_vectors(width):
+    result = check(lambda x: F.interpolate(x, [33, width])[..., ::2] * 2, torch.randn(2, 4, 20, 14), fires="gather")
+    assert ("gather_lanes" in loops_of(result)) == (HAS_VECTORS and width > 32)
+    assert "x1_inner" not in loops_of(result)
+
+
+@on_each_vector_unit
 def test_a_gather_under_a_mask_reads_no_padding():
     x = torch.randn(2, 3, 9, 700)
     x[..., 1:4, -1] = torch.nan  # which lies just before a line, and in no window

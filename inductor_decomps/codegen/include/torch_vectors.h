@@ -172,6 +172,8 @@ template <class V, int Step> DECOMPS_INLINE V load_stepped(const float* first) {
   constexpr int L = V::size(), N = Step < 0 ? -Step : Step;
   if constexpr (sizeof(V) == WIDEST_BYTES) {
     const float* const lowest = Step < 0 ? first + (L - 1) * Step : first;
+    // Flipped lines still follow each other in memory, which the processor does not foresee.
+    if (Step < 0) __builtin_prefetch(first + 1024);
     Widest<float> v[N];
     UNROLLED(n, N) v[n] = read<Widest<float>>(lowest + n * L - (n == N - 1) * (N - 1));
     const auto picked = pick_lanes<N, float, L>(v, [](int l) DECOMPS_LAMBDA {
@@ -204,6 +206,17 @@ template <class V, int Step, class M> DECOMPS_INLINE V load_stepped(const float*
   } else {
     return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[l * Step]; }, count, mask);
   }
+}
+
+// Both again, for a `step` that may change between calls, and is mostly `Step`.
+template <class V, int Step> DECOMPS_INLINE V load_stepped(const float* first, int64_t step) {
+  if (step == Step) return load_stepped<V, Step>(first);
+  return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[l * step]; });
+}
+template <class V, int Step, class M>
+DECOMPS_INLINE V load_stepped(const float* first, int64_t step, M mask, int64_t count) {
+  if (step == Step) return load_stepped<V, Step>(first, mask, count);
+  return gather_lanes<V>([&](long l) DECOMPS_LAMBDA { return first[l * step]; }, count, mask);
 }
 
 // torch builds this a lane at a time.
