@@ -4,7 +4,7 @@ The loop would divide for each element, and could load no vector. The elements a
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -34,11 +34,31 @@ def _factors(size: sympy.Expr, periods: set[sympy.Expr]) -> list[sympy.Expr]:
     return factors if inside and all(sympy.denom(each) == 1 for each in factors) else [size]
 
 
+def bodies_of_one_nest(nodes: Sequence[Any]) -> list[Any]:
+    """Those of the scheduler's nodes, or none if their axes differ or one gathers by an index."""
+    bodies = [node._body for node in nodes]
+    sizes = max(([*itertools.chain(*body.sizes)] for body in bodies), key=len)
+    are_alike = all([*itertools.chain(*body.sizes)] == sizes[: len(body.var_ranges)] for body in bodies)
+    return bodies if are_alike and not any(body.indirect_vars for body in bodies) else []
+
+
+def with_counters(body: Any, kept: Sequence[Any], reduced: Sequence[Any], old_of_new: Callable[..., Any]) -> Any:
+    """The same steps in loops of other sizes. `old_of_new` gives both kinds of old counters from the new ones."""
+    counters, ranges = index_vars_no_squeeze(kept, reduced, prefix="y")
+    return LoopBody(body, [*old_of_new(*counters)], ranges, *counters)
+
+
+def replace_bodies(nodes: Sequence[Any], bodies: Sequence[Any]) -> None:
+    for node, body in zip(nodes, bodies):
+        node._body, node._sizes = body, body.sizes
+        node.group = node.group[0], tuple(map(tuple, body.sizes))
+
+
 def _with_axes_split(body: Any, factors: list[list[sympy.Expr]]) -> Any:
     count = len(body.iter_vars)
     groups = factors[:count], factors[count : count + len(body.reduce_vars)]
-    counters, ranges = index_vars_no_squeeze(*([*itertools.chain(*group)] for group in groups), prefix="y")
-    return LoopBody(body, [*map(_joined, counters, groups)], ranges, *counters)
+    kept, reduced = ([*itertools.chain(*group)] for group in groups)
+    return with_counters(body, kept, reduced, lambda *counters: map(_joined, counters, groups))
 
 
 def _joined(counters: Sequence[sympy.Symbol], factors: list[list[sympy.Expr]]) -> list[sympy.Expr]:
@@ -53,19 +73,14 @@ def split_axes(nodes: Sequence[Any]) -> bool:
 
     Each period must divide the next, and the axis. A loop that gathers by an index waits for memory, and is left.
     """
-    bodies = [node._body for node in nodes]
-    if any(body.indirect_vars for body in bodies) or not vector_axes.may_reduce_along_any(bodies):
+    if not (bodies := bodies_of_one_nest(nodes)) or not vector_axes.may_reduce_along_any(bodies):
         return False
     sizes = max(([*itertools.chain(*body.sizes)] for body in bodies), key=len)
-    if any([*itertools.chain(*body.sizes)] != sizes[: len(body.var_ranges)] for body in bodies):
-        return False
     factors = [_factors(size, _periods(bodies, axis)) for axis, size in enumerate(sizes)]
     if all(len(lengths) == 1 for lengths in factors):
         return False
     split = [_with_axes_split(body, factors) for body in bodies]
     if vector_axes.least_cost(split) * vector_axes.MARGIN > vector_axes.least_cost(bodies):
         return False
-    for node, body in zip(nodes, split):
-        node._body, node._sizes = body, body.sizes
-        node.group = node.group[0], tuple(map(tuple, body.sizes))
+    replace_bodies(nodes, split)
     return True

@@ -19,6 +19,7 @@ from ..hooks import patches
 from ..hooks.patches import Patch
 from . import vector_axes
 from .exceptions import with_exceptions_carried
+from .loop_merges import merge_axes
 from .loop_splits import split_axes
 from .our_loops import are_ours, has_a_formula
 
@@ -66,6 +67,8 @@ class _Loops(CppKernelProxy):
 
 
 def _split(rule_names: Collection[str], stock: Callable[..., Any], scheduling: Any, nodes: Any) -> Any:
+    if are_ours(nodes, rule_names):
+        merge_axes(nodes)
     is_a_formula = any(has_a_formula(node.node, rule_names) for node in nodes)
     return nodes if is_a_formula and split_axes(nodes) else stock(scheduling, nodes)
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch._inductor.dependencies import MemoryDep
-from torch._inductor.ir import ComputedBuffer
+from torch._inductor.ir import ComputedBuffer, ExternKernel
 from torch._inductor.virtualized import V
 
 from .. import rules
+from ..codegen.declining import AtenKernel
 from ..codegen.devices import float_lanes
 from ..codegen.inductor import hint
 from ..codegen.kernel import KernelNode
@@ -115,4 +116,9 @@ def _rearranges_our_result(node: Any, rule_names: Collection[str]) -> bool:
 
 def _is_our_result(name: str, rule_names: Collection[str]) -> bool:
     buffer = V.graph.name_to_buffer.get(name)
-    return isinstance(buffer, KernelNode) or (isinstance(buffer, ComputedBuffer) and has_a_formula(buffer, rule_names))
+    if isinstance(buffer, ComputedBuffer):
+        return has_a_formula(buffer, rule_names)
+    is_left_to_aten = isinstance(buffer, ExternKernel) and any(
+        each.target is AtenKernel.op for each in buffer.get_origins()
+    )
+    return isinstance(buffer, KernelNode) or is_left_to_aten

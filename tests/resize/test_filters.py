@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from harness.compare import channels_last, check, run
 from tests.conftest import full, full_on, on_each_vector_unit
 from tests.scatter.support import checked_on
+from tests.stock.test_loops import HAS_VECTORS
 
 FILTER = "separable filter"
 CONVOLUTIONS = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
@@ -332,3 +333,9 @@ def test_the_gradient_of_wide_pixels_in_one_window_each_is_stocks_unless_that_is
 )
 def test_the_gradient_of_means_that_do_not_overlap(pool, shape, fires):
     check(pool, torch.randn(shape, requires_grad=True), fires=fires)
+
+
+def test_the_gradient_that_aten_computes_saves_no_image_and_is_flipped_in_vectors():
+    result = check(lambda x: F.avg_pool2d(x.flip(-1), 2, 8), torch.randn(4, 3, 90, 90, requires_grad=True), fires=None)
+    assert result.aten_calls and result.graphs[0].intermediate_bytes == 0
+    assert ("load_stepped<" in result.kernels[-1].source) == HAS_VECTORS

@@ -157,3 +157,14 @@ def test_a_reduction_across_rows_reads_whole_cache_lines(width, step, takes_two)
     fn = lambda a, b: step(F.unfold(a, 3, padding=1).view(2, 12, 9, 5, width) * b[:, :, None]).sum(1)
     result = check(fn, torch.randn(2, 12, 5, width), torch.randn(2, 12, 5, width), fires=None)
     assert ("VectorizedN<float,2>" in loops_of(result)) == (takes_two and pick_vec_isa().bit_width() == 256)
+
+
+@pytest.mark.parametrize(("read", "merges"), [(torch.relu, True), (lambda y: y + torch.arange(y.shape[-1]), False)])
+def test_axes_are_merged_although_a_size_in_their_strides_is_not_known_to_be_positive(read, merges):
+    def blur(x, taps):
+        return read(F.conv2d(x, taps[None].expand(16, 1, -1, -1), groups=16))
+
+    first, other = ([torch.randn(1, 16, 40, width), torch.rand(taps)] for width, taps in [(7, 3), (9, 4)])
+    result = check(blur, *first, also=[other], fires="planes taken together", dynamic=True)
+    last = result.kernels[-1].source
+    assert len(result.graphs) == 1 and ("x2=" not in last) == merges

@@ -68,6 +68,7 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
   const int64_t work = strips().count() * strips().height * sizes().columns.size * sizes().inner * sizes().lines.end(0);
   parallel(strips().count(), threads_for(work, most_threads), [&](Tasks tasks) {
     const Adaptive a = sizes();
+    const auto own_read = read;  // a copy, so that its captures stay in registers
     const int64_t width = a.columns.size * a.inner, outputs = a.columns.windows * a.inner;
     const int64_t pitch = round_up(width, 2 * LANES), at_once = std::clamp<int64_t>(STRIP_ELEMENTS / pitch, 1, 32);
     Scratch<float> lines(at_once * pitch), best(pitch + LANES), values(outputs + LANES);
@@ -80,12 +81,12 @@ void adaptive_max_pool(Sizes sizes, int most_threads, Read read, Write write, In
         const int64_t front = a.depths.start(s.depth), top = a.lines.start(line), bottom = a.lines.end(line);
         const bool has_one_line = a.depths.end(s.depth) - front == 1 && bottom - top == 1;
         const int32_t origin_of_line = (front * a.lines.size + top) * a.columns.size;
-        if (has_one_line) read(s.batch, s.channel, front, top, best.get());
+        if (has_one_line) own_read(s.batch, s.channel, front, top, best.get());
         for (int64_t z = front; !has_one_line && z < a.depths.end(s.depth); z++) {
           for (int64_t y = top; y < bottom; y += at_once) {
             const int64_t count = std::min(at_once, bottom - y);
             const int32_t first = (z * a.lines.size + y) * a.columns.size;
-            UNROLLED_BY(1, k, count) read(s.batch, s.channel, z, y + k, &lines[k * pitch]);
+            UNROLLED_BY(1, k, count) own_read(s.batch, s.channel, z, y + k, &lines[k * pitch]);
             for (int64_t i = 0; i < width; i += WIDEST_LANES<float>) {
               const bool starts = z == front && y == top;
               auto value = decomps::read<Widest<float>>(starts ? &lines[i] : &best[i]);

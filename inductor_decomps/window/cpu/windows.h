@@ -162,7 +162,7 @@ void max_pool(Sizes sizes, int threads, Read read, Write write, Index index) {
     Scratch<int32_t> origins(w.width() + L), first_taps(w.width() + L), winners(w.width() + L);
     for (int64_t i = 0; std::is_pointer_v<Index> && i < w.width() + L; i++)
       origins[i] = w.columns.pixel(i / w.inner, 0), first_taps[i] = w.columns.first_tap(i / w.inner);
-    over_windows<true>(sizes, tasks, strips_of_windows(w), LOWEST, read, [&](Strip s, auto taps) DECOMPS_LAMBDA {
+    over_windows<true>(sizes, tasks, strips_of_windows(w), LOWEST, read, [&, write](Strip s, auto taps) DECOMPS_LAMBDA {
       for (int64_t line = s.top; line < s.bottom; line++) {
         const int32_t origin = flat(w.depths.pixel(s.depth, 0), w.lines.pixel(line, 0), 0);
         const int32_t first_tap = flat(w.depths.first_tap(s.depth), w.lines.first_tap(line), 0);
@@ -205,7 +205,8 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
   };
   parallel(strips().count(), sizes().threads(threads), [&](Tasks tasks) {
     const auto w = sizes();
-    const auto add_tap = add;  // a copy, so that its captures stay in registers
+    const auto add_tap = add;  // copies, so that their captures stay in registers
+    const auto write_line = write;
     const Strips all = strips();
     Scratch<T> sums(all.height * w.pitch()), unsorted(w.pitch() + LANES);
     for (int64_t task; tasks.next(task);) {
@@ -226,7 +227,7 @@ template <class T, class Sizes, class Add, class Write> void fold(Sizes sizes, i
       for (int64_t line = s.top; line < s.bottom; line++) {
         const T* pixels = &sums[(line - s.top) * w.pitch()];
         if (w.SORTS) w.unsort(pixels, unsorted.get()), pixels = unsorted.get();
-        write(s.batch, s.channel, s.depth, line, pixels + w.columns.padding * w.inner);
+        write_line(s.batch, s.channel, s.depth, line, pixels + w.columns.padding * w.inner);
       }
     }
   });
