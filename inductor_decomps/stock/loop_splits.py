@@ -44,7 +44,8 @@ def bodies_of_one_nest(nodes: Sequence[Any]) -> list[Any]:
 
 def with_counters(body: Any, kept: Sequence[Any], reduced: Sequence[Any], old_of_new: Callable[..., Any]) -> Any:
     """The same steps in loops of other sizes. `old_of_new` gives both kinds of old counters from the new ones."""
-    counters, ranges = index_vars_no_squeeze(kept, reduced, prefix="y")
+    is_changed = any(counter.name.startswith("y") for counter in body.var_ranges)  # the new names must differ
+    counters, ranges = index_vars_no_squeeze(kept, reduced, prefix="z" if is_changed else "y")
     return LoopBody(body, [*old_of_new(*counters)], ranges, *counters)
 
 

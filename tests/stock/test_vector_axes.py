@@ -168,3 +168,8 @@ def test_axes_are_merged_although_a_size_in_their_strides_is_not_known_to_be_pos
     result = check(blur, *first, also=[other], fires="planes taken together", dynamic=True)
     last = result.kernels[-1].source
     assert len(result.graphs) == 1 and ("x2=" not in last) == merges
+
+
+def test_three_axes_are_merged():
+    image = channels_last(torch.randn(6, 3, 9, 64)).requires_grad_()
+    check(lambda x: F.avg_pool2d(x, 2).sum(1), image, fires="separable filter", dynamic=True)
