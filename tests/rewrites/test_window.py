@@ -27,6 +27,13 @@ def test_pool_by_maxima():
     assert "MaxPool(" in lines(found, "-") and lines(found, "+").count("maximum(") == 3
 
 
+@pytest.mark.parametrize("stride", [7, 8])
+def test_large_windows_of_wide_pixels_take_stocks_loop_if_they_are_apart(stride):
+    image = channels_last(torch.randn(2, 16, 15, 33))
+    image[1, 3, 2, 9] = torch.nan
+    check(lambda x: F.max_pool2d(x.relu(), 7, stride), image, fires="maxima of each window's taps")
+
+
 def test_a_stored_line_is_pooled_by_maxima_at_a_stride_of_one():
     assert lines(changes("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1), rand(2, 3, 90)), "+").count("maximum(") == 2
 

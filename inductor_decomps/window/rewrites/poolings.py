@@ -150,13 +150,17 @@ def _is_a_short_sequence(call: MaxPool[Node]) -> bool:
     return is_short and math.prod(call.kernel) <= claims.MOST_MAXIMA and call.stride[-1] <= LONGEST_PICKED_STEP
 
 
-def _has_short_lines_of_whole_windows(call: MaxPool[Node]) -> bool:
-    """Of planes, if a loop would read few pixels again. The kernel would take a transposed copy of them."""
+def _takes_whole_windows(call: MaxPool[Node]) -> bool:
     size, windows = [*map(value_of, call.size)], [*map(value_of, call.windows)]
     example: Any = call.replace(image=value(call.image), size=size, windows=windows)
-    is_short = estimate(windows[-1]) < SHORT_LINE and pixel_width(example.image) == 1
+    return reductions.takes_whole_windows(example)
+
+
+def _has_short_lines_of_whole_windows(call: MaxPool[Node]) -> bool:
+    """Of planes, if a loop would read few pixels again. The kernel would take a transposed copy of them."""
+    is_short = estimate(value_of(call.windows[-1])) < SHORT_LINE and pixel_width(value(call.image)) == 1
     rereads_little = call.overlap <= 1 or math.prod(call.kernel) <= claims.MOST_UNROLLED_TAPS
-    return is_short and rereads_little and reductions.takes_whole_windows(example)
+    return is_short and rereads_little and _takes_whole_windows(call)
 
 
 @rewrite(MaxPool)
@@ -165,7 +169,7 @@ def pool_by_maxima(node: Node) -> Outcome:
 
     Each tap must load whole vectors: of a wide pixel's channels, or of a line with no padding.
     A pair of narrow pixels will do too, and so will a short sequence, for which the kernel would start a task.
-    So will short lines of windows with no padding, and of any size if they do not overlap.
+    So will short lines of windows with no padding. Those, and wide pixels, may have any size if they do not overlap.
     """
     call: MaxPool[Node] = MaxPool.read(node)
     channels = pixel_width(value(call.image))
@@ -177,7 +181,8 @@ def pool_by_maxima(node: Node) -> Outcome:
     most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
     is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
     is_short = _is_a_short_sequence(call) or (is_plain and _has_short_lines_of_whole_windows(call))
-    suits = is_strided or is_short or (loads_vectors and math.prod(call.kernel) <= most)
+    is_apart = has_wide_pixels and is_plain and call.overlap <= 1 and _takes_whole_windows(call)
+    suits = is_strided or is_short or is_apart or (loads_vectors and math.prod(call.kernel) <= most)
     values = only_result(node)
     return Replacement(values, traced(reductions.largest_of_windows, call), BY_MAXIMA) if values and suits else None
 
