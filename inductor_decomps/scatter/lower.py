@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx import Node
 
 from .. import decisions
 from ..codegen import inductor
@@ -17,7 +18,11 @@ from ..codegen.loops import SHORTEST_VECTOR_LOOP, SLOW_AS_SCALARS
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from ..codegen.trace import COSTLY_FUNCTIONS
+from ..graph.cost import estimate, is_wide
+from ..graph.crops import LARGEST_CROP
 from ..graph.nodes import value
+from ..graph.slices import assigned
+from ..graph.views import fill_value
 from . import ops as primitives
 from .cpu import launch as cpu
 from .cuda import launch as cuda
@@ -82,13 +87,28 @@ def _split_edges(call: primitives.SplitEdges[TensorBox]) -> tuple[TensorBox, Ten
     return _backend(call.offsets).split_edges(call.offsets, sympy.sympify(call.edges), _promised()[0].dtype)
 
 
+def _is_mostly_constant(gather: primitives.Gather[Node]) -> bool:
+    """As the gradient of a few rows is. In C++, asking whether a row is one of them costs less than loading it."""
+    span, source = assigned(gather.source), value(gather.source)
+    if not span or span.dim != gather.dim or fill_value(span.whole) is None or uses_triton(source.device):
+        return False
+    is_by_rows = value(gather.index).dim() == 1 and is_wide(*source.shape[gather.dim + 1 :])
+    return is_by_rows and estimate(span.length) <= LARGEST_CROP * estimate(source.shape[gather.dim])
+
+
 @lowers(primitives.Gather)
 def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
-    source, dim, size, is_flat = call.source, call.dim, [*call.source.get_size()], len(call.index.get_size()) == 1
-    rows, size[dim] = size[dim], call.index.get_size()[0 if is_flat else dim]
-    if hint(size[dim]) > hint(rows):  # rows are read several times, so compute them once
+    source, index_size = call.source, call.index.get_size()
+    is_reread = hint(index_size[0 if len(index_size) == 1 else call.dim]) > hint(source.get_size()[call.dim])
+    if is_reread and not _is_mostly_constant(primitives.Gather.read(inductor.current_node())):  # compute each row once
         source = lower_stored(Stored(source)) if inductor.is_part_of_a_formula(source) else source
         source.realize()
+    return _gathered(call.replace(source=source))
+
+
+def _gathered(call: primitives.Gather[TensorBox]) -> TensorBox:
+    source, dim, size, is_flat = call.source, call.dim, [*call.source.get_size()], len(call.index.get_size()) == 1
+    rows, size[dim] = size[dim], call.index.get_size()[0 if is_flat else dim]
     load, load_index = (
         Operand(source).load,
         (call.index if is_flat else inductor.expanded(call.index, size)).make_loader(),
@@ -116,7 +136,7 @@ def _transposed(call: primitives.Transposed[TensorBox]) -> TensorBox:
 
 @lowers(primitives.Reordered)
 def _reordered(call: primitives.Reordered[TensorBox]) -> TensorBox:
-    return _stored_across_edges(Stored(_gather(primitives.Gather(call.values, 0, call.order))))
+    return _stored_across_edges(Stored(_gathered(primitives.Gather(call.values, 0, call.order))))
 
 
 @lowers(primitives.SortEdges)

@@ -332,3 +332,12 @@ def test_a_few_rows_are_averaged_by_an_index_that_stays_broadcast():
     fn = lambda x, index: x.new_zeros(9000, 16).scatter_reduce(0, index[:, None].expand(-1, 16), x, "mean")
     result = check(fn, torch.rand(30, 16), torch.randint(9000, (30,)), fires=None)
     assert "(30, 16), (1, 0)" in result.graphs[0].source
+
+
+@pytest.mark.parametrize(("kept", "is_stored"), [(slice(3, 5), False), (slice(1, 9, 3), False), (slice(30), True)])
+def test_the_gradient_of_a_few_rows_is_gathered_with_no_table_of_zeros(kept, is_stored):
+    def fn(x, index):
+        return x.new_zeros(40, 64).index_add(0, index, x)[kept]
+
+    result = check(fn, torch.randn(300, 64, requires_grad=True), torch.randint(40, [300]), fires="")
+    assert (result.graphs[-1].intermediate_bytes >= 40 * 64 * 4) == is_stored
