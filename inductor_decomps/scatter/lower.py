@@ -87,8 +87,11 @@ def _split_edges(call: primitives.SplitEdges[TensorBox]) -> tuple[TensorBox, Ten
     return _backend(call.offsets).split_edges(call.offsets, sympy.sympify(call.edges), _promised()[0].dtype)
 
 
-def _is_mostly_constant(gather: primitives.Gather[Node]) -> bool:
-    """As the gradient of a few rows is. In C++, asking whether a row is one of them costs less than loading it."""
+def _has_mostly_constant_rows(node: Node) -> bool:
+    """As the gradient of a few rows has. In C++, asking whether a row is one of them costs less than loading it."""
+    if node.target is not primitives.Gather.op:  # it is a step of a kernel's merged producer
+        return False
+    gather: primitives.Gather[Node] = primitives.Gather.read(node)
     span, source = assigned(gather.source), value(gather.source)
     if not span or span.dim != gather.dim or fill_value(span.whole) is None or uses_triton(source.device):
         return False
@@ -100,7 +103,7 @@ def _is_mostly_constant(gather: primitives.Gather[Node]) -> bool:
 def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
     source, index_size = call.source, call.index.get_size()
     is_reread = hint(index_size[0 if len(index_size) == 1 else call.dim]) > hint(source.get_size()[call.dim])
-    if is_reread and not _is_mostly_constant(primitives.Gather.read(inductor.current_node())):  # compute each row once
+    if is_reread and not _has_mostly_constant_rows(inductor.current_node()):  # compute each row once
         source = lower_stored(Stored(source)) if inductor.is_part_of_a_formula(source) else source
         source.realize()
     return _gathered(call.replace(source=source))
