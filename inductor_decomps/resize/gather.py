@@ -63,7 +63,7 @@ def _computed_tap(axis: Axis, picks: bool, output: sympy.Expr, slot: int) -> Tap
     """`placements.nearest`, `nearest_exact` and `clamped` for a triangle, with no float64 for each output."""
     dtype = torch.float32 if picks else axis.dtype
     number = functools.partial(ops.constant, dtype=dtype)
-    place, step = ops.to_dtype(_integer(output + axis.first), dtype), _step(axis, dtype)
+    place, step = ops.to_dtype(_integer(axis.wanted(output)), dtype), _step(axis, dtype)
     place = place if axis.align_corners or axis.filter == "nearest" else place + number(0.5)
     if picks or axis.align_corners:  # a GPU would fuse a plain product into the fraction, which could fall below zero
         position = ops.fma(place, step, number(0))

@@ -1,5 +1,6 @@
 """The resize family's primitives."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,6 +24,11 @@ def result_format(name: str, image: Tensor) -> torch.memory_format:
     return suggest_memory_format(image) if "nearest" in name else filtered_memory_format(image)
 
 
+def uncropped(size: Any) -> dict[str, Any]:
+    """The fields of a `Resample` that gives all of a result of this size."""
+    return {"size": [*size], "crop_start": [0] * len(size), "crop_size": [*size], "crop_step": [1] * len(size)}
+
+
 class Resample(Primitive[T]):
     """Part of `image` resized to `size`. If it is `transposed`, `image` is the gradient of a resize from `size`."""
 
@@ -35,6 +41,7 @@ class Resample(Primitive[T]):
     size: list[Size]
     crop_start: list[Size]
     crop_size: list[Size]
+    crop_step: list[int]
     excess: list[Size]  # see Axis
 
     @property
@@ -46,6 +53,11 @@ class Resample(Primitive[T]):
     def yields(self) -> Yields:
         return Yields.COPIES if self.picks else Yields.COMPUTED
 
+    def steps(self, shape: Any, example: Callable[[Any], int]) -> list[float]:
+        """About how many pixels of an image of this shape there are for each output, along each axis."""
+        each = zip(shape[2:], self.size, self.crop_step)
+        return [step * example(source) / example(size) for source, size, step in each]
+
     def axes(self, shape: Any, dtype: torch.dtype) -> list[Axis]:
         """For an image of this shape and dtype."""
         sources, targets = (self.size, shape[2:]) if self.transposed else (shape[2:], self.size)
@@ -53,7 +65,7 @@ class Resample(Primitive[T]):
         fixed_point = dtype == torch.uint8 and not self.picks
         how = (self.align_corners, self.transposed, fixed_point, torch.float64 if fixed_point else compute_dtype(dtype))
         margin = FILTERS[self.filter].margin
-        each = zip(self.scales, sources, targets, self.excess, self.crop_start, self.crop_size)
+        each = zip(self.scales, sources, targets, self.excess, self.crop_start, self.crop_size, self.crop_step)
         return [
             Axis(self.filter, scale, margin, *how, source, target, general, *rest)
             for scale, source, target, *rest in each
@@ -61,7 +73,7 @@ class Resample(Primitive[T]):
 
     def transposed_resize(self, gradient: T, source: Any) -> "Resample[T]":
         how = (self.filter, self.scales, self.align_corners, True, False)
-        return Resample(gradient, *how, list(source), [0] * len(source), list(source), self.excess)
+        return Resample(gradient, *how, **uncropped(source), excess=self.excess)
 
     def run_with_gradient(self: "Resample[Tensor]") -> Tensor:
         transposed = self.transposed_resize(self.image, self.image.shape[2:])

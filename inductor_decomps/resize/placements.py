@@ -31,6 +31,11 @@ class Axis(NamedTuple):
     excess: Any  # for a scale factor that is no constant: how far it takes `source` past `target`, in EXCESS_UNITS
     first: Any  # the part of the result that is wanted
     length: Any
+    stride: int
+
+    def wanted(self, entry: Any) -> Any:
+        """Where an entry of that part is in the whole result."""
+        return entry * self.stride + self.first
 
     @property
     def has_own_scale(self) -> bool:

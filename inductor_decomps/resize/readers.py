@@ -53,7 +53,7 @@ def is_gathered(node: Node) -> bool:
         return False
     resize: Resample[Node] = Resample.read(node)
     image = value(resize.image)
-    steps = [estimate(source) / estimate(value_of(size)) for source, size in zip(image.shape[2:], resize.size)]
+    steps = resize.steps(image.shape, lambda size: estimate(value_of(size)))
     inner = pixel_width(image) if pixel_width(image) > (MOST_SPLIT_CHANNELS if len(steps) == 1 else 1) else 1
     if inner >= LANES and not _has_tables(resize):  # the kernel copies whole pixels
         return False

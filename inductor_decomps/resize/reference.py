@@ -26,7 +26,7 @@ def resample(resize: Resample[Tensor]) -> Tensor:
     image = resize.image
     axes = resize.axes(image.shape, image.dtype)
     for dim, axis in reversed(list(enumerate(axes, 2))):  # the order matters to uint8, which rounds each pass
-        table = table_of(axis, torch.arange(axis.length, device=image.device) + axis.first)
+        table = table_of(axis, axis.wanted(torch.arange(axis.length, device=image.device)))
         image = image.movedim(dim, -1)
         if resize.picks:
             image = image[..., table.start]

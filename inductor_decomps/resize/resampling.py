@@ -70,7 +70,7 @@ def constant_table(axis: Axis, device: torch.device, is_last: bool) -> StoredTab
     if not (known := _static(axis)):
         return None
     with real_tensors():
-        wanted = torch.arange(known.length + LANES, device="cpu").clamp(max=known.length - 1) + known.first
+        wanted = known.wanted(torch.arange(known.length + LANES, device="cpu").clamp(max=known.length - 1))
         start, count, weight, bits = table_of(known, wanted)
         window = torch.stack([start, count, torch.full_like(start, 0 if bits is None else int(bits))]).int()
         taps = max(int(count.max()), 1)
@@ -143,7 +143,7 @@ class Resampling(Separable):
             channels=hint(self.channels),
             source=tuple(map(hint, self.source)),
             size=tuple(map(hint, self.size)),
-            steps=tuple(hint(source) / hint(target) for source, target in zip(self.source, self.resize.size)),
+            steps=tuple(self.resize.steps(self.image.get_size(), hint)),
             taps=tuple(map(hint, taps)),
             has_static_taps=all(map(static, taps)),
             is_static=all(self.constants),

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_kno
 from ..codegen.devices import FLOATS
 from ..hooks.internals import schema, suggest_memory_format, upsample_compute_output_size
 from .filters import FILTERS
-from .ops import Resample
+from .ops import Resample, uncropped
 from .placements import Axis
 
 aten = torch.ops.aten
@@ -62,8 +62,8 @@ def read(name: str, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Cal
         if transposed:
             given |= {"input_size": [1] * (not is_batched) + [*given["self"].shape], "output_size": tensor.shape[2:]}
     size = list(given["input_size"][2:] if transposed else given["output_size"])
-    align_corners, start = bool(given.get("align_corners")), [0] * len(size)
-    resize = Resample(tensor, name, scales, align_corners, transposed, False, size, start, size, start)
+    align_corners = bool(given.get("align_corners"))
+    resize = Resample(tensor, name, scales, align_corners, transposed, False, **uncropped(size), excess=[0] * len(size))
     fault = _fault(resize)
     if transposed and not fault:
         expected = (*given["input_size"][:2], *given["output_size"])

@@ -12,7 +12,7 @@ from ..codegen.primitives import linear, reference_of
 from ..hooks.internals import is_transformed, unsafe_index
 from ..ndimage import splines
 from .filters import FILTERS
-from .ops import Prefilter, Resample
+from .ops import Prefilter, Resample, uncropped
 
 
 def _filter_name(order: int, margin: int) -> str:
@@ -24,8 +24,8 @@ def _zoom(values: Tensor, size: list[int], order: int, margin: int, grid_mode: b
     if is_transformed(values) or not values.is_floating_point():
         return splines.spline_zoom(values, size, order, margin, grid_mode)
     name, rank = _filter_name(order, margin), len(size)
-    image, zeros = values.reshape(-1, 1, *values.shape[-rank:]), [0] * rank
-    resize = Resample(image, name, [0.0] * rank, not grid_mode, False, False, size, zeros, size, zeros)
+    image = values.reshape(-1, 1, *values.shape[-rank:])
+    resize = Resample(image, name, [0.0] * rank, not grid_mode, False, False, **uncropped(size), excess=[0] * rank)
     return resize.run_with_gradient().reshape(*values.shape[:-rank], *size)
 
 

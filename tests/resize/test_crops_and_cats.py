@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from harness.compare import check
+from tests import graphs
 from tests.conftest import full, full_on
 from tests.resize.support import AS_IF_LARGE, image, only_full
 from tests.scatter.support import checked_on
@@ -31,6 +32,29 @@ def test_preprocessing_is_one_pass_over_the_crop(target):
 def test_a_crop_has_a_gradient(target, dynamic):
     fn = lambda x: double(x)[:, :, -7:, 1:-2] + 1
     check(fn, image(2, 3, 5, 7, train=True), fires="linear", target=target, dynamic=dynamic)
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "dtype", "dynamic"),
+    [
+        ("bilinear", (31, 80), torch.float32, True),
+        ("bilinear", (31, 45), torch.float32, False),  # the width is kept, so each column would only be copied
+        only_full("bicubic", (12, 80), torch.uint8, True),
+        only_full("nearest", (31, 80), torch.float32, True),
+        only_full("area", (12, 30), torch.float32, False),
+    ],
+)
+def test_only_the_pixels_that_a_slice_steps_on_are_computed(target, mode, size, dtype, dynamic):
+    fn = lambda x: F.interpolate(x, size, mode=mode)[..., 1::2, 2::2][..., 1::3] * 2
+    with graphs.changes("fold_crop") as found:
+        check(fn, image(2, 3, 20, 45, dtype=dtype), fires=mode.removeprefix("bi"), target=target, dynamic=dynamic)
+    assert "crop_start=[1, 4]" in "".join(found) and "crop_step=[2, 6]" in "".join(found)
+
+
+def test_a_step_that_32_bits_would_not_hold_is_left_to_the_slice():
+    with graphs.changes("fold_crop") as found:
+        check(lambda x: double(x)[..., 1 :: 2**40] * 2, image(2, 3, 5, 7), fires="linear")
+    assert not found
 
 
 def written_between(x, gain):
@@ -95,11 +119,11 @@ def test_a_tall_image_of_one_column():
 @pytest.mark.parametrize(
     ("fn", "shape"),
     [
-        (lambda x: F.interpolate(x, (30, 50))[..., 1::2] * 2, (2, 3, 17, 40)),
+        (lambda x: (y := F.interpolate(x, (30, 50)))[..., 1::2] * y[..., ::2], (2, 3, 17, 40)),
         (lambda x: F.interpolate(x, 50).mT.contiguous(), (2, 3, 40)),
         (lambda x: F.interpolate(x, (5, 7)), (2, 3, 40, 4)),
     ],
-    ids=["a stepped slice", "a transposed sequence", "short lines"],
+    ids=["stepped slices", "a transposed sequence", "short lines"],
 )
 def test_a_nearest_resize_that_is_computed_in_its_reader(fn, shape):
     assert len(check(fn, torch.randn(shape), fires="C++ gather").kernels) == 1

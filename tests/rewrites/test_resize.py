@@ -15,10 +15,10 @@ def test_fold_crop():
         found,
         """\
   in0: float32[1, 2, 5, 6]
-- v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
+- v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], crop_step=[1, 1], excess=[0, 0])
 - v1 = relu(v0)
 - v2 = slice(v1, 3, 2, 7)
-+ v3 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 2], crop_size=[10, 5], excess=[0, 0])
++ v3 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 2], crop_size=[10, 5], crop_step=[1, 1], excess=[0, 0])
 + v4 = relu(v3)""",
     )
 
@@ -33,9 +33,9 @@ def test_add_stacked_resizes():
         found,
         """\
   in0: float32[1, 2, 5, 6]
-  v0 = Resample(image=in0, filter=nearest, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=True, size=[7, 9], crop_start=[0, 0], crop_size=[7, 9], excess=[0, 0])
+  v0 = Resample(image=in0, filter=nearest, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=True, size=[7, 9], crop_start=[0, 0], crop_size=[7, 9], crop_step=[1, 1], excess=[0, 0])
   v1 = rev(in0, [3])
-  v2 = Resample(image=v1, filter=nearest, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=True, size=[7, 9], crop_start=[0, 0], crop_size=[7, 9], excess=[0, 0])
+  v2 = Resample(image=v1, filter=nearest, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=True, size=[7, 9], crop_start=[0, 0], crop_size=[7, 9], crop_step=[1, 1], excess=[0, 0])
 - v3 = cat([v0, v2])
 - v4 = view(v3, [2, 1, 2, 7, 9])
 - v5 = mean(v4, [0])
@@ -66,10 +66,10 @@ def test_fuse_reductions():
         found,
         """\
   in0: float32[1, 2, 5, 6]
-- v0 = Resample(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
+- v0 = Resample(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], crop_step=[1, 1], excess=[0, 0])
 - v1 = exp(v0)
 - v2 = sum(v1, [1])
-+ v3 = ReduceResampled(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0], operands=[], numbers=[], results=[step2])
++ v3 = ReduceResampled(image=in0, filter=linear, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=False, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], crop_step=[1, 1], excess=[0, 0], operands=[], numbers=[], results=[step2])
         step0 = resized()
         step1 = exp(step0)
         step2 = sum(step1)
@@ -86,9 +86,9 @@ def test_follow_memory_order():
         """\
   in0: float32[1, 2, 5, 6]
   v0 = permute(in0, [0, 1, 3, 2])
-- v1 = Resample(image=v0, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[3, 2], crop_start=[0, 0], crop_size=[3, 2], excess=[0, 0])
+- v1 = Resample(image=v0, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[3, 2], crop_start=[0, 0], crop_size=[3, 2], crop_step=[1, 1], excess=[0, 0])
 + v2 = permute(v0, [0, 1, 3, 2])
-+ v3 = Resample(image=v2, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[2, 3], crop_start=[0, 0], crop_size=[2, 3], excess=[0, 0])
++ v3 = Resample(image=v2, filter=linear, scales=[0.0, 0.0], align_corners=False, transposed=False, general_kernel=False, size=[2, 3], crop_start=[0, 0], crop_size=[2, 3], crop_step=[1, 1], excess=[0, 0])
 + v4 = permute(v3, [0, 1, 3, 2])
 + v5 = clone(v4)""",
     )

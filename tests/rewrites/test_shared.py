@@ -98,7 +98,7 @@ def test_write_into_cat():
         found,
         """\
   in0: float32[1, 2, 5, 6]
-  v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], excess=[0, 0])
+  v0 = Resample(image=in0, filter=nearest, scales=[2.0, 2.0], align_corners=False, transposed=False, general_kernel=True, size=[10, 12], crop_start=[0, 0], crop_size=[10, 12], crop_step=[1, 1], excess=[0, 0])
   v1 = repeat(in0, [1, 1, 2, 2])
 - v2 = cat([v0, v1], 1)
 + v3 = Concatenate(parts=[v0, v1], dim=1, in_place=[0])""",

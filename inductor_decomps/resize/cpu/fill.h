@@ -12,7 +12,7 @@ template <class Real> struct Tap {
   Real weight, peak;
 };
 struct Axis {
-  int64_t source, target, general_kernel, excess, first, length;
+  int64_t source, target, general_kernel, excess, first, length, stride;
 };
 
 // A thread keeps each table of a kernel between calls, so sizes that repeat cost nothing.
@@ -34,18 +34,24 @@ template <class T> struct FilledTable {
   template <bool Transposed, bool Normalised, class Place>
   __attribute__((noinline)) void fill(const Axis wanted, int64_t fixed_taps, int64_t group, Place place) {
     if (windows && !std::memcmp(&wanted, &axis, sizeof axis)) return;
-    const auto [source, target, general_kernel, excess, first, length] = wanted;
+    const auto [source, target, general_kernel, excess, first, length, stride] = wanted;
     if (source < 1 || target < 1) throw std::runtime_error("Input and output sizes should be greater than 0");
     if (std::max(source, target) > INT32_MAX - 1000) throw std::runtime_error("an axis is too long to resize");
     using Real = decltype(place(wanted, 0, 0).weight);
     constexpr bool FIXED_POINT = std::is_integral_v<T>, WHOLE = Transposed || FIXED_POINT;
 
     // The forward resize, an output at a time.
-    const int64_t low = WHOLE ? 0 : first, outputs = WHOLE ? target : length;
+    const int64_t outputs = WHOLE ? target : length;
+    const auto output = [&](int64_t i) { return WHOLE ? i : wanted.first + i * wanted.stride; };
+    // Which of those outputs an entry of the table is, or which source pixel if it is transposed.
+    const auto entry = [&](int64_t i) {
+      const int64_t own = std::min(i, wanted.length - 1);
+      return WHOLE ? wanted.first + own * wanted.stride : own;
+    };
     Scratch<int32_t> starts(outputs), counts(outputs);
     int64_t most = 1;
     for (int64_t i = 0; i < outputs; i++) {
-      const auto tap = place(wanted, low + i, 0);
+      const auto tap = place(wanted, output(i), 0);
       starts[i] = tap.start, counts[i] = tap.count, most = std::max(most, tap.count);
     }
     Scratch<Real> forward(outputs * most);
@@ -53,7 +59,7 @@ template <class T> struct FilledTable {
     for (int64_t i = 0; i < outputs; i++) {
       Real *own = &forward[i * most], total = 0, peak = 0;
       for (int64_t k = 0; k < counts[i]; k++) {
-        const auto tap = place(wanted, low + i, k);
+        const auto tap = place(wanted, output(i), k);
         own[k] = tap.weight, total += tap.weight, peak = std::max(peak, tap.peak);
       }
       for (int64_t k = 0; Normalised && k < counts[i]; k++) own[k] /= total;
@@ -64,7 +70,7 @@ template <class T> struct FilledTable {
     const int64_t pitch = length + LANES;
     windows.reset(new int32_t[2 * pitch]);
     for (int64_t i = 0, begin = 0, end = 0; i < pitch; i++) {
-      const int64_t at = first + std::min(i, length - 1) - low;
+      const int64_t at = entry(i);
       while (Transposed && begin < target && starts[begin] + counts[begin] <= at) begin++;
       while (Transposed && end < target && starts[end] <= at) end++;
       windows[i] = Transposed ? std::min(begin, target - 1) : starts[at];
@@ -75,7 +81,7 @@ template <class T> struct FilledTable {
     while (FIXED_POINT && bits < MOST_FRACTION_BITS && largest * (2 << bits) + 0.5 < 32768) bits++;
     weights.reset(new T[taps * pitch]());
     for (int64_t i = 0; i < pitch; i++) {
-      const int64_t at = first + std::min(i, length - 1) - low, start = windows[i], count = windows[pitch + i];
+      const int64_t at = entry(i), start = windows[i], count = windows[pitch + i];
       for (int64_t k = 0; k < count; k++) {
         const Real weight = Transposed ? forward[(start + k) * most + at - starts[start + k]] : forward[at * most + k];
         weights[k * pitch + i] = FIXED_POINT ? T(weight * (1 << bits) + (weight < 0 ? -0.5 : 0.5)) : T(weight);

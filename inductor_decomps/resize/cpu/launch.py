@@ -47,7 +47,7 @@ def tables_of(r: Resampling) -> list[BoundTable]:
 
 
 def transposed_columns(r: Resampling) -> BoundTable:
-    axis = r.axes[-1]._replace(transposed=True, first=0, length=r.source[-1])
+    axis = r.axes[-1]._replace(transposed=True, first=0, length=r.source[-1], stride=1)
     return bound(axis, constant_table(axis, r.device, True), True)
 
 
@@ -122,7 +122,7 @@ def resample(r: Resampling, may_fuse: bool = True) -> tuple[TensorBox, str]:
         return gather.resample(r, r.constants if is_tabled else None)[0], "C++ gather of the pixels that are read"
     is_picked = shape.picks and not r.interleaved and schedule.picks_each(shape, *_reading(r.image))
     source = None if is_picked or (shape.picks and shape.inner >= LANES) else _addressable(r)
-    passes = schedule.passes(shape, source is not None, r.keeps(-1), is_picked)
+    passes = schedule.passes(shape, source is not None, r.keeps(-1) and r.axes[-1].stride == 1, is_picked)
     if passes is Passes.PICKS:
         return _by_tables("picks", r), f"C++ {passes.value}"
     if passes is Passes.PIXELS:

@@ -168,7 +168,7 @@ template <class T, bool Transposed> class FilledSlide {
       // A window beyond the image has no taps. It must point at a pixel, but count as no reader of that.
       return Tap<T>{std::min(start, slide.source - !Transposed), count, slot < count ? weights[slot] : 0, 0};
     };
-    table.template fill<Transposed, false>({slide.source, slide.windows, 0, 0, 0, rows}, fixed_taps, group, place);
+    table.template fill<Transposed, false>({slide.source, slide.windows, 0, 0, 0, rows, 1}, fixed_taps, group, place);
   }
 
   bool is_like_the_next(int64_t row) const {

@@ -66,7 +66,7 @@ def _down_the_image(resize: Resample[Tensor]) -> Tensor:
 
 def _in_order(resize: Resample[Tensor], order: list[int], folds: bool) -> Tensor:
     dims = [*((1, 0) if folds else (0, 1)), *(2 + axis for axis in order)]
-    image, fields = resize.image.permute(dims), ("scales", "size", "crop_start", "crop_size", "excess")
+    image, fields = resize.image.permute(dims), ("scales", "size", "crop_start", "crop_size", "crop_step", "excess")
     by_axis = {field: [getattr(resize, field)[axis] for axis in order] for field in fields}
     result = resize.replace(image=image.flatten(0, 1)[None] if folds else image, **by_axis).run()
     result = result[0].unflatten(0, image.shape[:2]) if folds else result

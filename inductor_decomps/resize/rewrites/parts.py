@@ -5,7 +5,7 @@ import math
 from torch.fx import Node
 
 from ...graph.builder import Builder
-from ...graph.cost import at_most, static_size
+from ...graph.cost import at_most, estimate, static_size
 from ...graph.nodes import same, value, value_of
 from ...graph.parts import computing_only_parts, cut
 from ...graph.planes import reducing_first
@@ -15,19 +15,23 @@ from ..ops import Resample, SeparableFilter
 
 # An image with up to this many pixels for each of the result's has most of its cache lines read anyway.
 MOST_SKIPPED = 4
+# A slice may step far past the end, and the kernels hold positions in 32 bits.
+LONGEST_STEP = 2**16
 
 
 def _can_crop(resize: Resample[Node], axis: int, span: Span) -> bool:
-    return axis < 2 or same(span.step, 1)
+    step = static_size(span.step)
+    return axis < 2 or (step is not None and step * resize.crop_step[axis - 2] <= LONGEST_STEP)
 
 
 def _cropped(builder: Builder, resize: Resample[Node], axis: int, span: Span) -> Resample[Node]:
     if axis < 2:
         return resize.replace(image=cut(builder, resize.image, axis, span))
-    starts, lengths = [*map(value_of, resize.crop_start)], list(resize.crop_size)
-    starts[axis - 2] += span.start
+    starts, lengths, steps = [*map(value_of, resize.crop_start)], list(resize.crop_size), list(resize.crop_step)
+    starts[axis - 2] += span.start * steps[axis - 2]
     lengths[axis - 2] = span.length
-    return resize.replace(crop_start=starts, crop_size=lengths)
+    steps[axis - 2] *= estimate(span.step)
+    return resize.replace(crop_start=starts, crop_size=lengths, crop_step=steps)
 
 
 def _can_skip_windows(call: SeparableFilter[Node], axis: int, span: Span) -> bool:

@@ -98,7 +98,7 @@ def _why_stored(found: Consumers) -> str | None:
 def _is_alike(resize: Node, other: Node) -> bool:
     """Whether both give the same part of an image of the same size and dtype."""
     calls: list[Resample[Node]] = [Resample.read(resize), Resample.read(other)]
-    first, second = ([*map(value_of, (*call.size, *call.crop_start, *call.excess))] for call in calls)
+    first, second = ([*map(value_of, (*call.size, *call.crop_start, *call.crop_step, *call.excess))] for call in calls)
     are_alike = value(resize).dtype == value(other).dtype and same(value(resize).shape, value(other).shape)
     return are_alike and same(first, second) and not calls[1].transposed
 

@@ -9,7 +9,7 @@ from ...codegen.devices import compute_dtype, uses_triton
 from ...graph.cost import at_most, estimate
 from ...graph.nodes import value, value_of
 from ...graph.rewrite import Outcome, Replacement, rewrite, traced
-from ..ops import Resample
+from ..ops import Resample, uncropped
 
 # A second kernel is repaid if the depth grows by the first factor, and a plane shrinks by the second.
 LEAST_DEEPENED, LEAST_SHRUNK = 1.25, 2
@@ -36,8 +36,7 @@ def shrink_planes_first(node: Node) -> Outcome:
 
 def _keeping(resize: Resample[Tensor], image: Tensor, axes: list[int]) -> Tensor:
     """The resize of `image`, but for some axes that stay as they are."""
-    size = image.shape[2:]
-    kept = {"scales": [0.0] * 3, "size": size, "crop_start": [0] * 3, "crop_size": size, "excess": [0] * 3}
+    kept = {"scales": [0.0] * 3, "excess": [0] * 3, **uncropped(image.shape[2:])}
     fields = {
         name: [(entries if axis in axes else getattr(resize, name))[axis] for axis in range(3)]
         for name, entries in kept.items()
