@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import statistics
 import sys
+import warnings
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import Any
 
@@ -29,7 +30,7 @@ def speed_up(row: dict[str, Any]) -> float:
 def losses(row: dict[str, Any]) -> list[str]:
     allowed = MOST_MEMORY * min(row[name]["peak_bytes"] for name in ("eager", "stock") if name in row) + SMALL_BYTES
     found = {"time": speed_up(row) < LEAST_SPEED_UP, "memory": row["plugin"]["peak_bytes"] > allowed}
-    found["values"] = not row["plugin"]["right"]
+    found |= {"values": not row["plugin"]["right"], "falling back to stock": row["plugin"].get("fell_back")}
     return [name for name, loses in found.items() if loses]
 
 
@@ -37,7 +38,11 @@ def _measured(seed: int, threads: int, seconds: float, with_stock: bool) -> dict
     program = draw(seed)
     torch.set_num_threads(threads)
     torch.manual_seed(seed)
-    return measure(program.case(), "cpu", seconds, program.is_dynamic, with_stock)
+    with warnings.catch_warnings(record=True) as caught:
+        row = measure(program.case(), "cpu", seconds, program.is_dynamic, with_stock)
+    # A broken rule would otherwise pass as a tie with stock.
+    row["plugin"]["fell_back"] = any("is compiling as stock" in str(each.message) for each in caught)
+    return row
 
 
 class Worker:

@@ -163,8 +163,8 @@ def computing_only_parts(
     """kind(x).relu()[a:b]  ->  kind(x[a:b]).relu()
 
     Between the two there may be pointwise ops, views, and reductions over other axes. Nothing but slices along that
-    axis may read those, and the slices together are no longer than the axis. They must skip half of it, unless `kind`
-    `fuses` with its readers, and there is one slice or one for each image.
+    axis may read those, and the slices together are no longer than the axis. They must skip half of it, rounded down,
+    unless `kind` `fuses` with its readers, and there is one slice or one for each image.
     If `axes` is given, only that many leading axes are looked at.
     """
 
@@ -177,7 +177,7 @@ def computing_only_parts(
         readers, size = Readers.of(root, axis), value(root).shape[axis]
         if not readers.parts or readers.is_read_whole or same(size, 1):
             return
-        skips_half = 2 * estimate(sum(part.length for part in readers.parts)) <= estimate(size)
+        skips_half = 2 * estimate(sum(part.length for part in readers.parts)) <= estimate(size) + 1
         if not (skips_half or (fuses and (axis == 0 or len(readers.parts) == 1))):
             return
         reason = _obstacle(readers, call.graph, size)

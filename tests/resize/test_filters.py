@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from harness.compare import channels_last, check, run
+from tests import graphs
 from tests.conftest import full, full_on, on_each_vector_unit
 from tests.scatter.support import checked_on
 from tests.stock.test_loops import HAS_VECTORS
@@ -307,6 +308,19 @@ def test_the_gradient_of_summed_means_is_made_in_the_images_layout(reduce):
 def test_a_mean_that_is_cropped_to_short_lines(options):
     fn = lambda x: F.avg_pool2d(x, 3, 2, 1, **options)[..., 1:5] + 1
     check(fn, torch.rand(2, 8, 39, 200), fires="short lines")
+
+
+@pytest.mark.parametrize(("width", "strides"), [(81, "[6, 4]"), (21, "[6, 2]")], ids=["long lines", "short lines"])
+def test_only_the_windows_that_a_slice_steps_on_are_averaged(target, width, strides):
+    """Both give an odd number of columns, so that more than half are kept."""
+    fn = lambda x: F.avg_pool2d(x, 5, 2, 2, count_include_pad=False)[..., 1::3, ::2] * 2
+    with graphs.changes("fold_crop") as found:
+        check(fn, torch.randn(2, 8, 39, width), fires=FILTER, target=target)
+    assert f"strides={strides}" in found[-1]
+
+
+def test_a_slice_that_steps_past_the_only_window_that_it_keeps():
+    check(lambda x: F.avg_pool2d(x, 5, 5, 2)[..., ::2] * 2, torch.randn(8, 1, 100, 7), fires=FILTER)
 
 
 @pytest.mark.parametrize("ceil_mode", [False, True])

@@ -19,9 +19,12 @@ MOST_SKIPPED = 4
 LONGEST_STEP = 2**16
 
 
+def _has_a_short_step(span: Span, stride: int) -> bool:
+    return (static_size(span.step) or math.inf) * stride <= LONGEST_STEP
+
+
 def _can_crop(resize: Resample[Node], axis: int, span: Span) -> bool:
-    step = static_size(span.step)
-    return axis < 2 or (step is not None and step * resize.crop_step[axis - 2] <= LONGEST_STEP)
+    return axis < 2 or _has_a_short_step(span, resize.crop_step[axis - 2])
 
 
 def _cropped(builder: Builder, resize: Resample[Node], axis: int, span: Span) -> Resample[Node]:
@@ -37,24 +40,30 @@ def _cropped(builder: Builder, resize: Resample[Node], axis: int, span: Span) ->
 def _can_skip_windows(call: SeparableFilter[Node], axis: int, span: Span) -> bool:
     if axis not in call.dims:
         return True
-    return not call.transposed and same(span.step, 1) and call.modes[call.dims.index(axis)] != "circular"
+    at = call.dims.index(axis)
+    # Short lines are taken as pixels, whose filter is fastest with no stride.
+    is_short = axis == value(call.image).dim() - 1 and estimate(span.length) < SHORTEST_LINE
+    can_step = same(span.step, 1) or (_has_a_short_step(span, call.strides[at]) and not is_short)
+    return can_step and not call.transposed and call.modes[at] != "circular"
 
 
 def _with_fewer_windows(builder: Builder, call: SeparableFilter[Node], axis: int, span: Span) -> SeparableFilter[Node]:
     if axis not in call.dims:
         taps = [cut(builder, each, 0, span) for each in call.taps] if axis == 1 else call.taps
         return call.replace(image=cut(builder, call.image, axis, span), taps=taps)
-    at, before, lengths = call.dims.index(axis), [*map(value_of, call.before)], list(call.lengths)
-    before[at] -= span.start * call.strides[at]
+    at = call.dims.index(axis)
+    before, lengths, strides = [*map(value_of, call.before)], list(call.lengths), list(call.strides)
+    before[at] -= span.start * strides[at]
     lengths[at] = span.length
-    call = call.replace(before=before, lengths=lengths)
+    strides[at] *= estimate(span.step)
+    call = call.replace(before=before, lengths=lengths, strides=strides)
     if axis < value(call.image).dim() - 1 or call.modes[at] != "constant":
         return call
     # The lowering sees that the lines are short only if the image ends where the last window does.
     reach = static_size((span.length - 1) * call.strides[at] + value(call.taps[at]).shape[1] - before[at]) or 0
     if not 0 < reach < SHORTEST_LINE or not at_most(reach, value(call.image).shape[axis]):
         return call
-    return call.replace(image=cut(builder, call.image, axis, span._replace(start=0, length=reach)))
+    return call.replace(image=cut(builder, call.image, axis, span._replace(start=0, length=reach, step=1)))
 
 
 def _reads_most(resize: Resample[Node]) -> bool:
