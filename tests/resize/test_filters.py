@@ -319,6 +319,13 @@ def test_only_the_windows_that_a_slice_steps_on_are_averaged(target, width, stri
     assert f"strides={strides}" in found[-1]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_short_lines_with_gaps_are_transposed_by_tiles(dynamic):
+    x = torch.randn(4, 8, 40, 28)[..., ::2]
+    result = checked_on("generated", lambda x: F.avg_pool2d(x, 3, 2, 1), x, fires="short lines", dynamic=dynamic)
+    assert "transpose_tile<" in result.kernels[0].source.split('extern "C"')[-1] or not HAS_VECTORS
+
+
 def test_a_slice_that_steps_past_the_only_window_that_it_keeps():
     check(lambda x: F.avg_pool2d(x, 5, 5, 2)[..., ::2] * 2, torch.randn(8, 1, 100, 7), fires=FILTER)
 
