@@ -62,16 +62,20 @@ def in_pixels(rule: str, image: TensorBox, kernel: Callable[[TensorBox], Sequenc
     return [_apart(each, batch, channels) if isinstance(each, TensorBox) and joined != 1 else each for each in results]
 
 
+def has_gaps(planes: Operand) -> bool:
+    """Whether neither its lines nor its columns are dense, as in a flipped or a stepped image."""
+    *_, lines, columns = range(len(planes.size))
+    return planes.varies_along(columns) and not any(map(planes.is_dense_along, (lines, columns)))
+
+
 def _as_pixels(image: TensorBox) -> TensorBox:
     """The loops go in the planes' order, and so read few of them at a time.
 
     Inductor tiles only a dense inner loop, so an image with gaps is first copied without them. If that loop is too
     short for a tile, the pixels keep their order too, so that it merges with the others.
     """
-    planes = Operand(image)
+    planes = Operand(lower_stored(Stored(image)) if has_gaps(Operand(image)) else image)
     *outer, lines, columns = range(len(planes.size))
-    if planes.varies_along(columns) and not any(map(planes.is_dense_along, (lines, columns))):
-        planes = Operand(lower_stored(Stored(image)))
     order = [*outer, columns, lines] if lines > 1 and planes.is_dense_along(lines) else [*outer, lines, columns]
     in_order = lambda items: [items[dim] for dim in order]
     device, dtype, size = planes.device, planes.dtype, in_order(planes.size)

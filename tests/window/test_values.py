@@ -524,3 +524,10 @@ def test_the_gradient_of_large_windows_of_wide_pixels_visits_only_the_winners():
 def test_a_changing_number_of_tiles_along_a_line_is_folded():
     fn, later = lambda x: x.unfold(3, 2, 2).square()[..., :8] + 1, [(leaf(3, 4, 5, 10),)]
     check(fn, leaf(2, 3, 6, 12), also=later, fires="C++ fold", dynamic=True)
+
+
+@pytest.mark.parametrize(("lines", "is_stored"), [(4, True), (60, False)])
+def test_a_costly_image_is_stored_if_a_padding_repeats_many_of_its_lines(lines, is_stored):
+    fn = lambda x: F.pad(x.sigmoid(), [3] * 4, "replicate")
+    result = checked_on("generated", fn, torch.randn(2, 3, lines, 90), fires="C++ replicate padding")
+    assert (result.intermediate_bytes > 0) == is_stored

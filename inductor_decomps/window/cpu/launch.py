@@ -9,6 +9,7 @@ import torch
 
 from ... import decisions
 from ...codegen import inductor, short_lines
+from ...codegen.copies import Stored, lower_stored
 from ...codegen.cpp import cpp_kernel
 from ...codegen.devices import compute_dtype, thread_count
 from ...codegen.inductor import Index, TensorBox, current_node, hint
@@ -25,6 +26,8 @@ from .schedule import Folding, Lines
 BY_PLANES = "a plane at a time"
 # Along a sequence, adaptive pooling takes a window at a time, so a line costs this many times a plain pooling's.
 ADAPTIVE_START_COST = 2
+# A padding computes a line again for each copy of it. Beyond this many for each, a costly image is stored first.
+MOST_REREAD_LINES = 1.25
 
 
 def _is_interleaved(source: Operand, promised: bool) -> bool:
@@ -63,6 +66,10 @@ def _kernel(
 def pad(call: Pad[TensorBox]) -> TensorBox:
     image = Operand(call.image)
     size = call.size(image.size)
+    lines_read = hint(sympy.prod(size[2:-1])) / max(hint(sympy.prod(image.size[2:-1])), 1)
+    if lines_read > MOST_REREAD_LINES and image.trace().is_costly():
+        call.image.realize()
+        image = Operand(call.image)
     unpadded = size if call.transposed else image.size
     axes = [[*map(sympy.sympify, axis)] for axis in zip(unpadded[2:], call.before, call.after)]
     what = f"{call.mode} padding transposed" if call.transposed else f"{call.mode} padding"
@@ -131,7 +138,9 @@ def _as_one_line(call: AdaptiveMaxPool[TensorBox]) -> AdaptiveMaxPool[TensorBox]
         return call
     dims = [dim for dim in range(2, rank + 2) if image.size[dim] != 1]
     if not all(itertools.starmap(image.is_flat, itertools.pairwise(dims))):
-        return call
+        if not (short_lines.has_gaps(image) and short_lines.takes_pixels(call.image, 1)):
+            return call
+        call = call.replace(image=lower_stored(Stored(call.image)))  # taking pixels would begin with this copy too
     size = [*image.size[:2], *[1] * (rank - 1), sympy.prod(image.size[2:])]
     return call.replace(image=inductor.lower(torch.ops.aten.view.default, call.image, size))
 
