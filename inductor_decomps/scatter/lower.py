@@ -14,7 +14,7 @@ from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
 from ..codegen.inductor import FloorDiv, Index, TensorBox, hint, ops
 from ..codegen.kernel import dense_layout
-from ..codegen.loops import SHORTEST_VECTOR_LOOP, SLOW_AS_SCALARS
+from ..codegen.loops import SHORTEST_VECTOR_LOOP, SLOW_AS_SCALARS, step_of
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from ..codegen.trace import COSTLY_FUNCTIONS
@@ -99,12 +99,20 @@ def _has_mostly_constant_rows(node: Node) -> bool:
     return is_by_rows and estimate(span.length) <= LARGEST_CROP * estimate(source.shape[gather.dim])
 
 
+def _has_flipped_rows(call: primitives.Gather[TensorBox]) -> bool:
+    """Stock's C++ loop would store them an element at a time, where a copy of ours takes vectors."""
+    source = Operand(call.source)
+    steps = {step_of(load.args[1], source.symbols()[-1]) for load in source.trace().loads()}
+    return -1 in steps and call.dim < len(source.size) - 1 and _backend(call.source) is cpu
+
+
 @lowers(primitives.Gather)
 def _gather(call: primitives.Gather[TensorBox]) -> TensorBox:
     source, index_size = call.source, call.index.get_size()
     is_reread = hint(index_size[0 if len(index_size) == 1 else call.dim]) > hint(source.get_size()[call.dim])
     if is_reread and not _has_mostly_constant_rows(inductor.current_node()):  # compute each row once
-        source = lower_stored(Stored(source)) if inductor.is_part_of_a_formula(source) else source
+        is_copied = inductor.is_part_of_a_formula(source) or _has_flipped_rows(call)
+        source = lower_stored(Stored(source)) if is_copied else source
         source.realize()
     return _gathered(call.replace(source=source))
 

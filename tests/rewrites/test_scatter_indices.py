@@ -9,7 +9,10 @@ from harness.compare import run
 from inductor_decomps import rules
 from inductor_decomps.graph import driver
 from tests import graphs
+from tests.programs.compare import compiling
 from tests.rewrites.support import REWRITES, changes, index, leaf, rand, summed
+from tests.scatter.support import checked_on
+from tests.stock.test_loops import HAS_VECTORS
 
 
 def test_compact_index():
@@ -237,3 +240,24 @@ def test_a_source_is_not_cut_to_a_width_that_depends_on_data():
 
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("cut_source_to_index", fn, rand(5, 20), index(5, 7), torch.arange(20) % 2 == 0)
+
+
+def test_a_costly_source_is_computed_once_for_a_long_index():
+    fn = lambda x, i: x.sigmoid()[i][::2] * 2
+    assert "Gather(" in changes("check_and_flatten_gather", fn, rand(9000), index(9000, 40000))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [lambda x, i: x.relu()[i][::2] * 2, lambda x, i: x.sigmoid()[i][:8] * 2],
+    ids=["a cheap source", "a few reads"],
+)
+def test_other_sliced_gathers_of_elements_stay_in_stocks_loop(fn):
+    with compiling("references"), graphs.changes("check_and_flatten_gather") as found:
+        run(fn, rand(9000), index(9000, 40000))
+    assert not found
+
+
+def test_flipped_rows_are_stored_by_a_copy_of_ours():
+    result = checked_on("generated", lambda x, i: x.flip(-1)[i].relu(), rand(9, 64), index(9, 200), fires=None)
+    assert ("load_stepped<" in result.kernels[-1].source) == HAS_VECTORS

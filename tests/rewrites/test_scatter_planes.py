@@ -178,3 +178,8 @@ def test_planes_are_scattered_as_rows_if_they_are_multiplied_by_gathered_rows():
     assert "Transposed(" in changes("scatter_rows_of_planes", lambda x, i: x[:, i].softmax(1), *args)
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("scatter_rows_of_planes", lambda x, i: x[:, i] * 2, *args)
+
+
+def test_rows_with_gaps_are_copied_and_not_transposed():
+    found = changes("transpose_gathered_planes", lambda x, i: x[:, ::2][i], rand(9, 32), index(9, 200))
+    assert "Stored(" in found and "Transposed(" not in found

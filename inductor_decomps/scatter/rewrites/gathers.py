@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from ...codegen.devices import uses_triton
 from ...graph.builder import Builder
-from ...graph.cost import BROADCAST_RATIO, at_most, depends_on_data, estimate, is_wide
+from ...graph.cost import BROADCAST_RATIO, at_most, depends_on_data, estimate, has_a_costly_step, is_wide
 from ...graph.crops import share_read
 from ...graph.nodes import arguments, calls, is_computed, is_fresh, same, value
 from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
@@ -91,6 +91,7 @@ def check_and_flatten_gather(node: Node) -> Outcome:
         # Stock computes a row again each time that it is read.
         is_reread = estimate(result.numel()) >= BROADCAST_RATIO * estimate(value(source).numel())
         fits |= is_reread and is_computed(source) and width >= SHARING_CHANNELS
+        fits |= _recomputes_a_costly_source(node, source)
         by_one, note = functools.partial(_by_one, wraps=node.target is aten.index.Tensor), ""
     elif set(long_axes(shape)) - set(repeated) <= set(range(dims[0] + 1)) and is_wide(*shape[dims[0] + 1 :]):
         fits, by_one, note = can_flatten(), _by_batches, FLATTENED
@@ -102,6 +103,13 @@ def check_and_flatten_gather(node: Node) -> Outcome:
         return builder.trace(by_one, source, dims[0], compact(parts[0], dims[0], builder) if repeated else parts[0])
 
     return Replacement(node, build, note) if fits else None
+
+
+def _recomputes_a_costly_source(node: Node, source: Node) -> bool:
+    """In C++, stock's loop would run the step for each element that it reads, and perhaps in scalar code."""
+    reads = share_read(node) * estimate(value(node).numel())
+    is_reread = reads >= max(LONG_INDEX, estimate(value(source).numel()) + 1)
+    return is_reread and has_a_costly_step(source) and not uses_triton(value(node).device)
 
 
 def _is_long_and_read_whole(node: Node, picks: Any) -> bool:

@@ -258,5 +258,8 @@ def _channels_last(planes: Tensor, axis: int) -> Tensor:
     """A copy in which `axis` is innermost. What is broadcast stays so."""
     order = sorted(range(planes.dim()), key=lambda dim: -estimate(planes.stride(dim)))
     distinct = without_repeats(planes).permute(order)
-    rows = Transposed(three_dimensional(distinct, at := order.index(axis))).run().view(distinct.movedim(at, -1).shape)
+    if (at := order.index(axis)) == planes.dim() - 1:  # it is innermost already, with gaps
+        rows = Stored(distinct).run()
+    else:
+        rows = Transposed(three_dimensional(distinct, at)).run().view(distinct.movedim(at, -1).shape)
     return rows.movedim(-1, at).permute(inverse(order)).expand(planes.shape)
