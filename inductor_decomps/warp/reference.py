@@ -96,11 +96,17 @@ def _spline_taps(x: Tensor, order: int) -> tuple[list[Tensor], list[Tensor], lis
     return [first + step for step in range(order + 1)], splines.tap_weights(fraction, order), derivatives
 
 
-def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap]:
+def _in_pixels(x: Tensor, size: int, padding: int, units: int) -> tuple[Tensor, Tensor]:
+    """The pixel coordinate that `x` stands for after padding, and its derivative."""
     align_corners, scale = units != EDGES, 1 if units == PIXELS else (size - 1) / 2 if units == CORNERS else size / 2
     if units != PIXELS:  # eager rounds this multiply-add once, which decides the nearest pixel at a tie
         x = ((x + 1).double() * scale - (0 if align_corners else 0.5)).to(x.dtype)
-    x, gain = _pad(x, size, ZEROS if mode == BICUBIC else padding, align_corners)
+    x, gain = _pad(x, size, padding, align_corners)
+    return x, gain * scale
+
+
+def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap]:
+    x, gain = _in_pixels(x, size, ZEROS if mode == BICUBIC else padding, units)
     first = x.detach().round() if mode == NEAREST else x.detach().floor()
     t, one = x - first, torch.ones_like(x)
     u = 1 - t
@@ -111,21 +117,32 @@ def _taps(x: Tensor, size: int, mode: int, padding: int, units: int) -> list[Tap
     elif mode in SPLINE_ORDERS:
         places, weights, derivatives = _spline_taps(x, SPLINE_ORDERS[mode])
     else:
-        places = [_pad(first + step, size, padding, align_corners)[0] for step in (-1, 0, 1, 2)]
+        places = [_pad(first + step, size, padding, units != EDGES)[0] for step in (-1, 0, 1, 2)]
         near = lambda d: (1.25 * d - 2.25) * d * d + 1
         weights = [-0.75 * t * u * u, near(t), near(u), -0.75 * u * t * t]
         derivatives = [0.75 * u * (2 * t - u), (3.75 * t - 4.5) * t, (4.5 - 3.75 * u) * u, 0.75 * t * (t - 2 * u)]
     taps = []
     for place, weight, derivative in zip(places, weights, derivatives):
         inside = (place >= 0) & (place <= size - 1)
-        taps.append(Tap(torch.where(inside, place, 0).long(), inside, weight, derivative * gain * scale))
+        taps.append(Tap(torch.where(inside, place, 0).long(), inside, weight, derivative * gain))
     return taps
+
+
+def _coordinates(warp: ops.Warp[Tensor]) -> list[Tensor]:
+    parts = warp.grid[0].unbind(-1) if len(warp.grid) == 1 else [part[..., 0] for part in warp.grid]
+    return [part.to(compute_dtype(part.dtype)) for part in parts]
+
+
+def in_pixel_coordinates(warp: ops.Sample[Tensor]) -> ops.Sample[Tensor]:
+    """The same sample, whose grid is already padded. A bicubic one has none, since it pads each tap."""
+    each = zip(_coordinates(warp), warp.image.shape[:1:-1])
+    grid = [_in_pixels(x, size, warp.padding, warp.units)[0][..., None] for x, size in each]
+    return warp.replace(grid=grid, padding=ZEROS, units=PIXELS)
 
 
 def _corners(warp: ops.Warp[Tensor], size: Sequence[int]) -> Iterator[tuple[Tensor, Tensor, tuple[Tap, ...]]]:
     """For each pixel that a sample mixes: its flat index, whether it exists, and its tap on each axis, x first."""
-    parts = warp.grid[0].unbind(-1) if len(warp.grid) == 1 else [part[..., 0] for part in warp.grid]
-    parts = [part.to(compute_dtype(part.dtype)).expand(size[0], *warp.points)[:, None] for part in parts]
+    parts = [part.expand(size[0], *warp.points)[:, None] for part in _coordinates(warp)]
     lengths = size[:1:-1]
     for taps in itertools.product(*(_taps(x, n, warp.mode, warp.padding, warp.units) for x, n in zip(parts, lengths))):
         index, inside = taps[-1].index, taps[-1].inside

@@ -243,7 +243,7 @@ def test_join_before_reshaping():
 
 def test_sample_by_formula():
     found = changes("sample_by_formula", lambda x, grid: warp(x.sigmoid(), grid), rand(1, 2, 50, 60), grid())
-    assert "= Sample(" in found and found.count("= gather(") == 1
+    assert "= Sample(" in found and found.count("= gather(") == 1 and found.count("= Stored(") == 2
 
 
 @pytest.mark.parametrize(
