@@ -27,10 +27,11 @@ LONGEST_PICKED_STEP = 4
 _INLINE_FUNCTIONS = ("exp", "tanh", "log1p", "sigmoid")
 # Inductor writes this in the middle of a long method, which a subclass cannot change a part of.
 _GATHER = re.compile(
-    r"__at_align__ std::array<float, (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
+    r"__at_align__ std::array<(?:float|int32_t), (8|16)> tmpbuf;\s*#pragma GCC unroll \1\s*"
     r"for \(long (?P<lane>\w+) = 0; \2 < (?P<count>.*); \2\+\+\)\s*{\s*"
     r"(?:if \((?P<mask>\w+)\.is_masked\(\2\)\)\s*{\s*)?tmpbuf\[\2\] = (?P<element>.*);\s*}\s*(?(mask)}\s*)"
-    r"return (?:decomps::load_lanes<)?(?P<type>at::vec::Vectorized<float>)(?:>|::loadu)\(tmpbuf.data\(\), \3\);"
+    r"return (?:decomps::load_lanes<)?(?P<type>at::vec::Vectorized<(?:float|int32_t)>)"
+    r"(?:>|::loadu)\(tmpbuf.data\(\), \3\);"
 )
 # The array has room for a whole vector, and its lanes would wait for a masked store to reach the cache.
 _PART_OF_AN_INDEX = re.compile(

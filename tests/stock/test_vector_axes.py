@@ -57,7 +57,8 @@ def test_a_few_elements_of_a_changing_line_are_gathered_by_scalar_code():
 
 @pytest.mark.parametrize("width", [29, 129])
 def test_gathered_elements_take_no_tiles_and_a_short_line_no_vectors(width):
-    result = check(lambda x: F.interpolate(x, [33, width])[..., ::2] * 2, torch.randn(2, 4, 20, 14), fires="gather")
+    fn = lambda x: (y := F.interpolate(x, [33, width]))[..., :-1:2] * y[..., 1::2]
+    result = check(fn, torch.randn(2, 4, 20, 14), fires="gather")
     assert ("gather_lanes" in loops_of(result)) == (HAS_VECTORS and width > 32)
     assert "x1_inner" not in loops_of(result)
 
@@ -68,6 +69,13 @@ def test_a_gather_under_a_mask_reads_no_padding():
     x[..., 1:4, -1] = torch.nan  # which lies just before a line, and in no window
     result = check(lambda x: F.unfold(x, 3, 1, 1, 16).exp(), x, fires=None)
     assert bool(re.search(r"gather_lanes<.*cast<float,1>\(\)\);", loops_of(result))) == HAS_VECTORS
+
+
+@on_each_vector_unit
+def test_flipped_positions_are_gathered_in_registers():
+    x = torch.randn(4, 16, 9, 30, requires_grad=True)
+    result = check(lambda x: F.adaptive_max_pool2d(x.flip(-1), 1).relu(), x, fires="one window")
+    assert "std::array<int32_t" not in "".join(kernel.source for kernel in result.graphs[1].kernels)
 
 
 def test_a_gather_is_inlined_into_its_loop():

@@ -83,10 +83,11 @@ template <class M, class S> DECOMPS_INLINE M load_mask(const S* from, int64_t co
 
 // Inductor gathers into an array, whose load then waits for all of those stores. The lanes beyond `count` are zero.
 template <class V, class Lane> DECOMPS_INLINE V gather_lanes(Lane at, int64_t count = V::size()) {
-  const auto lane = [&](int l) DECOMPS_LAMBDA { return l < count ? at(l) : 0.f; };
-  float lanes[V::size()];
+  using S = typename V::value_type;
+  const auto lane = [&](int l) DECOMPS_LAMBDA { return l < count ? S(at(l)) : S(0); };
+  S lanes[V::size()];
   if constexpr (sizeof(V) == WIDEST_BYTES) {
-    const auto gathered = from_lanes<float, V::size()>(lane);
+    const auto gathered = from_lanes<S, V::size()>(lane);
     return read<V>(&gathered);
   }
   UNROLLED(l, V::size()) lanes[l] = lane(l);
@@ -101,7 +102,7 @@ template <class V, class Lane, class M> DECOMPS_INLINE V gather_lanes(Lane at, i
     UNROLLED(l, V::size()) wanted |= uint32_t(mask.is_masked(l)) << l;
   const uint32_t counted = (1u << count) - 1;
   if ((wanted &= counted) == counted) return gather_lanes<V>(at, count);
-  float lanes[V::size()] = {};
+  typename V::value_type lanes[V::size()] = {};
   for (; wanted; wanted &= wanted - 1) lanes[__builtin_ctz(wanted)] = at(__builtin_ctz(wanted));
   return V::loadu(lanes);
 }
