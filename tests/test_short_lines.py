@@ -122,3 +122,13 @@ def test_a_transposed_image_is_copied_by_tiles(dynamic):
     fn = lambda x: F.max_pool2d(x.mT, 3, 2, 1, return_indices=True)
     result = check(fn, special_values(2, 19, 5, 59), fires=PIXELS, dynamic=dynamic)
     assert ("transpose_tile" in result.kernels[0].source) == HAS_VECTORS
+
+
+def test_a_flipped_plane_with_one_window_is_copied_once_and_taken_as_one_line():
+    fn = lambda x: F.adaptive_max_pool2d(x.flip(-1), 1, return_indices=True)
+    assert count(check(fn, special_values(2, 16, 90, 7), fires="C++ max pooling")) == 0
+
+
+def test_an_area_resize_by_a_whole_factor_is_not_transposed():
+    result = check(lambda x: F.interpolate(x, (20, 7), mode="area"), torch.randn(2, 8, 40, 14), fires=None)
+    assert count(result) == 0 and result.intermediate_bytes == 0

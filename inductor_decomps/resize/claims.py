@@ -13,7 +13,7 @@ from ..codegen.short_lines import suits_pixels
 from ..graph.cost import LEAST_COVERED, at_most, estimate, static_size
 from ..graph.layouts import pixel_width
 from .ops import SeparableFilter
-from .slides import MOST_TAPS, PADDED
+from .slides import MOST_TAPS, NO_DIVISOR, PADDED
 
 # With fewer elements in a line of the result, the C++ kernel's time goes into starting lines.
 SHORTEST_LINE = 16
@@ -43,13 +43,26 @@ LARGEST_GATHERED_GRADIENT = 2**16
 WORK_FOR_A_TABLE = 16
 
 
+def takes_pixels(call: SeparableFilter[Tensor]) -> bool:
+    """Whether the C++ kernel would take several planes together, since they have short lines."""
+    is_planar = all(static_size(taps.shape[0]) == 1 for taps in call.taps) and not call.channels_last
+    width = estimate(call.size(call.image.shape)[-1])
+    return is_planar and suits_pixels([*map(estimate, call.image.shape)], width, START_COST)
+
+
 def has_short_lines(call: SeparableFilter[Tensor]) -> bool:
     size = call.size(call.image.shape)
     elements = estimate(size[-1] * (size[1] if call.channels_last else 1))
-    is_shared = all(static_size(taps.shape[0]) == 1 for taps in call.taps)
-    is_planar = is_shared and not call.channels_last
-    takes_pixels = is_planar and suits_pixels([*map(estimate, call.image.shape)], estimate(size[-1]), START_COST)
-    return elements < SHORTEST_LINE and not takes_pixels and not uses_triton(call.image.device)
+    return elements < SHORTEST_LINE and not takes_pixels(call) and not uses_triton(call.image.device)
+
+
+def stock_calls_aten(call: SeparableFilter[Tensor]) -> bool:
+    """Of a mean on the CPU. ATen's kernel is scalar, and needs all of a computed image stored."""
+    slides = call.slides(call.image.shape)
+    if NO_DIVISOR in call.divisors or call.transposed or uses_triton(call.image.device):
+        return False
+    is_unrolled = math.prod(slide.kernel for slide in slides) <= MOST_UNROLLED_TAPS
+    return not is_unrolled and any(slide.kernel != slide.stride for slide in slides)
 
 
 def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
@@ -64,7 +77,8 @@ def why_no_filter(call: SeparableFilter[Tensor]) -> str | None:
         return f"it may have more than {MOST_TAPS} taps along an axis"
     if uses_triton(image.device):
         return None
-    separates = len(call.dims) > 1 and estimate(math.prod(slide.kernel for slide in slides)) >= LARGE_WINDOW
+    is_large = estimate(math.prod(slide.kernel for slide in slides)) >= LARGE_WINDOW or stock_calls_aten(call)
+    separates = len(call.dims) > 1 and is_large
     if has_short_lines(call) and not separates:
         return "its lines are short"
     size = call.size(image.shape)
@@ -120,7 +134,7 @@ def why_no_mean(call: SeparableFilter[Tensor]) -> str | None:
     if reason := why_no_filter(call):
         return reason
     slides = call.slides(call.image.shape)
-    if not call.transposed and slides[-1].kernel < LEAST_COVERED * slides[-1].stride:
+    if not call.transposed and slides[-1].kernel < LEAST_COVERED * slides[-1].stride and not stock_calls_aten(call):
         return "its windows are far apart"
     if call.transposed and leaves_long_gaps(call):
         return "its windows are far apart"

@@ -11,7 +11,9 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_o
 
 from .. import decisions
 from ..codegen.declining import leave_to_aten, leave_to_stock
-from ..codegen.devices import DEVICES
+from ..codegen.devices import DEVICES, uses_triton
+from ..codegen.short_lines import suits_pixels
+from ..graph.cost import estimate
 from ..hooks.internals import has_no_values, is_transformed, no_autocast, require, suggest_memory_format
 from . import signatures
 from .claims import FEWEST_TILED_CHANNELS, LONGEST_TILING_WINDOW, SHORTEST_LINE
@@ -69,6 +71,8 @@ def _stock_pools_as_fast(resize: Resample[Tensor]) -> bool:
         return True
     if suggest_memory_format(resize.image) == torch.channels_last:
         return statically_known_true(resize.image.shape[1] >= FEWEST_TILED_CHANNELS)
+    if suits_pixels([*map(estimate, resize.image.shape)], sides[1][-1]) and not uses_triton(resize.image.device):
+        return True  # the kernel would transpose the image first
     return sides[0][-1] > LONGEST_TILING_WINDOW * sides[1][-1]
 
 

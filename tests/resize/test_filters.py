@@ -360,3 +360,12 @@ def test_the_gradient_that_aten_computes_saves_no_image_and_is_flipped_in_vector
     result = check(lambda x: F.avg_pool2d(x.flip(-1), 2, 8), torch.randn(4, 3, 90, 90, requires_grad=True), fires=None)
     assert result.aten_calls and result.graphs[0].intermediate_bytes == 0
     assert ("load_stepped<" in result.kernels[-1].source) == HAS_VECTORS
+
+
+@pytest.mark.parametrize(
+    ("pool", "shape"),
+    [(lambda x: F.avg_pool3d(x.relu(), 3, 8), (1, 3, 20, 12, 90)), (lambda x: F.avg_pool2d(x, 7, 2), (1, 3, 90, 14))],
+    ids=["far apart", "short lines"],
+)
+def test_means_that_stock_would_leave_to_aten_are_ours(pool, shape):
+    check(pool, torch.randn(shape), fires=FILTER)

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from expecttest import assert_expected_inline
 
 from harness.compare import channels_last, check
+from tests import graphs
+from tests.programs.compare import compiling
 from tests.rewrites.support import changes, leaf, rand
 
 
@@ -162,3 +164,32 @@ NOT_REWRITTEN = {
 def test_what_a_rewrite_of_means_leaves_alone(case):
     with pytest.raises(AssertionError, match="changed nothing"):
         changes(*NOT_REWRITTEN[case], rand(2, 3, 19, 90))
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape"),
+    [
+        (lambda x: F.avg_pool2d(x.relu(), 7), (2, 8, 40, 33)),
+        (lambda x: F.avg_pool2d(x, 5, 8), (2, 8, 40, 33)),
+        (lambda x: F.avg_pool1d(x, 13, 8), (8, 64, 50)),
+    ],
+    ids=["tiles", "gaps", "a little overlap"],
+)
+def test_short_lines_that_are_read_about_once_are_added_by_stock(fn, shape):
+    assert "avg_pool2d(" in changes("add_few_taps", fn, rand(*shape))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: F.avg_pool2d(x.sigmoid(), 7),
+        lambda x: F.avg_pool2d(x, 7, 8),
+        lambda x: F.avg_pool2d(x, 5, 5, 2),
+        lambda x: F.avg_pool2d(x, 5, 2),
+    ],
+    ids=["a costly image", "too many taps to unroll", "padding", "much overlap"],
+)
+def test_other_short_lines_are_left_to_the_kernel(fn):
+    with compiling("generated"), graphs.changes("add_few_taps") as found:
+        check(fn, rand(2, 8, 40, 33), fires="short lines")
+    assert not found

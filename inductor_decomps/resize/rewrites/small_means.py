@@ -18,11 +18,21 @@ from ...graph.nodes import arguments, calls, same, value, value_of
 from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite, traced
 from ...graph.small_windows import are_few_strided_taps
 from ...graph.views import fill_value
-from ..claims import MOST_ADDED_TAPS, MOST_TAPS_OF_A_LINE, MOST_UNROLLED_TAPS, SHORTEST_LINE
+from ..claims import (
+    MOST_ADDED_TAPS,
+    MOST_TAPS_OF_A_LINE,
+    MOST_UNROLLED_TAPS,
+    SHORTEST_LINE,
+    stock_calls_aten,
+    takes_pixels,
+)
 from ..ops import SeparableFilter
 from ..slides import PADDED, Slide
 
 aten = torch.ops.aten
+
+# Stock's loop reads each pixel this many times in the time that the kernel takes to transpose and filter it.
+MOST_REREAD = 2
 
 
 def _is_a_plain_mean(call: SeparableFilter[Node]) -> bool:
@@ -56,6 +66,15 @@ def _is_cropped_short(call: SeparableFilter[Node]) -> bool:
     return is_short and taps <= MOST_UNROLLED_TAPS and not has_a_costly_step(call.image)
 
 
+def _reads_short_lines_little(call: SeparableFilter[Node]) -> bool:
+    """Whether the kernel would first transpose the image, which takes longer than all of stock's loop."""
+    sizes = _on_values(call)
+    slides = sizes.slides(sizes.image.shape)
+    overlap = math.prod(estimate(slide.kernel) / slide.stride for slide in slides)
+    is_one_loop = overlap <= MOST_REREAD and not stock_calls_aten(sizes)
+    return is_one_loop and takes_pixels(sizes) and pixel_width(sizes.image) == 1 and not has_a_costly_step(call.image)
+
+
 def _has_few_taps(call: SeparableFilter[Node]) -> bool:
     image = value(call.image)
     kernel, strides = [1] * (image.dim() - 2), [1] * (image.dim() - 2)
@@ -71,12 +90,12 @@ def _has_few_taps(call: SeparableFilter[Node]) -> bool:
 def add_few_taps(graph: Graph) -> Iterator[Outcome]:
     """SeparableFilter(x, ones(3))  ->  avg_pool(x, 3, 1), for a plain mean of few taps.
 
-    Each tap must load whole vectors, or else a crop must have left short lines.
+    Each tap must load whole vectors, or else the lines must be short: after a crop, or with little overlap.
     """
     for node in calls(graph, SeparableFilter):
         call: SeparableFilter[Node] = SeparableFilter.read(node)
-        suits = not uses_triton(value(node).device) and (_has_few_taps(call) or _is_cropped_short(call))
-        if suits and _is_a_plain_mean(call):
+        suits = _has_few_taps(call) or _is_cropped_short(call) or _reads_short_lines_little(call)
+        if suits and not uses_triton(value(node).device) and _is_a_plain_mean(call):
             yield Miss("stock pools these sizes as fast", node, "Stock compiles it.")
             yield Replacement(node, traced(_by_stock, call))
 
