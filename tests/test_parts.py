@@ -96,7 +96,8 @@ def test_one_channel_of_a_softmax_and_its_gradient(target):
 
 def test_a_fusion_that_is_refused_is_reported():
     shrunk = lambda x: F.interpolate(x, (4, 4), mode="bilinear").sum(1)
-    for fn in (lambda x: OPS["resize"](x)[..., ::2].argmax(1), shrunk):
+    stepped = lambda x: ((y := OPS["resize"](x))[..., ::2] + y[..., 1::2]).argmax(1)
+    for fn in (stepped, shrunk):
         result = checked_on("references", fn, torch.randn(2, 6, 8, 10), fires=None)
         assert any("stored before it is reduced" in reason for reason in result.reasons)
 

@@ -432,7 +432,11 @@ def test_a_nearest_resize_that_keeps_few_pixels_gathers_them(layout):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8, torch.float64])
 def test_nearest_pixels_of_changing_sizes_are_gathered_where_eager_finds_them(dtype):
     """Eager's float32 product falls short of a whole number at some of these sizes. A double's is not computed so."""
-    fn = lambda x, like: F.interpolate(x, like.shape)[..., ::2] + 1
+
+    def fn(x, like):
+        resized = F.interpolate(x, like.shape)
+        return resized[..., ::2] + 1, resized[..., 1::2] + 1
+
     sizes = [(26, 22), (14, 46), (39, 33), (7, 82), (333, 111), (50, 100), (21, 21)]
     first, *others = [
         (image(2, 3, source + 2, source, dtype=dtype), torch.empty(size + 1, size)) for source, size in sizes
