@@ -38,6 +38,7 @@ RULE = Rule(
             batches.compute_values_flat,
             reuse_size,
             indices.merge_equal_indices,
+            gathers.check_while_gathering,
         ),
         "Work moves from the edges to the rows": (
             linear_layers.multiply_before_gathering,

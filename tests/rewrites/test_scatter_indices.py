@@ -5,9 +5,10 @@ import torch
 from expecttest import assert_expected_inline
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from harness.compare import run
+from harness.compare import check, run
 from inductor_decomps import rules
 from inductor_decomps.graph import driver
+from inductor_decomps.scatter.rewrites import gathers
 from tests import graphs
 from tests.programs.compare import compiling
 from tests.rewrites.support import REWRITES, changes, index, leaf, rand, summed
@@ -261,3 +262,44 @@ def test_other_sliced_gathers_of_elements_stay_in_stocks_loop(fn):
 def test_flipped_rows_are_stored_by_a_copy_of_ours():
     result = checked_on("generated", lambda x, i: x.flip(-1)[i].relu(), rand(9, 64), index(9, 200), fires=None)
     assert ("load_stepped<" in result.kernels[-1].source) == HAS_VECTORS
+
+
+@pytest.fixture
+def wide_vectors(monkeypatch):
+    monkeypatch.setattr(gathers, "float_lanes", lambda: 16)
+
+
+@pytest.mark.usefixtures("wide_vectors")
+def test_check_while_gathering():
+    found = changes("check_while_gathering", lambda x, i: x[i] * 2, rand(50, 3), index(50, 20000) - 9)
+    assert "CheckedIndex(" in found and "= index(" in found
+
+
+@pytest.mark.usefixtures("wide_vectors")
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_an_index_that_is_checked_while_gathering_is_refused_as_in_eager(dtype):
+    fn, x, i = lambda x, i: x.index_select(1, i), rand(1, 50, 3), index(50, 20000).to(dtype)
+    assert "= gather(" in changes("check_while_gathering", fn, x, i)
+    assert len(check(fn, x, i, fires=None).kernels) == 1
+    compiled = torch.compile(fn, backend="inductor_decomps")
+    for bad in (-1, 50):
+        i[-1] = bad
+        with pytest.raises(IndexError, match="out of bounds"):
+            compiled(x, i)
+
+
+CHECKED_FIRST = {
+    "a slice, which would hide a bad index": (lambda x, i: x.index_select(0, i)[::2] * 2, rand, 3),
+    "an index that a gradient shares": (lambda x, i: x[i], leaf, 3),
+    "an index that two gathers share": (lambda x, i: x[i] * x.flip(1)[i], rand, 3),
+    "a costly table": (lambda x, i: x.tanh()[i], rand, 3),
+    "wide rows": (lambda x, i: x[i], rand, 16),
+}
+
+
+@pytest.mark.usefixtures("wide_vectors")
+@pytest.mark.parametrize("case", CHECKED_FIRST)
+def test_other_long_indices_are_checked_before_gathering(case):
+    fn, make, width = CHECKED_FIRST[case]
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("check_while_gathering", fn, make(50, width), index(50, 20000))

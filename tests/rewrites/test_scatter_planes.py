@@ -162,9 +162,10 @@ def test_a_scatter_of_transposed_rows_is_a_scatter_of_rows():
     assert "dim=0" in changes("scatter_rows_of_planes", fn, rand(40, 16), index(9, 40))
 
 
-def test_planes_are_not_transposed_for_a_small_part_of_a_gather():
+@pytest.mark.parametrize("columns", [4, 9])
+def test_planes_are_not_transposed_for_a_small_part_of_a_gather(columns):
     with pytest.raises(AssertionError, match="changed nothing"):
-        changes("gather_rows_of_planes", lambda x, i: x[:, i][:, :8] + 1, rand(16, 9), index(9, 200))
+        changes("gather_rows_of_planes", lambda x, i: x[:, i][:, :8] + 1, rand(16, columns), index(columns, 200))
 
 
 def test_short_planes_are_transposed_only_if_they_are_gathered_often():

@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 from ...codegen.copies import Stored
 from ...codegen.devices import FLOATS, uses_triton
 from ...graph.builder import Builder, inverse
-from ...graph.cost import at_most, distinct_elements, estimate, is_wide, repays
+from ...graph.cost import at_most, distinct_elements, estimate, is_wide, repays, static_size
 from ...graph.nodes import (
     arguments,
     base_of,
@@ -53,6 +53,8 @@ aten = torch.ops.aten
 CHANNELS_LAST = "planes read with their channels innermost"
 # Reading a row from planes touches a cache line in each. Copying this many rows costs no more.
 COPIED_ROWS_FOR_A_READ = 4
+# Gathering fewer elements than this takes less time than calling two kernels to transpose them.
+FEWEST_TRANSPOSED = 2**12
 
 _REDUCTIONS = (aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default)
 _ROW_KERNELS = (SegmentReduce.op, StreamReduce.op, AddRows.op, EdgeSums.op, Transposed.op)
@@ -133,6 +135,8 @@ def gather_rows_of_planes(node: Node) -> Outcome:
 
 def _is_cropped(node: Node) -> bool:
     """Whether slices read little of it. Their loops then gather only that, but a transposed copy is made whole."""
+    if sliced(Gather.read(node).index) and 0 < (static_size(value(node).numel()) or 0) < FEWEST_TRANSPOSED:
+        return True  # the slice has already moved to the index
     read = sum(estimate(value(user if sliced(user) else node).numel()) for user in users(node))
     return COPIED_ROWS_FOR_A_READ * read <= estimate(value(node).numel())
 
