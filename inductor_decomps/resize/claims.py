@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from ..codegen.devices import DEVICES, FLOATS, uses_triton
 from ..codegen.short_lines import suits_pixels
+from ..codegen.vectors import LONGEST_PICKED_STEP
 from ..graph.cost import LEAST_COVERED, at_most, estimate, static_size
 from ..graph.layouts import pixel_width
 from .ops import SeparableFilter
@@ -150,13 +151,17 @@ def _stock_is_as_fast(call: SeparableFilter[Tensor]) -> bool:
     taps = math.prod(slide.kernel for slide in slides)
     is_static = all(static_size(size) is not None for size in image.shape[1:])
     are_apart = all(slide.kernel <= slide.stride for slide in slides)
+    is_a_thin_line = len(call.dims) == 1 and taps <= min(MOST_TAPS_OF_A_LINE, 2 * slides[-1].stride)
     if pixel_width(image) >= FEWEST_TILED_CHANNELS:
         is_plain = is_static or (are_apart and not any(call.before))
         if is_plain and taps <= (MOST_UNROLLED_TAPS if are_apart else MOST_ADDED_PIXELS):
             return True
         return tiles or (len(call.dims) == 1 and not any(call.before) and taps <= LONGEST_TILING_WINDOW)
     if pixel_width(image) > 1:  # it unrolls a narrow pixel
-        return is_static and len(call.dims) == 1 and slides[-1].stride > 1 and taps <= MOST_ADDED_TAPS
+        is_light = taps <= MOST_ADDED_TAPS if len(call.dims) == 1 else are_apart and taps <= MOST_ADDED_PIXELS
+        return is_static and slides[-1].stride > 1 and (is_light or is_a_thin_line)
+    if is_static and is_a_thin_line and slides[-1].stride > LONGEST_PICKED_STEP and not any(call.before):
+        return True  # the kernel would transpose blocks of the line to reach its taps
     is_short = estimate(slides[-1].windows) < (SHORTEST_LINE // 2 if taps <= MOST_ADDED_PIXELS else 2)
     if is_static and tiles and is_short and all(slide.kernel <= LONGEST_UNROLLED_SIDE for slide in slides):
         return True  # it unrolls the whole line

@@ -33,6 +33,12 @@ ASKED_TAPS_FOR_A_LANE = 2
 LARGEST_REDUCED_PLANE = 256
 # A loop of maxima unrolls up to this many taps.
 MOST_UNROLLED_TAPS = 9
+# From this many on, stock's loop is a reduction, which takes vectors of taps.
+FEWEST_REDUCED_TAPS = 25
+# A window that spans its lines is one dense run. A loop may read such runs this many times, and still beat the kernel.
+MOST_REREAD_RUNS = 4
+# Narrow pixels at a stride, it may read this many times.
+MOST_REREAD_PIXELS = 1.5
 # Up to this many, a loop of maxima is faster than the kernel, even if it must mask the padding.
 MOST_MAXIMA = 4
 # This many lines are merged into their maximum as they are read. With more, the loop takes long to compile.

@@ -58,17 +58,24 @@ def pooled_globally(image: Tensor, rank: int, channels_last: bool) -> tuple[Tens
     return tuple(laid_out(each.view(*each.shape, *[1] * rank), channels_last) for each in results)
 
 
-def takes_whole_windows(call: MaxPool[Tensor]) -> bool:
-    """Whether it takes every window that lies inside its image, and no other."""
+def _takes_atens_windows(call: MaxPool[Tensor]) -> bool:
+    """Whether it takes every window that lies inside its padded image, and no other. A crop may have left only some."""
     counts = [window_count(axis.size, axis.span, axis.stride, axis.padding) for axis in call.axes]
-    return not any(call.padding) and same(counts, call.windows) and same(call.size, call.image.shape[2:])
+    return same(counts, call.windows) and same(call.size, call.image.shape[2:])
+
+
+def takes_whole_windows(call: MaxPool[Tensor]) -> bool:
+    return not any(call.padding) and _takes_atens_windows(call)
 
 
 def largest_of_windows(call: MaxPool[Tensor]) -> Tensor:
     # Slices of changing sizes would each be read under a mask, and a large window is faster as a reduction.
-    if (call.is_dynamic or math.prod(call.kernel) > MOST_UNROLLED_TAPS) and takes_whole_windows(call):
+    suits_stock = (call.is_dynamic or math.prod(call.kernel) > MOST_UNROLLED_TAPS) and not any(call.padding)
+    # Inductor may store a padded image that has several readers, with the pixels that lie between the windows.
+    suits_stock |= call.channels_last and any(call.padding) and call.stride[-1] > call.axes[-1].span
+    if suits_stock and _takes_atens_windows(call):
         pool = getattr(torch.ops.aten, f"max_pool{len(call.size)}d_with_indices")
-        return laid_out(pool(call.image, call.kernel, call.stride, 0, call.dilation)[0], call.channels_last)
+        return laid_out(pool(call.image, call.kernel, call.stride, call.padding, call.dilation)[0], call.channels_last)
     taps = _slices(_padded(call.image, call.axes), call.axes)
     return laid_out(functools.reduce(torch.maximum, taps), call.channels_last)
 

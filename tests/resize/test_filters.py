@@ -291,6 +291,18 @@ def test_a_large_window_is_separated_even_if_its_lines_are_short():
     assert_filters(lambda x, t: blur(x, t, t), torch.rand(1, 2, 30, 15), torch.rand(11), count=1, mode="cpp")
 
 
+@pytest.mark.parametrize(
+    ("pool", "x"),
+    [
+        (lambda x: F.avg_pool2d(x, 3, 3, 1), channels_last(torch.rand(2, 3, 9, 200))),
+        (lambda x: F.avg_pool1d(x, 13, 8, 6), channels_last(torch.rand(2, 3, 200))),
+        (lambda x: F.avg_pool1d(x, 13, 8), torch.rand(2, 3, 600)),
+    ],
+)
+def test_means_at_a_long_stride_that_overlap_little_are_stocks(pool, x):
+    assert "as fast" in checked_on("generated", pool, x, fires=None).reasons[0]
+
+
 def test_a_short_mean_of_wide_pixels_along_one_axis_is_stocks():
     x = channels_last(torch.rand(2, 16, 200))
     assert "as fast" in checked_on("generated", lambda x: F.avg_pool1d(x, 7, 2), x, fires=None).reasons[0]

@@ -230,6 +230,28 @@ def test_a_pair_of_narrow_pixels_is_pooled_by_a_maximum():
     )
 
 
+MAXIMA = {
+    "narrow pixels at a stride": (lambda x: F.max_pool2d(channels_last(x), 3, 3, 1), (2, 3, 9, 90)),
+    "costly, large windows of short lines": (lambda x: F.max_pool2d(x.sigmoid(), 7, 8), (2, 16, 33, 7)),
+    "windows that span their lines": (lambda x: F.max_pool2d(x, (5, 7), (2, 7)), (2, 16, 33, 7)),
+}
+
+
+@pytest.mark.parametrize("case", MAXIMA)
+def test_windows_that_a_kernel_would_first_rearrange_are_pooled_by_maxima(case):
+    fn, shape = MAXIMA[case]
+    x = rand(*shape)
+    x[1, 2, 3, 4] = torch.nan
+    found = changes("pool_by_maxima", fn, x)
+    assert "MaxPool(" in lines(found, "-") and "MaxPool(" not in lines(found, "+")
+
+
+def test_padded_pixels_are_not_stored_for_windows_that_lie_apart():
+    fn = lambda x: F.max_pool2d(x.sigmoid(), 2, 2, 1)[..., ::2] * 2
+    found = lines(changes("pool_by_maxima", fn, channels_last(rand(2, 16, 6, 50))), "+")
+    assert "max_pool2d_with_indices(" in found and "constant_pad_nd(" not in found
+
+
 def test_short_lines_are_padded_by_stock_unless_their_width_changes():
     fn = lambda x: F.pad(x, (1, 1, 1, 1), "reflect")
     assert "Pad(" in lines(changes("keep_as_formula", fn, rand(2, 3, 9, 7)), "-")
@@ -278,6 +300,13 @@ LEFT_ALONE = {
     "positions in a sequence": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool1d(x, 4), (2, 3, 1200), leaf),
     "several lines": ("pool_sequence_by_amax", lambda x: F.adaptive_max_pool2d(x, (1, 4)), (2, 3, 2, 1200), rand),
     "several windows": ("pool_globally_by_amax", lambda x: F.adaptive_max_pool2d(x, (1, 4)), (2, 3, 20, 30), rand),
+    "narrow pixels in many windows": (
+        "pool_by_maxima",
+        lambda x: F.max_pool2d(channels_last(x), 3, 2, 1),
+        (2, 3, 9, 90),
+        rand,
+    ),
+    "costly, small windows": ("pool_by_maxima", lambda x: F.max_pool2d(x.sigmoid(), 4), (2, 16, 33, 7), rand),
     "computed lines": ("pool_by_maxima", lambda x: F.max_pool1d(x.sin(), 3, 1), (2, 3, 90), rand),
     "too long a step": ("fold_crop", lambda x: F.max_pool1d(x, 8)[..., ::5] * 2, (2, 3, 900), rand),
     "narrow lines in memory": ("pad_in_memory_order", lambda x: F.pad(x.mT, [1] * 4, "reflect"), (2, 3, 90, 7), rand),

@@ -12,7 +12,7 @@ from ...codegen.copies import Stored
 from ...codegen.declining import AtenExtremes, unpacked
 from ...codegen.devices import uses_triton
 from ...codegen.primitives import Primitive
-from ...codegen.short_lines import SHORT_LINE
+from ...codegen.short_lines import LONGEST_SHORT_LINE, SHORT_LINE
 from ...codegen.vectors import LONGEST_PICKED_STEP
 from ...graph.builder import Builder
 from ...graph.cost import estimate, has_a_costly_step, static_size
@@ -157,10 +157,26 @@ def _takes_whole_windows(call: MaxPool[Node]) -> bool:
 
 
 def _has_short_lines_of_whole_windows(call: MaxPool[Node]) -> bool:
-    """Of planes, if a loop would read few pixels again. The kernel would take a transposed copy of them."""
+    """Of planes, if a loop would read few pixels again. The kernel would take a transposed copy of them.
+
+    Stock's loop runs a costly step in vectors only if it does not unroll the taps.
+    """
     is_short = estimate(value_of(call.windows[-1])) < SHORT_LINE and pixel_width(value(call.image)) == 1
-    rereads_little = call.overlap <= 1 or math.prod(call.kernel) <= claims.MOST_UNROLLED_TAPS
-    return is_short and rereads_little and _takes_whole_windows(call)
+    is_unrolled = math.prod(call.kernel) <= claims.MOST_UNROLLED_TAPS
+    if has_a_costly_step(call.image):
+        is_transposed = estimate(value_of(call.size[-1])) < LONGEST_SHORT_LINE
+        suits = is_transposed and call.overlap <= 1 and math.prod(call.kernel) >= claims.FEWEST_REDUCED_TAPS
+    else:
+        is_one_run = same(value_of(call.size[-1]), call.kernel[-1]) and call.overlap <= claims.MOST_REREAD_RUNS
+        suits = call.overlap <= 1 or is_unrolled or is_one_run
+    return is_short and suits and _takes_whole_windows(call)
+
+
+def _steps_over_narrow_pixels(call: MaxPool[Node]) -> bool:
+    """With few taps that overlap little. The kernel would first sort each line, a pixel at a time."""
+    is_narrow = 1 < pixel_width(value(call.image)) < WIDE_PIXEL and not call.is_dynamic
+    is_light = math.prod(call.kernel) <= claims.MOST_UNROLLED_TAPS and call.overlap <= claims.MOST_REREAD_PIXELS
+    return is_narrow and is_light and call.stride[-1] > 1 and not has_a_costly_step(call.image)
 
 
 @rewrite(MaxPool)
@@ -168,7 +184,7 @@ def pool_by_maxima(node: Node) -> Outcome:
     """MaxPool(x)[0]  ->  maximum(x[..., :-1], x[..., 1:]), for few taps, if no position is read.
 
     Each tap must load whole vectors: of a wide pixel's channels, or of a line with no padding.
-    A pair of narrow pixels will do too, and so will a short sequence, for which the kernel would start a task.
+    Narrow pixels will do too, in pairs or at a stride, and a short sequence, for which the kernel would start a task.
     So will short lines of windows with no padding. Those, and wide pixels, may have any size if they do not overlap.
     """
     call: MaxPool[Node] = MaxPool.read(node)
@@ -180,7 +196,8 @@ def pool_by_maxima(node: Node) -> Outcome:
     masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
     most = claims.MOST_UNROLLED_TAPS if has_wide_pixels and not masks_slowly else claims.MOST_MAXIMA
     is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
-    is_short = _is_a_short_sequence(call) or (is_plain and _has_short_lines_of_whole_windows(call))
+    is_strided |= _steps_over_narrow_pixels(call)
+    is_short = _is_a_short_sequence(call) or _has_short_lines_of_whole_windows(call)
     is_apart = has_wide_pixels and is_plain and call.overlap <= 1 and _takes_whole_windows(call)
     suits = is_strided or is_short or is_apart or (loads_vectors and math.prod(call.kernel) <= most)
     values = only_result(node)
