@@ -17,7 +17,7 @@ from ..hooks import patches
 from ..hooks.patches import Patch
 from .inductor import hint, static
 from .trace import COSTLY_FUNCTIONS, Trace
-from .vectors import FasterLoops, is_short_step, settings_for, without_branches
+from .vectors import FasterLoops, settings_for, without_branches
 
 # In the indices that a template passes, these stand for the loops of the nest, outermost first.
 COUNTERS = [sympy_index_symbol(f"loop{depth}") for depth in range(12)]
@@ -64,7 +64,7 @@ def _is_faster_as_scalars(trace: Trace, counter: sympy.Symbol, length: int | Non
 
 def _gathers_a_few(trace: Trace, steps: Sequence[Any], length: sympy.Expr) -> bool:
     """Of a loop whose length may change. A long one would take its elements one by one too, to fill its vectors."""
-    is_gathered = any(step not in (0, 1) and not is_short_step(step) for step in steps)
+    is_gathered = any(step not in (0, 1) for step in steps)
     return is_gathered and hint(length) < SHORTEST_VECTOR_LOOP and {step.op for step in trace.steps} <= PLAIN_OPS
 
 

@@ -116,7 +116,6 @@ class _ScalarOverrides(cpp.CppOverrides):
 def without_branches(steps: Collection[str]) -> contextlib.AbstractContextManager[Any]:
     """For writing a loop that has these steps. A branch on a position is predicted, and costs less than `pick`."""
     chooses_by_data = "index_expr" not in steps or "relu" in steps or "isnan" in steps
-    chooses_by_data &= not {*steps} <= {"load", "relu", "store", "output"}  # the compiler itself makes that a maximum
     # Inductor writes the tails of a subclass of its scalar kernel wrongly.
     return patches.replaced(Patch.SCALAR_OPS, _ScalarOverrides) if chooses_by_data else contextlib.nullcontext()
 
@@ -222,11 +221,29 @@ class _TileKernel(cpp.CppTile2DKernel, _VectorKernel):
         self.stores.writeline(DeferredLine(name, f"decomps::store_lanes({value}, {tile} + {row}, {count});"))
 
 
+def _unhinted(conditions: Callable[..., bool], code: Any, hint: str | None = None, counter: Any = None) -> bool:
+    return conditions(code, None, counter)
+
+
+def drop_branch_hints(kernels: Collection[Any]) -> None:
+    """Of the main part and the tails of a loop whose length may change.
+
+    GCC moves no address out of a tail that is marked unlikely, though a short line is all tail.
+    """
+    if not all(sympy.sympify(end).is_number for each in kernels for _, end in each.active_ranges.values()):
+        for each in kernels:
+            each.codegen_conditions = functools.partial(_unhinted, each.codegen_conditions)
+
+
 class FasterLoops(cpp.CppKernelProxy):
     """Writes one loop nest."""
 
     vec_kernel_cls = _VectorKernel
     tile2d_kernel_cls = _TileKernel
+
+    def codegen_functions(self, *args: Any) -> None:
+        super().codegen_functions(*args)
+        drop_branch_hints(self.kernels)
 
 
 def settings_for(store: Any, loads: Collection[Any], is_costly: bool) -> dict[str, Any]:

@@ -27,6 +27,8 @@ STEPS = {"constant": FREE, "masked": Cycles(0.7, 3), "reduction": Cycles(2.5, 2.
 STEPS |= dict.fromkeys(("maximum", "minimum", "where"), Cycles(1.2, 1)) | dict.fromkeys(COSTLY_FUNCTIONS, COSTLY)
 # A lane that is moved by itself: a float that is loaded, and any other.
 GATHERED, THROUGH_MEMORY = 0.6, 2
+# A lane that is stored by itself, of a vector that was loaded under a mask.
+SCATTERED_AFTER_A_MASK = 4
 # Finding where an element or a lane lies, if the steps are uneven.
 DIVISION, CLAMP = Cycles(2, 3), Cycles(0.7, 0.7)
 # Counting and comparing the positions of a vector's lanes, which have 64 bits.
@@ -102,6 +104,8 @@ class Nest:
         moves = (DENSE_MOVE.vector if move in turned else self._vector_move(move, axes[-1]) for move in self.moves)
         vector = 1 + self._starts(axes[-1]) + sum(moves) + sum(each.vector for each in self.others)
         folds = FOLD / math.prod(self.lengths[self.kept :]) if axes[-1] >= self.kept else 0
+        if folds and self.gathers(axes[-1]) and 2 * self.lengths[axes[-1]] <= self.lanes:
+            return self.cost([]) + folds  # Inductor writes so short a tail as scalar code
         return vector / filled[-1] + TILE * self.lanes * len(turned) / math.prod(filled) + folds
 
     def _vector_move(self, move: _Move, axis: int) -> float:
@@ -113,6 +117,8 @@ class Nest:
         if move.op == "load" and move.is_float and is_short_step(step):
             return 1 + abs(usual_step(step)) * (2 if move.is_masked else 1)
         lane = GATHERED if move.op == "load" and move.is_float else THROUGH_MEMORY
+        if move.op == "store" and any(each.is_masked for each in self.moves):
+            lane = SCATTERED_AFTER_A_MASK
         return self.lanes * (lane + move.addressing[axis].vector)
 
 

@@ -63,7 +63,8 @@ class _Loops(CppKernelProxy):
         self.tile2d_kernel_cls = vectors.FasterLoops.tile2d_kernel_cls
         steps = {step for node in nodes for step in node._body.op_counts}
         with patches.wrapped({Patch.CPP_VECTORS: vector_axes.choose}), vectors.without_branches(steps):
-            return super().codegen_nodes(nodes)
+            super().codegen_nodes(nodes)
+        vectors.drop_branch_hints(self.kernels)
 
 
 def _split(rule_names: Collection[str], stock: Callable[..., Any], scheduling: Any, nodes: Any) -> Any:

@@ -11,6 +11,7 @@ import inductor_decomps
 from harness.compare import channels_last, check, run
 from tests.conftest import on_each_vector_unit
 from tests.programs.compare import compiling
+from tests.scatter.support import checked_on
 from tests.stock.test_loops import HAS_VECTORS
 
 
@@ -53,6 +54,36 @@ def test_a_few_elements_of_a_changing_line_are_gathered_by_scalar_code():
     short, long = (torch.randn(2, 3, width, 40).mT for width in (5, 19))
     result = check(lambda x: F.pad(x, [1] * 4, "circular"), short, also=[[long]], fires="padding", dynamic=True)
     assert len(result.graphs) == 1 and "gather_lanes" not in loops_of(result)
+
+
+def test_a_few_stepped_elements_of_a_changing_line_are_loaded_by_scalar_code():
+    short, long = (torch.randn(2, 3, 40, 2 * width)[..., ::2] for width in (5, 19))
+    result = check(lambda x: F.pad(x, [1] * 4, "circular"), short, also=[[long]], fires="padding", dynamic=True)
+    assert len(result.graphs) == 1 and "load_stepped" not in loops_of(result)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_tail_of_a_changing_line_is_not_marked_unlikely(dynamic):
+    """There is a loop inside a kernel of ours, and one of Inductor's that computes a formula."""
+    fn = lambda x: (F.pad(x, [1] * 4, "circular") + 1, F.max_pool2d(x, 2, 1))
+    result = checked_on("generated", fn, torch.randn(2, 3, 40, 37), fires="padding", dynamic=dynamic)
+    assert ("C10_UNLIKELY" in loops_of(result)) == (HAS_VECTORS and not dynamic)
+
+
+def test_a_relu_alone_takes_no_branch():
+    result = check(lambda x: F.unfold(x.relu(), 2, stride=2), torch.randn(3, 5, 33, 7), fires=None, dynamic=True)
+    assert "decomps::relu(" in loops_of(result)
+
+
+def test_no_vector_is_taken_along_a_few_gathered_windows():
+    fn = lambda x: F.unfold(x, 3, stride=8, padding=1).amax(-1)
+    result = check(fn, torch.randn(64, 5, 1, 64), also=[[torch.randn(300, 5, 1, 300)]], fires=None, dynamic=True)
+    assert not result.aten_calls and "vec_reduce_all" not in loops_of(result)
+
+
+def test_masked_taps_are_not_scattered_from_vectors():
+    fn = lambda x: F.unfold(x * 2, 3, padding=1).mT.contiguous()
+    assert "tmpbuf" not in loops_of(check(fn, torch.randn(2, 1, 14, 300), fires=None))
 
 
 @pytest.mark.parametrize("width", [29, 129])

@@ -32,7 +32,7 @@ def _unfold(image: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any
         return Unfold(*windows.geometry, batched(image, 4)).run().view(shape)
     if why_unfit(image) or uses_triton(image.device):
         return to_stock(reason, *call).contiguous()  # as eager's are
-    if windows.is_dynamic and claims.masks_most_lanes(windows):
+    if windows.is_dynamic and claims.masks_most_lanes(windows) and not claims.why_sparse(windows):
         return to_aten(reason, image.new_empty(shape), *call)
     decisions.declined("window", call[0], reason, "Inductor's own loop gathers it.")
     taps = gathered_taps(batched(image, 4), windows)
