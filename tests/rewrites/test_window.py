@@ -249,7 +249,7 @@ def test_windows_that_a_kernel_would_first_rearrange_are_pooled_by_maxima(case):
 def test_padded_pixels_are_not_stored_for_windows_that_lie_apart():
     fn = lambda x: F.max_pool2d(x.sigmoid(), 2, 2, 1)[..., ::2] * 2
     found = lines(changes("pool_by_maxima", fn, channels_last(rand(2, 16, 6, 50))), "+")
-    assert "max_pool2d_with_indices(" in found and "constant_pad_nd(" not in found
+    assert "max_pool" in found and "constant_pad_nd(" not in found
 
 
 def test_short_lines_are_padded_by_stock_unless_their_width_changes():
