@@ -132,3 +132,19 @@ def test_a_flipped_plane_with_one_window_is_copied_once_and_taken_as_one_line():
 def test_an_area_resize_by_a_whole_factor_is_not_transposed():
     result = check(lambda x: F.interpolate(x, (20, 7), mode="area"), torch.randn(2, 8, 40, 14), fires=None)
     assert count(result) == 0 and result.intermediate_bytes == 0
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["constant", "reflect", "circular"])
+def test_a_filter_down_short_lines_transposes_nothing(mode, dynamic):
+    def blurred(x, taps):
+        return F.conv2d(F.pad(x.relu(), (0, 0, 2, 2), mode), taps[:, None].expand(16, 1, -1, -1), groups=16) + 1
+
+    x, other, taps = torch.randn(2, 16, 41, 7), torch.randn(3, 16, 9, 5), torch.rand(5)
+    also = [(other.requires_grad_(), taps)] * dynamic
+    result = check(blurred, x.requires_grad_(), taps, fires="each line as a pixel", also=also, dynamic=dynamic)
+    assert not any("planes taken together" in each for each in result.strategies)
+
+
+def test_a_filter_down_a_few_short_lines_takes_planes_together():
+    check(lambda x: F.avg_pool2d(x, (5, 1), 1, (2, 0)), torch.randn(8, 16, 9, 7), fires="planes taken together")

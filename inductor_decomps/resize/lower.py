@@ -10,7 +10,7 @@ from .. import decisions
 from ..codegen import short_lines
 from ..codegen.copies import Stored, lower_stored
 from ..codegen.devices import uses_triton
-from ..codegen.inductor import TensorBox, current_node, hint, static
+from ..codegen.inductor import TensorBox, current_node, hint, lower, static
 from ..codegen.operand import Operand
 from ..codegen.primitives import lowers
 from ..graph.cost import estimate
@@ -26,6 +26,10 @@ from .ops import Prefilter, ReduceResampled, Resample, SeparableFilter
 from .readers import is_gathered
 from .resampling import MOST_SPLIT_CHANNELS, Filtering, Resampling
 
+aten = torch.ops.aten
+
+# A plane with fewer lines is mostly borders, which a filter takes one at a time.
+FEWEST_MIXED_LINES = 24
 # A resize that shrinks a plane more than this skips most of it.
 MOST_SHRUNK = 8
 
@@ -34,7 +38,7 @@ def _wants_planes(reader: Node) -> bool:
     """A loop over the channels of narrow pixels takes one pixel at a time. A `softmax` begins with a planar copy."""
     if reader.target in REDUCTIONS:
         return reduced_dims(reader) == [1]
-    return reader.target is torch.ops.aten.clone.default and value(reader).is_contiguous()
+    return reader.target is aten.clone.default and value(reader).is_contiguous()
 
 
 def _layouts(image: TensorBox) -> tuple[bool, bool]:
@@ -85,6 +89,22 @@ def _resample(resize: Resample[TensorBox]) -> TensorBox:
     return result
 
 
+def _only_mixes_lines(call: SeparableFilter[TensorBox]) -> bool:
+    """Whether it filters down a plane and keeps its columns, with enough lines for most to have the same taps."""
+    size = call.image.get_size()
+    is_vertical = len(size) == 4 and call.dims == [2] and call.strides == [1]
+    return is_vertical and hint(size[2]) >= FEWEST_MIXED_LINES
+
+
+def _with_lines_as_pixels(call: SeparableFilter[TensorBox]) -> tuple[TensorBox, str]:
+    """Each plane is then a channels-last sequence, which the kernel filters as one run. Nothing is transposed."""
+    batch, channels, *plane = size = call.image.get_size()
+    sequences = lower(aten.permute.default, lower(aten.view.default, call.image, [batch * channels, *plane]), [0, 2, 1])
+    result, strategy = cpu.separable_filter(Filtering(call.replace(image=sequences), True, True))
+    result = lower(aten.view.default, lower(aten.permute.default, result, [0, 2, 1]), call.size(size))
+    return result, f"{strategy}, with each line as a pixel"
+
+
 @lowers(SeparableFilter)
 def _separable_filter(call: SeparableFilter[TensorBox]) -> TensorBox:
     device = cuda if uses_triton(call.image.get_device()) else cpu
@@ -97,7 +117,10 @@ def _separable_filter(call: SeparableFilter[TensorBox]) -> TensorBox:
     is_shared = all(static(taps.get_size()[0]) == 1 for taps in call.taps)
     if device is cpu and not is_shared:
         interleaved = channels_last = False  # a vector has one weight for all its lanes
-    if is_shared and short_lines.takes_pixels(call.image, call.size(call.image.get_size())[-1], START_COST):
+    is_short = is_shared and short_lines.takes_pixels(call.image, call.size(source.size)[-1], START_COST)
+    if is_short and _only_mixes_lines(call):
+        result, strategy = _with_lines_as_pixels(call)
+    elif is_short:
         result, strategy = short_lines.in_pixels(
             "resize", call.image, lambda image: cpu.separable_filter(Filtering(call.replace(image=image), True, True))
         )

@@ -16,7 +16,7 @@ from ..codegen.kernel import KernelNode
 from ..codegen.loops import SLOW_AS_SCALARS, step_of
 from ..codegen.primitives import PRIMITIVES
 from ..codegen.trace import COSTLY_FUNCTIONS
-from ..graph.nodes import ADDED, MISSED, base_of, consumers, is_view, operand
+from ..graph.nodes import ADDED, MISSED, base_of, consumers, is_cheap, is_view, operand
 
 # In a line of this many vectors, the last one's cost no longer shows.
 FEW_VECTORS = 8
@@ -60,6 +60,8 @@ def _masks_our_gradient(node: Any) -> bool:
     sources = [base_of(each) for origin in origins for each in origin.all_input_nodes]
     # A source's other readers count too: the gradient of a `cat` is cut into a part for ours and a part for this.
     readers = [user for view in consumers([*origins, *sources], is_view) for user in view.users]
+    if node.node.get_reduction_type() == "sum":  # the gradient of a maximum is divided by the number of its ties
+        readers += [user for step in consumers(origins, is_cheap) for user in step.users]
     return any(map(_is_of_our_families, [*origins, *sources, *readers]))
 
 

@@ -4,6 +4,7 @@ Stock takes the axis that has dense loads, however short it is, and goes scalar 
 dense axis is often two or three taps long, and our loads with gaps are faster than the ones that it counts on.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ MOST_GATHERS = 27
 MARGIN, MARGIN_OF_TILES = 1.25, 2
 # In a shorter line, the positions of its last, partial vector take longer to load than all of it in scalar code.
 SHORTEST_LINE_OF_GATHERS = 16
+# Scalar code counts a shorter line in less time than folding a vector of counts takes.
+SHORTEST_COUNTED_LINE = 96
 FLOATS_OF_A_CACHE_LINE = LINE_BYTES // torch.float.itemsize
 
 
@@ -44,6 +47,8 @@ def choose(stock: Callable[..., Any], selector: Any, functions: Any, sizes: Any)
         axes = _cheapest(bodies, nest, axes, dense)
         if len(axes) == 1 and _reduces_half_lines(bodies, nest, axes[0]):
             factors = [FLOATS_OF_A_CACHE_LINE]
+    if axes and _counts_short_lines(bodies, Nest(bodies, factors[0]), axes[-1]):
+        axes = []
     return factors[:1] * len(axes), axes, *rest
 
 
@@ -80,6 +85,21 @@ def _reduces_half_lines(bodies: Sequence[Any], nest: Nest, axis: int) -> bool:
     return are_floats and is_cheap and may_reduce_along_any(bodies)
 
 
+def _counts_short_lines(bodies: Sequence[Any], nest: Nest, axis: int) -> bool:
+    """As the gradient of a maximum counts its ties. torch folds 64-bit lanes through memory, one at a time."""
+    is_short = axis >= nest.kept and math.prod(nest.lengths[nest.kept :]) < SHORTEST_COUNTED_LINE
+    is_cheap = all(body.op_counts.keys().isdisjoint(COSTLY_FUNCTIONS) for body in bodies)
+    return (
+        is_short
+        and is_cheap
+        and any(node.args[1] == torch.int64 and node.args[3] == "sum" for node in _reductions(bodies))
+    )
+
+
+def _reductions(bodies: Sequence[Any]) -> list[Any]:
+    return [node for body in bodies for node in body.root_block.graph.nodes if node.target == "reduction"]
+
+
 def least_cost(bodies: Sequence[Any]) -> float:
     nest = Nest(bodies, float_lanes())
     return min(map(nest.cost, _choices(bodies, nest)))
@@ -87,8 +107,7 @@ def least_cost(bodies: Sequence[Any]) -> float:
 
 def may_reduce_along_any(bodies: Sequence[Any]) -> bool:
     """Inductor's vectors find the position of an extreme wrongly along any reduced axis but the last."""
-    reductions = (node for body in bodies for node in body.root_block.graph.nodes if node.target == "reduction")
-    return all(node.args[3] in ("sum", "max", "min") for node in reductions)
+    return all(node.args[3] in ("sum", "max", "min") for node in _reductions(bodies))
 
 
 def _for_gathered_rows(bodies: Sequence[Any], nest: Nest, axes: list[int]) -> list[int]:

@@ -212,3 +212,10 @@ def test_axes_are_merged_although_a_size_in_their_strides_is_not_known_to_be_pos
 def test_three_axes_are_merged():
     image = channels_last(torch.randn(6, 3, 9, 64)).requires_grad_()
     check(lambda x: F.avg_pool2d(x, 2).sum(1), image, fires="separable filter", dynamic=True)
+
+
+@pytest.mark.parametrize(("width", "is_scalar"), [(7, True), (200, False)])
+def test_the_ties_of_a_short_line_are_counted_by_scalar_code(width, is_scalar):
+    x = torch.randint(3, (2, 3, 20, width)).float().requires_grad_()
+    result = check(lambda x: F.pad(x, [1] * 4, "circular").amax(-1), x, fires="padding")
+    assert ("vec_reduce_all<int64_t" in loops_of(result)) == (HAS_VECTORS and not is_scalar)
