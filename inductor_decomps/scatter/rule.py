@@ -9,6 +9,7 @@ from .rewrites import (
     batches,
     gathers,
     indices,
+    inline_checks,
     linear_layers,
     messages,
     neighbours,
@@ -38,7 +39,6 @@ RULE = Rule(
             batches.compute_values_flat,
             reuse_size,
             indices.merge_equal_indices,
-            gathers.check_while_gathering,
         ),
         "Work moves from the edges to the rows": (
             linear_layers.multiply_before_gathering,
@@ -83,6 +83,7 @@ RULE = Rule(
             storage.store_costly_producers,
             planes.store_rows_as_planes,
             planes.transpose_reduced_planes,
+            inline_checks.check_while_gathering,
         ),
         "Kernels take on their neighbours' copies": (
             payloads.carry_payloads,

@@ -60,6 +60,7 @@ class Facts:
     is_chained: bool = False  # another scatter adds to its result
     may_update_few: bool = False  # eager updates the base in place, and a later call may have far more rows than edges
     can_add_rows: bool = False  # `AddRows` can do it, and would copy its base no more than stock does
+    adds_while_saving: bool = False  # the backward needs its values, and stock's loop can store and add them at once
     leader: int | None = None  # the first of the scatters whose edges can change order together with its own
 
 
@@ -85,7 +86,7 @@ def choose_alone(facts: Facts, alike: int) -> Strategy:
     )
     if facts.can_add_rows and (is_sparse or (updates_few and facts.itemsize > 2)):
         return Strategy.ADD_ROWS
-    if is_sparse:
+    if is_sparse or facts.adds_while_saving:
         return Strategy.IN_PLACE
     if triton:
         saving = alike * facts.edges * elements * (GPU_SAVING if facts.reduce == "sum" else GPU_SAVING_UNLESS_SUM)
@@ -153,6 +154,8 @@ def _describe(facts: Facts, strategy: Strategy, plan: str, counts_only: bool) ->
         return f"{'counted from the offsets' if counts_only else kernel} ({plan})"
     if strategy is Strategy.ADD_ROWS:
         return "C++ sum into the rows that change"
+    if strategy is Strategy.IN_PLACE and facts.adds_while_saving:
+        return "on one thread, one loop can save its values and add them"
     if strategy is Strategy.IN_PLACE:
         return f"it {'may update' if facts.may_update_few else 'updates'} few rows of a large tensor"
     atomics = "stock's atomics, checked and summed in a wide type"

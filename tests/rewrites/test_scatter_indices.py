@@ -290,10 +290,12 @@ def test_an_index_that_is_checked_while_gathering_is_refused_as_in_eager(dtype):
 
 CHECKED_FIRST = {
     "a slice, which would hide a bad index": (lambda x, i: x.index_select(0, i)[::2] * 2, rand, 3),
+    "two slices of the same half": (lambda x, i: (y := x.index_select(0, i))[:10000] * y[1:10001], rand, 3),
+    "a gather of some of its rows": (lambda x, i: x.index_select(0, i)[i[:9]], rand, 3),
     "an index that a gradient shares": (lambda x, i: x[i], leaf, 3),
-    "an index that two gathers share": (lambda x, i: x[i] * x.flip(1)[i], rand, 3),
-    "a costly table": (lambda x, i: x.tanh()[i], rand, 3),
-    "wide rows": (lambda x, i: x[i], rand, 16),
+    "an index that two gathers share": (lambda x, i: (x[i], x.flip(1)[i]), rand, 3),
+    "rows that a kernel of ours reads": (lambda x, i: x.index_add(0, i.flip(0), x[i]), rand, 3),
+    "long rows": (lambda x, i: x[i], rand, 65),
 }
 
 
@@ -303,3 +305,27 @@ def test_other_long_indices_are_checked_before_gathering(case):
     fn, make, width = CHECKED_FIRST[case]
     with pytest.raises(AssertionError, match="changed nothing"):
         changes("check_while_gathering", fn, make(50, width), index(50, 20000))
+
+
+@pytest.mark.usefixtures("wide_vectors")
+def test_a_computed_table_is_stored_before_stock_gathers_from_it():
+    assert "Stored(" in changes("check_while_gathering", lambda x, i: x.tanh()[i], rand(50, 3), index(50, 20000))
+
+
+@pytest.mark.usefixtures("wide_vectors")
+@pytest.mark.parametrize(("edges", "is_ours"), [(300, True), (20000, False)])
+def test_the_features_of_many_edges_of_a_small_table_are_summed_by_stock(edges, is_ours):
+    result = checked_on(
+        "references", lambda x, i: (x[i[0]] * x[i[1]]).sum(1), rand(50, 16), index(50, 2, edges), fires=None
+    )
+    assert any("each edge's features" in each for each in result.strategies) == is_ours
+
+
+@pytest.mark.parametrize(("threads", "is_stocks"), [(1, True), (2, False)])
+def test_on_one_thread_stock_adds_values_while_it_saves_them(threads, is_stocks):
+    fn = lambda x, i: x.new_zeros(9, 16).index_add(0, i, x.sigmoid())
+    torch.set_num_threads(threads)
+    result = check(fn, leaf(400, 16), index(9, 400), fires=None)
+    with pytest.raises(IndexError, match="out of bounds"):
+        torch.compile(fn, backend="inductor_decomps")(leaf(400, 16), index(9, 400) - 1)
+    assert any("save its values and add them" in each for each in result.reasons) == is_stocks

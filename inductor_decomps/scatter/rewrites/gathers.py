@@ -2,23 +2,22 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Node
 
 from ...codegen.devices import float_lanes, uses_triton
 from ...graph.builder import Builder
 from ...graph.cost import BROADCAST_RATIO, at_most, depends_on_data, estimate, has_a_costly_step, is_wide, stored_bytes
 from ...graph.crops import share_read
-from ...graph.nodes import arguments, calls, is_computed, is_fresh, same, users, value
-from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, required, rewrite, traced
+from ...graph.nodes import arguments, calls, is_computed, is_fresh, operand, same, value
+from ...graph.rewrite import Outcome, Replacement, required, rewrite, traced
 from ...graph.views import long_axes, without_copies
 from ..decompose import checked, joined
 from ..ops import INDEX_TYPES, CheckedIndex, Gather, Scatter
-from ..reference import along
 from ..signatures import side_by_side
 from .batches import FLATTENED, rows_of_batches
 from .indices import compact, repeated_dims
@@ -32,10 +31,18 @@ CHECK_IS_FREE = 16
 LONG_INDEX = 2**14
 # An index that at least this many channels share repays checking and narrowing it once, in C++.
 SHARING_CHANNELS = 2
-# With vectors of this many floats, stock's loop checks and gathers narrow rows in one pass, faster than our two.
-LANES_OF_FAST_GATHERS = 16
-# Unless the table is larger than this. More of our loads then wait for memory together.
-LARGEST_CACHED_TABLE = 2**22
+# With vectors of this many floats, stock's loop gathers from tables of up to this size faster than we do.
+# From a larger one, more of our loads wait for memory together.
+LANES_OF_FAST_GATHERS, LARGEST_CACHED_TABLE = 16, 2**22
+
+
+def stock_gathers_fast(gathers: Sequence[Node], edges: Any) -> bool:
+    """With AVX-512, by a long index into small tables."""
+    tables = [*map(operand, gathers)]
+    are_near = all(
+        not uses_triton(value(each).device) and stored_bytes(each) <= LARGEST_CACHED_TABLE for each in tables
+    )
+    return are_near and estimate(edges) >= LONG_INDEX and float_lanes() >= LANES_OF_FAST_GATHERS
 
 
 @rewrite(aten.gather.default)
@@ -124,33 +131,6 @@ def _is_long_and_read_whole(node: Node, picks: Any) -> bool:
     """
     is_long = estimate(picks) >= LONG_INDEX and value(node).is_floating_point()
     return is_long and not uses_triton(value(node).device) and share_read(node) >= 1
-
-
-@graph_rewrite(Gather)
-def check_while_gathering(graph: Graph) -> Iterator[Outcome]:
-    """Gather(x, CheckedIndex(i))  ->  x[i], for narrow rows and a long index, with AVX-512.
-
-    Stock's loop checks only what it reads, so every row must be read. No scatter may be there to compute them inside.
-    """
-    for node in [] if calls(graph, Scatter) or float_lanes() < LANES_OF_FAST_GATHERS else calls(graph, Gather):
-        gather: Gather[Node] = Gather.read(node)
-        source, index = value(gather.source), value(gather.index)
-        is_own = gather.index.target is CheckedIndex.op and users(gather.index) == {node} and index.dim() == 1
-        is_narrow = estimate(math.prod(source.shape[: gather.dim])) == 1 and not is_wide(
-            *source.shape[gather.dim + 1 :]
-        )
-        is_at_hand = stored_bytes(gather.source) <= LARGEST_CACHED_TABLE and not has_a_costly_step(gather.source)
-        if is_own and is_narrow and is_at_hand and _is_long_and_read_whole(node, index.numel()):
-            yield Miss("stock checks and gathers its narrow rows in one pass", node, "Stock compiles it.")
-            yield Replacement(node, traced(_indexed, gather.source, gather.dim, CheckedIndex.read(gather.index)))
-
-
-def _indexed(source: Tensor, dim: int, check: CheckedIndex[Tensor]) -> Tensor:
-    """Stock's indexing counts a negative index from the end, and its `gather` refuses one."""
-    if check.wraps:
-        return aten.index(source, [*[None] * dim, check.index])
-    shape = *source.shape[:dim], check.index.shape[0], *source.shape[dim + 1 :]
-    return source.gather(dim, along(check.index.long(), dim, source.dim()).expand(shape))
 
 
 def _indices(node: Node) -> tuple[Node, dict[int, Node]]:

@@ -39,6 +39,7 @@ from ...graph.nodes import (
 from ...graph.recompute import recomputed
 from ...graph.rewrite import Outcome, Replacement, graph_rewrite, rewrite, traced, wrapped
 from ..ops import AddRows, CheckedIndex, EdgeSums, Gather, SegmentReduce, StoredAcrossEdges, StreamReduce
+from .gathers import LANES_OF_FAST_GATHERS, stock_gathers_fast
 from .queries import gathers_behind, is_row_gather, values_of
 
 aten = torch.ops.aten
@@ -120,7 +121,9 @@ def sum_features(node: Node) -> Outcome:
     ):
         return None
     tables = sum(stored_bytes(operand(gather)) for gather in gathers_behind(terms))
-    if dim == len(shape) - 1 and estimate(shape[dim]) >= LONG_ROW and tables <= CACHED_BYTES:
+    suits_stock = estimate(shape[dim]) >= LONG_ROW and tables <= CACHED_BYTES
+    suits_stock |= estimate(shape[dim]) >= LANES_OF_FAST_GATHERS and stock_gathers_fast(gathers_behind(terms), shape[0])
+    if dim == len(shape) - 1 and suits_stock:
         return None
     return Replacement(node, traced(_summed, terms, dim, arguments(node).keepdim), "C++ sum of each edge's features")
 

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ....codegen.devices import thread_count, uses_triton
 from ....graph.builder import Builder
-from ....graph.cost import at_most, depends_on_data, estimate, is_wide
+from ....graph.cost import at_most, depends_on_data, estimate, is_costly, is_wide
 from ....graph.nodes import (
     RESHAPES,
     SAVED_BY_EAGER,
@@ -20,14 +20,17 @@ from ....graph.nodes import (
     consumers,
     is_cheap,
     is_fresh,
+    is_pointwise,
     operand,
     producers,
+    users,
     value,
 )
 from ....graph.rewrite import Mark, Miss, Outcome, Replacement, graph_rewrite, required
 from ....graph.safety import is_overwritten
 from ....graph.views import fill_value, without_reshapes
 from ....hooks.internals import storage
+from ....hooks.partitioner import is_backward
 from ....segments import held_index
 from ... import reference
 from ...ops import AddRows, CheckedIndex, Gather, Scatter, accumulator
@@ -88,8 +91,22 @@ def _read(node: Node, shared: SharedPlans, leader: int | None) -> Facts:
         is_chained=_is_added_to(node),
         may_update_few=_may_update_few(node),
         can_add_rows=_can_add_rows(node),
+        adds_while_saving=_adds_while_saving(node),
         leader=leader,
     )
+
+
+def _adds_while_saving(node: Node) -> bool:
+    """Of `zeros.index_add(0, i, x.sigmoid())` in training. Stock's loop takes whole rows, but only on one thread."""
+    scatter: Scatter[Node] = Scatter.read(node)
+    values = value(scatter.values)
+    if uses_triton(values.device) or thread_count() > 1 or is_backward(node) or gathers_behind(scatter.values):
+        return False
+    is_saved = (
+        is_pointwise(scatter.values) and is_costly(scatter.values) and any(map(is_backward, users(scatter.values)))
+    )
+    is_by_rows = scatter.dim == 0 and is_wide(*values.shape[1:]) and values.dtype == accumulator(values.dtype)
+    return is_saved and is_by_rows and is_plain_sum(scatter) and is_fresh(scatter.base) and not scatter.sums_apart
 
 
 def _is_added_to(node: Node) -> bool:
