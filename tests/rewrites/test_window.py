@@ -252,6 +252,14 @@ def test_padded_pixels_are_not_stored_for_windows_that_lie_apart():
     assert "max_pool" in found and "constant_pad_nd(" not in found
 
 
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_a_padding_that_is_copied_transposed_is_a_formula_only_if_its_columns_are_short(mode):
+    fn = lambda x: (F.pad(x, [1] * 4, mode) + 1).mT.contiguous()
+    assert "Pad(" in lines(changes("keep_as_formula", fn, rand(2, 3, 7, 90)), "-")
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("keep_as_formula", fn, rand(2, 3, 40, 90))
+
+
 def test_short_lines_are_padded_by_stock_unless_their_width_changes():
     fn = lambda x: F.pad(x, (1, 1, 1, 1), "reflect")
     assert "Pad(" in lines(changes("keep_as_formula", fn, rand(2, 3, 9, 7)), "-")

@@ -21,6 +21,7 @@ from ...graph.nodes import (
     calls,
     consumers,
     is_cheap,
+    is_pointwise,
     is_view,
     same,
     users,
@@ -85,12 +86,26 @@ def _has_short_lines(call: Any, node: Node) -> bool:
     return is_planar and (static_size(value(node).shape[-1]) or SHORT_LINE) < SHORT_LINE
 
 
+def _is_copied_transposed(node: Node) -> bool:
+    """Whether all that reads a padding of planes is `.mT.contiguous()`, perhaps after pointwise steps."""
+    rank = value(node).dim()
+    swapped = [*range(rank - 2), rank - 1, rank - 2]
+    last = [user for step in consumers([node], is_pointwise) for user in users(step) if not is_pointwise(user)]
+    is_swap = lambda user: user.target is aten.permute.default and user.args[1] == swapped
+    is_copy = lambda user: user.target is aten.clone.default and value(user).is_contiguous()
+    return all(is_swap(user) and all(map(is_copy, user.users)) for user in last)
+
+
 def _is_slow_as_a_formula(call: Any, node: Node) -> bool:
     """If most of it is read. The formula would divide, reflect, or compute much, for each element."""
     if isinstance(call, Pad):
         if call.mode != "circular" and pixel_width(value(call.image)) >= WIDE_PIXEL:  # its channels fill the vectors
             return False
-        width = value(node).shape[-1]
+        *_, height, width = value(node).shape
+        is_plain = call.mode != "circular" and not call.channels_last and not has_a_costly_step(call.image)
+        if is_plain and static_size(height) is not None and _is_copied_transposed(node):
+            # Its loop runs down the columns, and finds each line again unless it is unrolled.
+            return len(call.before) > 1 and estimate(height) > SHORT_LINE and estimate(width) >= SHORT_LINE
         is_gathered = (static_size(width) is None or call.mode != "replicate") and estimate(width) >= LONGEST_SHORT_LINE
         is_read_much = share_read(node) > claims.MOST_GATHERED
         return call.mode == "circular" or (is_gathered and is_read_much) or has_a_costly_step(call.image)
