@@ -140,7 +140,8 @@ def loop_nest(kernel: Any, arrays: list[ir.Buffer], target: str, offset: sympy.E
         steps = [step_of(expr, parts[0]) for expr in exprs]
         scalar |= not outer and _gathers_a_few(trace, steps, length)
         settings = {"cpp.simdlen": 1} if scalar else settings_for(steps[0], steps[1:], is_costly)
-        picks = without_branches({step.op for step in trace.steps})
+        of_loads = {step.op for step in trace.steps if step.args and getattr(step.args[0], "op", None) == "load"}
+        picks = without_branches({step.op for step in trace.steps}, of_loads)
         with config.patch(settings), patches.replaced(Patch.TEMPLATE_LOOPS, FasterLoops), picks:
             code = textwrap.dedent(kernel.store_pointwise_nodes(destination, [pointwise])).strip()
     for counter in reversed(loops):

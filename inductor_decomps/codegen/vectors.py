@@ -24,6 +24,7 @@ PREFIX = STOCK_PREFIX + '#include "codegen/include/torch_vectors.h"\n'
 
 LONGEST_PICKED_STEP = 4
 
+_TESTS = {"where", "le", "lt", "ge", "gt"}
 _INLINE_FUNCTIONS = ("exp", "tanh", "log1p", "sigmoid")
 # Inductor writes this in the middle of a long method, which a subclass cannot change a part of.
 _GATHER = re.compile(
@@ -113,9 +114,14 @@ class _ScalarOverrides(cpp.CppOverrides):
         return f"decomps::maximum({a}, {b})"
 
 
-def without_branches(steps: Collection[str]) -> contextlib.AbstractContextManager[Any]:
-    """For writing a loop that has these steps. A branch on a position is predicted, and costs less than `pick`."""
-    chooses_by_data = "index_expr" not in steps or "relu" in steps or "isnan" in steps
+def without_branches(steps: Collection[str], of_loads: Collection[str]) -> contextlib.AbstractContextManager[Any]:
+    """For writing a loop that has these steps, of which `of_loads` take a loaded value first.
+
+    A branch on a position is predicted, and costs less than `pick`.
+    """
+    chooses_by_data = (
+        "index_expr" not in steps or "relu" in steps or "isnan" in steps or not _TESTS.isdisjoint(of_loads)
+    )
     # Inductor writes the tails of a subclass of its scalar kernel wrongly.
     return patches.replaced(Patch.SCALAR_OPS, _ScalarOverrides) if chooses_by_data else contextlib.nullcontext()
 

@@ -62,7 +62,9 @@ class _Loops(CppKernelProxy):
         self.vec_kernel_cls = vectors.FasterLoops.vec_kernel_cls
         self.tile2d_kernel_cls = vectors.FasterLoops.tile2d_kernel_cls
         steps = {step for node in nodes for step in node._body.op_counts}
-        with patches.wrapped({Patch.CPP_VECTORS: vector_axes.choose}), vectors.without_branches(steps):
+        loads = (each for node in nodes for each in node._body.root_block.graph.nodes if each.target == "load")
+        of_loads = {user.target for load in loads for user in load.users if user.args[1:2] == (load,)}
+        with patches.wrapped({Patch.CPP_VECTORS: vector_axes.choose}), vectors.without_branches(steps, of_loads):
             super().codegen_nodes(nodes)
         vectors.drop_branch_hints(self.kernels)
 

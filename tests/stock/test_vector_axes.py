@@ -219,3 +219,9 @@ def test_the_ties_of_a_short_line_are_counted_by_scalar_code(width, is_scalar):
     x = torch.randint(3, (2, 3, 20, width)).float().requires_grad_()
     result = check(lambda x: F.pad(x, [1] * 4, "circular").amax(-1), x, fires="padding")
     assert ("vec_reduce_all<int64_t" in loops_of(result)) == (HAS_VECTORS and not is_scalar)
+
+
+def test_a_relus_gradient_takes_no_branch_in_a_loop_that_also_tests_positions():
+    x = channels_last(torch.randn(2, 3, 20, 300)).requires_grad_()
+    result = check(lambda x: F.avg_pool2d(x.relu(), 3, 8), x, fires=None)
+    assert "decomps::pick(" in result.kernels[-1].source.rpartition('extern "C"')[2]

@@ -9,6 +9,7 @@ from ...codegen.cpp import cpp_kernel
 from ...codegen.inductor import FloorDiv, Max, TensorBox, current_node, hint, static
 from ...codegen.kernel import dense_layout
 from ...codegen.operand import Operand, Strided
+from ...codegen.short_lines import SHORT_LINE
 from .. import formulas, gather
 from ..placements import Axis
 from ..readers import is_gathered
@@ -166,7 +167,8 @@ def _spreads_over_short_lines(r: Filtering) -> bool:
     columns, size = r.slides[-1], [static(length) or 0 for length in r.size]
     is_planar_mean = columns.transposed and columns.divisor != NO_DIVISOR and not r.interleaved
     has_one_tap = all(slide.mode == "constant" and static(slide.most_taps) == 1 for slide in r.slides)
-    return is_planar_mean and has_one_tap and all(size) and size[-1] < schedule.SHORTEST_PICKED_LINE
+    longest = schedule.SHORTEST_PICKED_LINE if columns.stride <= schedule.LONGEST_SPREAD_STRIDE else SHORT_LINE
+    return is_planar_mean and has_one_tap and all(size) and size[-1] < longest
 
 
 def separable_filter(r: Filtering) -> tuple[TensorBox, str]:

@@ -29,6 +29,8 @@ MOST_ENLARGED_IN_ONE_PASS, RAGGED_PIXEL = 2, 8 * LANES
 MOST_STACKED_STEP = 4
 # A nearest resize that shrinks takes its lines in vectors if they have this many outputs, and shrink no more than this.
 SHORTEST_PICKED_LINE, MOST_SHRUNK_LINE = 48, 4
+# At a longer stride, the passes spread a mean's gradient faster than a plain loop, unless that unrolls the line.
+LONGEST_SPREAD_STRIDE = 5
 # An argmax keeps this many columns in registers. Beyond the widest chunk, a loop's overhead no longer shows.
 NARROWEST_CHUNK, WIDEST_CHUNK = 4 * LANES, 16 * LANES
 # A few filtered lines of all channels, with this many elements each, fit the L2 cache.
