@@ -68,6 +68,8 @@ class Patch(enum.Enum):
         "Stock splits no loop that has a remainder or a reduction, and so divides for each tap of an `unfold`.")
     SCALAR_OPS = "torch._inductor.codegen.cpp:CppKernel.overrides", COMPILE, (
         "Stock's scalar code branches on a relu's sign and on a new maximum, and mispredicts half of the time.")
+    INDEX_CHECKS = "torch._inductor.codegen.common:CSEProxy.indirect_indexing", COMPILE, (
+        "Stock's error for a bad index does not say what the index was.")
     CPP_KERNELS = "torch._inductor.codegen.cpp:CppScheduling.define_kernel", COMPILE, (
         "Stock builds each kernel by itself, at a second each, and a bad index in its parallel loops ends the process.")
     EARLY_INDEXING = "torch._inductor.ir:FlexibleLayout.allow_indexing", COMPILE, (

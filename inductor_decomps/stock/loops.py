@@ -17,7 +17,7 @@ from ..codegen.devices import thread_count
 from ..codegen.kernel import KERNEL_MARK, KernelNode
 from ..hooks import patches
 from ..hooks.patches import Patch
-from . import vector_axes
+from . import index_errors, vector_axes
 from .exceptions import with_exceptions_carried
 from .loop_merges import merge_axes
 from .loop_splits import split_axes
@@ -64,7 +64,11 @@ class _Loops(CppKernelProxy):
         steps = {step for node in nodes for step in node._body.op_counts}
         loads = (each for node in nodes for each in node._body.root_block.graph.nodes if each.target == "load")
         of_loads = {user.target for load in loads for user in load.users if user.args[1:2] == (load,)}
-        with patches.wrapped({Patch.CPP_VECTORS: vector_axes.choose}), vectors.without_branches(steps, of_loads):
+        wrappers: dict[Patch, patches.Wrapper] = {
+            Patch.CPP_VECTORS: vector_axes.choose,
+            Patch.INDEX_CHECKS: index_errors.checked_by_value,
+        }
+        with patches.wrapped(wrappers), vectors.without_branches(steps, of_loads):
             super().codegen_nodes(nodes)
         vectors.drop_branch_hints(self.kernels)
 
@@ -99,10 +103,11 @@ def _defined(stock: Callable[..., str], scheduling: Any, source: str, nodes: Any
         wrapper.header.writeline(f"async_compile = Units(async_compile, {get_compile_threads()})")
     if any(isinstance(getattr(node, "node", None), KernelNode) for node in nodes):
         return stock(scheduling, source, nodes, *args, **kwargs)
+    checks_indices = "index out of bounds" in source or index_errors.MESSAGE in source
     if "decomps::" in source:
         source = source.replace(vectors.STOCK_PREFIX, headers.expand_includes(vectors.PREFIX), 1)
     name = stock(scheduling, with_exceptions_carried(source), nodes, *args, **kwargs)
-    return checked_call(name, True) if has_python and "index out of bounds" in source else name
+    return checked_call(name, True) if has_python and checks_indices else name
 
 
 def _named(stock: Callable[..., str], schedule: Any, *args: Any) -> str:

@@ -284,7 +284,19 @@ def test_an_index_that_is_checked_while_gathering_is_refused_as_in_eager(dtype):
     compiled = torch.compile(fn, backend="inductor_decomps")
     for bad in (-1, 50):
         i[-1] = bad
-        with pytest.raises(IndexError, match="out of bounds"):
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+            compiled(x, i)
+
+
+@pytest.mark.usefixtures("wide_vectors")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_index_that_counts_from_the_end_is_named_as_it_was_given(dynamic):
+    fn, x, i = lambda x, i: x[i], rand(50, 16), index(100, 20000) - 50
+    compiled = torch.compile(fn, backend="inductor_decomps", dynamic=dynamic)
+    assert torch.equal(compiled(x, i), x[i])
+    for bad in (-51, 50, -(2**63)):
+        i[777] = bad
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds for a dimension with size 50"):
             compiled(x, i)
 
 

@@ -1,6 +1,12 @@
 #include "codegen/include/simd.h"
+#include <string>
 
 namespace decomps {
+
+[[gnu::cold, gnu::noinline]] inline std::string out_of_bounds(int64_t index, int64_t size) {
+  return "index " + std::to_string(index) + " is out of bounds for a dimension with size " + std::to_string(size) +
+         ": index out of range";
+}
 
 // The position of the first index that is not in [low, high), or `count` if all are.
 DECOMPS_INLINE int64_t first_outside(const int64_t* indices, int64_t count, int64_t low, int64_t high) {

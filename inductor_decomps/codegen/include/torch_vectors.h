@@ -1,4 +1,5 @@
 // Loads and stores for the loops that Inductor writes with torch's vectors, where torch's own are slow. See vectors.py.
+#include "codegen/include/bounds.h"
 #include "codegen/include/floor_division.h"
 #include "codegen/include/parallel.h"
 #include "codegen/include/simd.h"

@@ -3,7 +3,6 @@
 #include "codegen/include/parallel.h"
 #include <limits>
 #include <stdexcept>
-#include <string>
 
 namespace decomps::scatter {
 
@@ -54,8 +53,7 @@ template <class T, int64_t Width, class Use> DECOMPS_INLINE void with_row(int64_
 }
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void throw_out_of_range(int64_t index, int64_t size) {
-  throw std::out_of_range("index " + std::to_string(index) + " is out of bounds for a dimension with size " +
-                          std::to_string(size) + ": index out of range");
+  throw std::out_of_range(out_of_bounds(index, size));
 }
 
 // Makes negative indices count from the end if they may, and throws unless all are then in [0, size).
