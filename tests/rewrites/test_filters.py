@@ -105,7 +105,8 @@ def test_a_short_crop_of_means_is_added_by_stock(padding, first, dynamic):
 
 
 def test_far_windows_of_a_line_with_gaps_are_added_by_stock():
-    assert "avg_pool2d(" in changes("add_few_taps", lambda x: F.avg_pool1d(x[..., ::2], 13, 8), rand(2, 3, 600))
+    fn = lambda x: F.avg_pool2d(x[..., ::2], (3, 5), (2, 5))
+    assert "avg_pool2d(" in changes("add_few_taps", fn, rand(2, 3, 9, 600))
 
 
 def test_a_moving_average_along_one_axis_is_added_by_stock():
@@ -171,7 +172,7 @@ def test_what_a_rewrite_of_means_leaves_alone(case):
     [
         (lambda x: F.avg_pool2d(x.relu(), 7), (2, 8, 40, 33)),
         (lambda x: F.avg_pool2d(x, 5, 8), (2, 8, 40, 33)),
-        (lambda x: F.avg_pool1d(x, 13, 8), (8, 64, 50)),
+        (lambda x: F.avg_pool2d(x, (3, 5), (2, 4)), (2, 8, 40, 33)),
     ],
     ids=["tiles", "gaps", "a little overlap"],
 )
