@@ -106,8 +106,14 @@ def leaves_long_gaps(call: SeparableFilter[Tensor]) -> bool:
     return last.stride > max(last.kernel, LONGEST_FILLED_STRIDE)
 
 
+def _has_wide_pixels(call: SeparableFilter[Tensor]) -> bool:
+    return call.channels_last and estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
+
+
 def gathers_gradient(call: SeparableFilter[Tensor]) -> bool:
-    """Whether stock's loop of a mean's gradient would look up a window for each pixel of long lines."""
+    """Whether stock's C++ loop of a mean's gradient would look up a window for each narrow pixel of long lines."""
+    if uses_triton(call.image.device) or _has_wide_pixels(call):
+        return False
     is_small = 0 < (static_size(math.prod(call.size(call.image.shape))) or 0) <= LARGEST_GATHERED_GRADIENT
     last = call.slides(call.image.shape)[-1]
     has_one_known_window = estimate(last.windows) == 1 and static_size(last.source) is not None
@@ -117,8 +123,7 @@ def gathers_gradient(call: SeparableFilter[Tensor]) -> bool:
 def spreads_wide_pixels(call: SeparableFilter[Tensor]) -> bool:
     """Whether stock's loop of a mean's gradient loads each pixel in whole vectors, from its one window."""
     are_apart = all(slide.kernel <= slide.stride for slide in call.slides(call.image.shape))
-    has_wide_pixels = call.channels_last and estimate(call.image.shape[1]) >= FEWEST_TILED_CHANNELS
-    return are_apart and has_wide_pixels and len(call.dims) == 2 and not uses_triton(call.image.device)
+    return are_apart and _has_wide_pixels(call) and len(call.dims) == 2 and not uses_triton(call.image.device)
 
 
 def covers_planes_once(call: SeparableFilter[Tensor]) -> bool:

@@ -89,11 +89,11 @@ def _backward(op: Any, rank: int, grad: Tensor, image: Tensor, *args: Any) -> An
         reason = "stock pools these sizes as fast"
     if not reason:
         return call.run() if is_batched else call.run()[0]
-    is_planar = not (call.channels_last or uses_triton(image.device))
     # Stock's gradient is wrong for the windows that `ceil_mode` adds, and its loop takes the gaps a pixel at a time.
-    if ceil_mode or (is_planar and _is_valid(forward) and claims.gathers_gradient(call)):
+    if ceil_mode or (_is_valid(forward) and claims.gathers_gradient(call)):
         decisions.declined("resize", op, reason, "ATen's kernel runs.")
         # Of planes, only the shape counts, so they need not be saved.
+        is_planar = not (call.channels_last or uses_triton(image.device))
         shaped = grad.new_zeros(()).expand(image.shape) if is_planar else image
         return leave_to_aten(op, [grad, shaped, *args], {}, call.fake() if is_batched else call.fake()[0])
     decisions.declined("resize", op, reason, "Stock compiles it.")

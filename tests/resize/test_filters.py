@@ -265,6 +265,13 @@ def test_the_gradient_of_means_that_are_far_apart_is_atens_if_it_is_large_and_wi
     assert result.aten_calls == ["aten.avg_pool2d_backward"] * is_atens
 
 
+@pytest.mark.parametrize(("channels", "is_atens"), [(3, True), (16, False)])
+def test_that_gradient_is_atens_for_channels_last_pixels_if_they_are_narrow(channels, is_atens):
+    x = torch.randn(2, channels, 80, 150).contiguous(memory_format=torch.channels_last).requires_grad_()
+    result = check(lambda x: F.avg_pool2d(x.relu(), 3, 8), x, fires=None)
+    assert result.aten_calls == ["aten.avg_pool2d_backward"] * is_atens
+
+
 def test_that_gradient_is_atens_for_narrow_images_too_if_their_width_changes():
     x = torch.randn(2, 3, 200, 7, requires_grad=True)
     result = checked_on("generated", lambda x: F.avg_pool2d(x, 3, 8), x, fires=None, dynamic=True)
