@@ -34,8 +34,15 @@ def test_large_windows_of_wide_pixels_take_stocks_loop_if_they_are_apart(stride)
     check(lambda x: F.max_pool2d(x.relu(), 7, stride), image, fires="maxima of each window's taps")
 
 
-def test_a_stored_line_is_pooled_by_maxima_at_a_stride_of_one():
-    assert lines(changes("pool_by_maxima", lambda x: F.max_pool1d(x, 3, 1), rand(2, 3, 90)), "+").count("maximum(") == 2
+@pytest.mark.parametrize("taps", [3, 9])
+def test_a_stored_line_is_pooled_by_maxima_at_a_stride_of_one(taps):
+    found = changes("pool_by_maxima", lambda x: F.max_pool1d(x, taps, 1), rand(2, 3, 90))
+    assert lines(found, "+").count("maximum(") == taps - 1
+
+
+def test_a_square_of_as_many_taps_takes_the_kernel():
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("pool_by_maxima", lambda x: F.max_pool2d(x, 3, 1), rand(2, 3, 9, 90))
 
 
 def test_a_flat_unfold_that_repeats_each_pixel_often_is_not_stored():
