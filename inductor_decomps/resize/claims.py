@@ -184,4 +184,5 @@ def masks_short_lines(call: SeparableFilter[Tensor]) -> bool:
     if is_static and math.prod(slide.kernel for slide in slides) <= MOST_ADDED_TAPS:
         return False
     reads_lines = estimate(last.source) > 1 and last.kernel >= LEAST_COVERED * last.stride
-    return any(call.before) and not call.channels_last and reads_lines and has_short_lines(call)
+    masks_pixels_whole = call.channels_last or (is_static and pixel_width(call.image) > 1)
+    return any(call.before) and not masks_pixels_whole and reads_lines and has_short_lines(call)

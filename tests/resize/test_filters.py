@@ -241,6 +241,12 @@ def test_few_padded_taps_of_short_lines_take_stocks_loop(pool):
     assert "short" in result.reasons[0] and not result.aten_calls
 
 
+def test_padded_means_of_a_channels_last_volume_with_short_lines_take_stocks_loop():
+    volume = torch.rand(1, 4, 9, 8, 20).contiguous(memory_format=torch.channels_last_3d)
+    result = checked_on("generated", lambda x: F.avg_pool3d(x, 3, 3, 1), volume, fires=None)
+    assert "short" in result.reasons[0] and not result.aten_calls
+
+
 def test_a_declined_gradient_with_ceil_mode_is_atens():
     result = check(lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True), leaf(2, 3, 6, 6), fires=None)
     assert not result.strategies and len(result.reasons) == 2
