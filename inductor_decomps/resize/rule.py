@@ -29,6 +29,7 @@ RULE = Rule(
             parts.sum_before_filtering,
             reductions.fuse_reductions,
             small_means.add_few_taps,
+            small_means.add_padded_tiles,
             volumes.shrink_planes_first,
         ),
         "Lines are read in memory order": (

@@ -119,6 +119,30 @@ def test_means_whose_last_window_may_be_cut_compile_once():
     assert len(result.graphs) == 1
 
 
+def test_add_padded_tiles():
+    fn = lambda x: F.avg_pool2d(x.relu(), (7, 5), (7, 5), (3, 1))
+    assert "[7, 5], [7, 5], [3, 1]" in changes("add_padded_tiles", fn, channels_last(leaf(2, 16, 15, 43)))
+
+
+OTHER_TILES = {
+    "a costly image": lambda x: F.avg_pool2d(x.sigmoid(), 7, 7, 3),
+    "a cut window": lambda x: F.avg_pool2d(x, 7, 7, 1, ceil_mode=True),
+    "a divisor without the padding": lambda x: F.avg_pool2d(x, 7, 7, 3, count_include_pad=False),
+    "overlap": lambda x: F.avg_pool2d(x, 7, 6, 3),
+}
+
+
+@pytest.mark.parametrize("case", OTHER_TILES)
+def test_other_padded_means_of_wide_pixels_keep_the_kernel(case):
+    with pytest.raises(AssertionError, match="changed nothing"):
+        changes("add_padded_tiles", OTHER_TILES[case], channels_last(rand(2, 16, 15, 43)))
+
+
+@pytest.mark.parametrize("crop", [slice(1, None), slice(None, -1), slice(None, None, 2)])
+def test_a_crop_of_padded_tiles_keeps_its_windows(crop):
+    check(lambda x: F.avg_pool2d(x, 7, 7, 3)[..., crop] + 1, channels_last(rand(2, 16, 15, 43)), fires=None)
+
+
 def test_store_costly_image():
     fn = lambda x: F.avg_pool2d(x.tanh(), 3, 1, 1)
     assert "Stored(" in changes("store_costly_image", fn, channels_last(rand(2, 16, 5, 9)))

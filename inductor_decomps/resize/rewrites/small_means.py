@@ -19,6 +19,7 @@ from ...graph.rewrite import Miss, Outcome, Replacement, graph_rewrite, rewrite,
 from ...graph.small_windows import are_few_strided_taps
 from ...graph.views import fill_value
 from ..claims import (
+    FEWEST_TILED_CHANNELS,
     MOST_ADDED_TAPS,
     MOST_TAPS_OF_A_LINE,
     MOST_UNROLLED_TAPS,
@@ -35,11 +36,14 @@ aten = torch.ops.aten
 MOST_REREAD = 2
 
 
+def _is_a_mean(call: SeparableFilter[Node]) -> bool:
+    """One whose divisor counts the padding."""
+    return not call.transposed and {*call.divisors} == {PADDED} and all(fill_value(taps) == 1 for taps in call.taps)
+
+
 def _is_a_plain_mean(call: SeparableFilter[Node]) -> bool:
     """Whether all its windows are whole, and lie inside the image. A crop may have left only some."""
-    if call.transposed or {*call.divisors} != {PADDED} or any(fill_value(taps) != 1 for taps in call.taps):
-        return False
-    return all(map(_lies_inside, _on_values(call).slides(value(call.image).shape)))
+    return _is_a_mean(call) and all(map(_lies_inside, _on_values(call).slides(value(call.image).shape)))
 
 
 def _on_values(call: SeparableFilter[Node]) -> SeparableFilter[Tensor]:
@@ -107,6 +111,36 @@ def _by_stock(call: SeparableFilter[Tensor]) -> Tensor:
             image = aten.slice(image, dim, -slide.before, slide.source + slide.overhang)
     pool = aten.avg_pool2d if len(slides) == 2 else aten.avg_pool3d
     return pool(image, [slide.kernel for slide in slides], [slide.stride for slide in slides])
+
+
+def _tiles_as_a_pooling_does(slide: Slide) -> bool:
+    """With the zeros and the windows that `avg_pool` can be asked for, at fixed sizes."""
+    sizes = (slide.source, slide.windows, slide.kernel, slide.before, slide.after)
+    if slide.mode != "constant" or not all(isinstance(size, int) for size in sizes):
+        return False
+    is_padded_evenly = 0 <= slide.before == slide.after <= slide.kernel // 2
+    has_all_windows = slide.windows == window_count(slide.source, slide.kernel, slide.stride, slide.before)
+    return slide.kernel == slide.stride and is_padded_evenly and has_all_windows
+
+
+@graph_rewrite(SeparableFilter)
+def add_padded_tiles(graph: Graph) -> Iterator[Outcome]:
+    """SeparableFilter(x, ones(7))  ->  avg_pool2d(x, 7, 7, 3), for a mean of wide pixels whose windows tile the image.
+
+    Stock's loop reads each pixel once, where the kernel would copy its line. Under the mask, a costly step is scalar.
+    """
+    for node in calls(graph, SeparableFilter):
+        call: SeparableFilter[Node] = SeparableFilter.read(node)
+        image = value(call.image)
+        is_wide = image.dim() == 4 and call.channels_last and pixel_width(image) >= FEWEST_TILED_CHANNELS
+        if not (is_wide and _is_a_mean(call)) or uses_triton(image.device) or has_a_costly_step(call.image):
+            continue
+        slides = _on_values(call).slides(image.shape)
+        if all(map(_tiles_as_a_pooling_does, slides)):
+            kernel, padding = [slide.kernel for slide in slides], [slide.before for slide in slides]
+            pool = functools.partial(aten.avg_pool2d, kernel_size=kernel, stride=kernel, padding=padding)
+            yield Miss("stock pools these sizes as fast", node, "Stock compiles it.")
+            yield Replacement(node, traced(pool, call.image))
 
 
 @rewrite(aten.avg_pool2d.default, aten.avg_pool3d.default)
