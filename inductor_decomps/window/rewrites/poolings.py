@@ -194,8 +194,8 @@ def pool_by_maxima(node: Node) -> Outcome:
     is_a_pair = channels > 1 and math.prod(call.kernel) == 2 and not call.is_dynamic
     loads_vectors = has_wide_pixels or (is_plain and (call.stride[-1] == 1 or is_a_pair))
     masks_slowly = any(call.padding) and (call.is_dynamic or has_a_costly_step(call.image))
-    is_one_run = is_plain and math.prod(call.kernel[:-1]) == 1  # the kernel gains by separating a window's axes
-    most = claims.MOST_UNROLLED_TAPS if is_one_run or (has_wide_pixels and not masks_slowly) else claims.MOST_MAXIMA
+    is_flat = is_plain and math.prod(call.kernel[:-1]) == 1  # the kernel would have no axes to separate
+    most = claims.MOST_UNROLLED_TAPS if is_flat or (has_wide_pixels and not masks_slowly) else claims.MOST_MAXIMA
     is_strided = not any(call.padding) and are_few_strided_taps(call.image, call.kernel, call.stride)
     is_strided |= _steps_over_narrow_pixels(call)
     is_short = _is_a_short_sequence(call) or _has_short_lines_of_whole_windows(call)
